@@ -10,12 +10,14 @@
 //
 // Most sections are arrays of slots that begin with a `version`: 0 was never used, odd is being
 // filled or was given up, and even holds a record. Slots are reused and their order means nothing,
-// so scan them all with ReadSlot. Fields marked "live" change under an unchanged version. Each such
-// change is atomic, and a field lies before the fields that it vouches for, so the ascending copy
-// that ReadSlot makes is consistent.
+// so scan them with ReadSlot. A section fills from its start, and after 32 KiB of zeroes the rest
+// is unused too. Fields marked "live" change under an unchanged version. Each such change is
+// atomic, and a field lies before the fields that it vouches for, so the ascending copy that
+// ReadSlot makes is consistent.
 //
 // To read a running process, note the time and then copy in this order, which is that of
-// SectionKind: Process, Communicators, Sequences, Departures, Checkpoints, then the rest. Whatever
+// SectionKind: Process, Communicators, Sequences, Departures, Checkpoints, then the rest, but the
+// frame lists right after Stacks. Whatever
 // a record refers to was written before it and is copied after it, with one exception: drop records
 // whose communicator or sequence is not in the copy, as it is newer or was recycled. Calls may be
 // ahead of their Sequence. Communicators read first may be recycled during the copy; only ended
@@ -33,11 +35,41 @@
 namespace ncclspy::segment {
 
 inline constexpr char kMagic[8] = {'N', 'C', 'C', 'L', 'S', 'P', 'Y', 'S'};
-inline constexpr uint32_t kFormatVersion = 1;
+inline constexpr uint32_t kFormatVersion = 2;
 inline constexpr char kFileSuffix[] = ".segment";
 
 // The writer's folder is NCCLSPY_DIR, else the first of these, followed by the uid, that has room.
 inline constexpr const char* kDefaultFolderPrefixes[] = {"/dev/shm/ncclspy-", "/tmp/ncclspy-"};
+
+// For statfs's f_type: the name of a file system on which a store into a mapped file can fail or
+// wait although the file's space was reserved, or else null. They copy on write, or are remote.
+constexpr const char* UnsafeFileSystem(uint32_t type) {
+  switch (type) {
+    case 0x9123683e:
+      return "btrfs";
+    case 0x2fc12fc1:
+      return "ZFS";
+    case 0xca451a4e:
+      return "bcachefs";
+    case 0x6969:
+      return "NFS";
+    case 0xfe534d42:
+    case 0xff534d42:
+      return "SMB";
+    case 0x00c36400:
+      return "CephFS";
+    case 0x0bd00bd0:
+      return "Lustre";
+    case 0x47504653:
+      return "GPFS";
+    case 0x19830326:
+      return "BeeGFS";
+    case 0x65735546:
+      return "FUSE";
+    default:
+      return nullptr;
+  }
+}
 
 enum class SectionKind : uint32_t {
   kProcess = 1,    // One Process.
@@ -56,8 +88,10 @@ enum class SectionKind : uint32_t {
   kModules,        // Modules, likewise.
   kStrings,        // NUL-terminated UTF-8 by byte offset, written once; offset 0 is "".
   kEnvironment,    // "NAME=value\0" for each allow-listed variable, then a NUL. Written once.
+  kPythonLists,    // Frame lists (see Stack) by byte offset, written once. Not in format 1.
+  kNativeLists,    // Likewise.
 };
-inline constexpr uint32_t kSectionCount = 16;
+inline constexpr uint32_t kSectionCount = 18;
 
 struct Section {
   SectionKind kind;
@@ -100,6 +134,7 @@ enum Loss : uint32_t {
   kGraphsDropped,          // Captured calls that launches will not count.
   kErrorsDropped,          // Errors between the earliest and the latest ones.
   kGroupsOverflowed,       // Calls accepted before their GroupEnd, as the group was too long.
+  kNativeStacksDropped,    // Python stacks that were kept without their native frames.
   kLossCount,
 };
 
@@ -118,7 +153,7 @@ struct Process {
   uint64_t ended;
   // Live.
   uint64_t losses[24];
-  uint64_t first_communicator_key;  // Used with `launch_key` to keep a job's segments together.
+  uint64_t first_communicator_key;  // The key of the first communicator that it made.
   PythonSupport python;
   GpuTracking gpu_tracking;
   // Written once.
@@ -141,13 +176,17 @@ struct Process {
   // Live. The beat two before `heartbeat`; 0 until there is one. Records of 688 bytes end before
   // it.
   uint64_t earlier_beat;
+  // Written once, and used with `launch_key` to keep a job's segments together. Format 1
+  // lacks them.
+  uint32_t has_launch_rank;
+  int32_t launch_rank;
 };
 
 // ---- Calls
 
 enum class Op : uint8_t {
   kNone,
-  // Collectives: indexed per communicator. Bcast and the *Config forms count as the plain call.
+  // Collectives: indexed per communicator. Bcast, *Config and *WithBias count as the plain call.
   kAllReduce,
   kBroadcast,
   kReduce,
@@ -408,20 +447,22 @@ struct Stack {
   // Equal across ranks and hosts: a hash of the Python frames (base name, function and line) where
   // there are any, else of the native ones (build id and offset).
   uint64_t site;
-  uint32_t python;  // The innermost PythonFrame, or 0.
-  uint32_t native;  // The innermost NativeFrame, NCCL's caller, or 0.
+  // Offsets of frame lists, or 0 for none. A list holds the positions of a stack's frames,
+  // innermost first, in unsigned LEB128, and ends with a 0. So a frame is stored once, however many
+  // stacks hold it and wherever in them. In format 1 these are the innermost frames' positions.
+  uint32_t python;
+  uint32_t native;  // It begins with NCCL's caller.
 };
 
-// Stacks share their outer frames. A frame's `caller` is always a lower position, or 0.
 struct PythonFrame {
-  uint32_t caller;
+  uint32_t caller;  // Only in format 1: the next frame outwards, at a lower position, or 0.
   int32_t line;
   uint32_t function;  // Into the strings. The qualified name from Python 3.11.
   uint32_t file;      // Into the strings.
 };
 
 struct NativeFrame {
-  uint32_t caller;
+  uint32_t caller;  // Likewise.
   uint32_t module;  // 0 for generated code, whose offset is 0.
   // The return address less the module's load bias: an ELF virtual address. Look up `offset - 1`.
   uint64_t offset;
@@ -445,13 +486,13 @@ struct Error {
   char text[488];  // From ncclGetLastError.
 };
 
-static_assert(sizeof(Header) == 48 && sizeof(Section) == 24 && sizeof(Process) == 696);
+static_assert(sizeof(Header) == 48 && sizeof(Section) == 24 && sizeof(Process) == 704);
 static_assert(sizeof(Call) == 64 && sizeof(Thread) == 128 && sizeof(Communicator) == 256);
 static_assert(sizeof(Sequence) == 120 && sizeof(Departure) == 80 && sizeof(Checkpoint) == 32);
 static_assert(sizeof(GpuProgress) == 64 && sizeof(SiteCount) == 32 && sizeof(Error) == 512);
 static_assert(sizeof(Stack) == 24 && sizeof(PythonFrame) == 16 && sizeof(NativeFrame) == 16);
 static_assert(sizeof(Module) == 40 && kLossCount <= sizeof(Process::losses) / sizeof(uint64_t));
-static_assert(static_cast<uint32_t>(SectionKind::kEnvironment) == kSectionCount);
+static_assert(static_cast<uint32_t>(SectionKind::kNativeLists) == kSectionCount);
 
 // ---- What the writer and its readers must compute alike
 

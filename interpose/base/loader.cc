@@ -5,6 +5,9 @@
 
 #include <cstring>
 
+#include "interpose/base/atomic.h"
+#include "interpose/base/text.h"
+
 // The linker marks both ends of the module that this file is linked into.
 extern "C" [[gnu::visibility("hidden")]] const char __ehdr_start[];
 extern "C" [[gnu::visibility("hidden")]] const char _etext[];
@@ -22,6 +25,7 @@ constexpr char kFirstGlibcVersion[] = "GLIBC_2.17";
 
 DlsymFunction system_dlsym = nullptr;
 DlsymFunction next_dlsym = nullptr;
+DlcloseFunction next_dlclose = nullptr;
 
 void* Quietly(void* result) {
   if (result == nullptr) dlerror();
@@ -69,6 +73,7 @@ int VisitModule(dl_phdr_info* info, size_t, void* data) {
   for (int i = 0; i < info->dlpi_phnum; ++i) {
     if (info->dlpi_phdr[i].p_type == PT_NOTE) FindBuildId(module.bias, info->dlpi_phdr[i], &module);
   }
+  module.path_hash = HashText(module.path);
   *search.found = module;
   return 1;
 }
@@ -97,9 +102,14 @@ int VisitModule(dl_phdr_info* info, size_t, void* data) {
 
 void* FindSymbol(void* handle, const char* name) { return Quietly(SystemDlsym()(handle, name)); }
 
-void* OpenIfLoaded(const char* path) { return Quietly(dlopen(path, RTLD_LAZY | RTLD_NOLOAD)); }
+DlcloseFunction NextDlclose() {
+  if (Load(next_dlclose) == nullptr) {
+    Store(next_dlclose, reinterpret_cast<DlcloseFunction>(FindSymbol(RTLD_NEXT, "dlclose")));
+  }
+  return Load(next_dlclose);
+}
 
-void* OpenPrivately(const char* path) { return Quietly(dlopen(path, RTLD_NOW | RTLD_LOCAL)); }
+void* OpenIfLoaded(const char* path) { return Quietly(dlopen(path, RTLD_LAZY | RTLD_NOLOAD)); }
 
 bool FindModule(uintptr_t address, LoadedModule* module) {
   ModuleSearch search = {.address = address, .found = module};

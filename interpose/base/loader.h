@@ -14,10 +14,13 @@ using DlsymFunction = void* (*)(void* handle, const char* name);
 DlsymFunction SystemDlsym();
 DlsymFunction NextDlsym();
 
+// The dlclose that would be called without this preload.
+using DlcloseFunction = int (*)(void* handle);
+DlcloseFunction NextDlclose();
+
 // These leave no error behind for dlerror.
 void* FindSymbol(void* handle, const char* name);
 void* OpenIfLoaded(const char* path);
-void* OpenPrivately(const char* path);
 
 template <typename Function>
 bool FindSymbol(void* handle, const char* name, Function* function) {
@@ -29,8 +32,9 @@ struct LoadedModule {
   uintptr_t begin = 0;
   uintptr_t end = 0;
   uintptr_t bias = 0;
-  const char* path = "";  // Empty for the executable.
-  int position = 0;       // In load order.
+  const char* path = "";   // Empty for the executable.
+  uint64_t path_hash = 0;  // Unlike `path`, it outlives the module.
+  int position = 0;        // In load order.
   const uint8_t* build_id = nullptr;
   size_t build_id_size = 0;
 

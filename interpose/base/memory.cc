@@ -1,12 +1,29 @@
 #include "interpose/base/memory.h"
 
-#include <fcntl.h>
+#include <linux/futex.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <unistd.h>
+
+#include <cstdint>
+#include <initializer_list>
 
 #include "interpose/base/host_state.h"
 
 namespace ncclspy::preload {
+namespace {
+
+// 0 if the word holds the value, EAGAIN if it holds another, and EFAULT if it cannot be read. This
+// futex call wakes and moves nobody. It needs no descriptor, and no seccomp profile forbids it.
+int CompareWord(uintptr_t address, uint32_t value) {
+  const KeepHostState keep;
+  uint32_t unused_queue = 0;
+  const long result =
+      syscall(SYS_futex, address, FUTEX_CMP_REQUEUE_PRIVATE, 0L, 0L, &unused_queue, value);
+  return result < 0 ? errno : 0;
+}
+
+}  // namespace
 
 void* MapMemory(size_t bytes) {
   void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
@@ -20,17 +37,19 @@ void UnmapMemory(void* memory, size_t bytes) {
   if (memory != nullptr) munmap(memory, bytes);
 }
 
-// The kernel does the reading. A pipe works under seccomp profiles that forbid process_vm_readv.
-bool TryRead(const void* address, void* copy, size_t bytes) {
-  const KeepHostState keep;
-  int ends[2];
-  if (pipe2(ends, O_CLOEXEC | O_NONBLOCK) != 0) return false;
-  const auto expected = static_cast<ssize_t>(bytes);
-  const bool copied =
-      write(ends[1], address, bytes) == expected && read(ends[0], copy, bytes) == expected;
-  close(ends[0]);
-  close(ends[1]);
-  return copied;
+bool IsReadable(const void* address, size_t bytes) {
+  const auto first = reinterpret_cast<uintptr_t>(address);
+  for (const uintptr_t byte : {first, first + bytes - 1}) {
+    const int outcome = CompareWord(byte - byte % sizeof(uint32_t), 0);
+    if (outcome != 0 && outcome != EAGAIN) return false;
+  }
+  return true;
+}
+
+bool HoldsPointer(void* const* address, const void* value) {
+  const auto at = reinterpret_cast<uintptr_t>(address);
+  const auto bits = reinterpret_cast<uintptr_t>(value);
+  return CompareWord(at, bits) == 0 && CompareWord(at + sizeof(uint32_t), bits >> 32) == 0;
 }
 
 }  // namespace ncclspy::preload

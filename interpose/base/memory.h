@@ -20,7 +20,8 @@ void UnmapArray(T* array, size_t count) {
   UnmapMemory(array, count * sizeof(T));
 }
 
-// Copies from an address that may no longer be mapped.
-bool TryRead(const void* address, void* copy, size_t bytes);
+// For addresses that may not be mapped. The kernel does the reading.
+bool IsReadable(const void* address, size_t bytes);  // At most a page.
+bool HoldsPointer(void* const* address, const void* value);
 
 }  // namespace ncclspy::preload

@@ -66,7 +66,7 @@ size_t ChosenSegmentSize() {
   if (value == nullptr) return 0;
   const size_t size = ParseSize(value);
   if (size >= kSmallestSegmentSize && size <= kLargestSegmentSize) return size;
-  Warn(Cause::kSizeSetting, "ignoring NCCLSPY_SEGMENT_SIZE=%.40s: use 256K to 1G, such as 16M",
+  Warn(Cause::kSizeSetting, "ignoring NCCLSPY_SEGMENT_SIZE=%.40s: use 256K to 1G, such as 64M",
        value);
   return 0;
 }

@@ -5,7 +5,7 @@
 
 namespace ncclspy::preload {
 
-inline constexpr size_t kDefaultSegmentSize = size_t{4} << 20;
+inline constexpr size_t kDefaultSegmentSize = size_t{16} << 20;
 inline constexpr size_t kSmallestSegmentSize = size_t{256} << 10;
 inline constexpr size_t kLargestSegmentSize = size_t{1} << 30;
 

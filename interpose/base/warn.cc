@@ -1,5 +1,8 @@
 #include "interpose/base/warn.h"
 
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -16,14 +19,44 @@ namespace {
 
 uint32_t warned_causes = 0;
 
-// A closed pipe or a log at its size limit raises a signal that would end the job.
+// The file that was standard error when the process started. Zeroes if there was none.
+struct stat first_standard_error;
+bool standard_error_was_noted = false;
+
+[[gnu::constructor]] void NoteStandardError() {
+  const KeepHostState keep;
+  fstat(STDERR_FILENO, &first_standard_error);
+  Store(standard_error_was_noted, true);
+}
+
+// A job that closes descriptor 2 finds its next data file there. So that descriptor counts as
+// standard error only if it still is the first file, or looks as a redirection to a log does: open
+// for appending, and passed on to children.
+bool IsStandardErrorALog() {
+  if (!Load(standard_error_was_noted)) return true;  // Another library's constructor runs first.
+  struct stat now;
+  if (fstat(STDERR_FILENO, &now) != 0) return false;
+  return (now.st_dev == first_standard_error.st_dev && now.st_ino == first_standard_error.st_ino) ||
+         ((fcntl(STDERR_FILENO, F_GETFL) & O_APPEND) != 0 && fcntl(STDERR_FILENO, F_GETFD) == 0);
+}
+
+// A line is shorter than PIPE_BUF, so it fits any pipe that has room at all.
+bool StandardErrorHasRoom() {
+  pollfd stream = {.fd = STDERR_FILENO, .events = POLLOUT};
+  return poll(&stream, 1, 0) == 1;
+}
+
+// A closed pipe or a log at its size limit raises a signal that would end the job, and the terminal
+// of a background job one that would stop it.
 void WriteWithoutSignal(const char* line, size_t size) {
   sigset_t fatal;
   sigset_t previous;
   sigemptyset(&fatal);
   sigaddset(&fatal, SIGPIPE);
   sigaddset(&fatal, SIGXFSZ);
-  pthread_sigmask(SIG_BLOCK, &fatal, &previous);
+  sigset_t blocked = fatal;
+  sigaddset(&blocked, SIGTTOU);
+  pthread_sigmask(SIG_BLOCK, &blocked, &previous);
   if (write(STDERR_FILENO, line, size) < 0 && (errno == EPIPE || errno == EFBIG)) {
     const timespec no_wait = {};
     sigtimedwait(&fatal, nullptr, &no_wait);
@@ -39,6 +72,7 @@ void Warn(Cause cause, const char* format, ...) {
   if ((__atomic_fetch_or(&warned_causes, bit, __ATOMIC_RELAXED) & bit) != 0) return;
 
   const KeepHostState keep;
+  if (!IsStandardErrorALog() || !StandardErrorHasRoom()) return;
   char line[1024];
   const int prefix = std::snprintf(line, sizeof(line), "ncclspy[%d]: ", getpid());
   va_list arguments;

@@ -7,6 +7,7 @@ enum class Cause {
   kSizeSetting,
   kProgressSetting,
   kFolder,
+  kFileSystem,
   kSegmentDeleted,
   kMemory,
   kHeartbeat,
@@ -20,7 +21,8 @@ enum class Cause {
   kGraphsFull,
 };
 
-// Prints one line on standard error, the first time for each cause.
+// Prints one line on standard error, the first time for each cause. It drops the line rather than
+// wait for a full pipe, or write into a file that has only taken standard error's number.
 [[gnu::cold, gnu::noinline, gnu::format(printf, 2, 3)]] void Warn(Cause cause, const char* format,
                                                                   ...);
 

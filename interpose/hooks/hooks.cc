@@ -28,7 +28,7 @@ struct ActiveCall {
 
 bool HasHookOnStack(const FrameState& caller) {
   NativeStack stack;
-  UnwindWithLibgcc(caller, &stack);
+  Unwind(caller, &stack);
   for (uint32_t i = 0; i < stack.size; ++i) {
     if (IsOwnAddress(stack.frames[i].return_address)) return true;
   }

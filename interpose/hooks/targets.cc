@@ -15,13 +15,16 @@ namespace {
 
 constexpr uint32_t kMostCallers = 64;
 constexpr uintptr_t kGeneratedCodePage = 4096;
+// As a caller's `end`: it was unloaded. Its place is never reused, as a thread may be reading it.
+constexpr uintptr_t kUnloaded = 1;
 
 const Library* libraries[kMostLibraries];
 
 // A module that calls the exports. Two of them can be linked to different copies of a library.
 struct CallerRange {
   uintptr_t begin;
-  uintptr_t end;  // Vouches for `begin`.
+  uintptr_t end;  // Vouches for the rest.
+  uint64_t path_hash;
 };
 CallerRange caller_ranges[kMostCallers];
 uint32_t claimed_callers = 0;
@@ -45,7 +48,7 @@ void* FindFromModule(const char* path, const char* name) {
   void* handle = *path != '\0' ? OpenIfLoaded(path) : nullptr;
   if (handle == nullptr) return nullptr;
   void* function = FindOutside(handle, name);
-  dlclose(handle);
+  NextDlclose()(handle);
   return function;
 }
 
@@ -85,10 +88,11 @@ Library* NewLibrary(const LoadedModule& module, void* handle, uint32_t index) {
   return library;
 }
 
-// Null if there are too many. The handle is never closed, so the functions stay where they are.
+// Null if there are too many. The handles are never closed, so the functions stay where they are.
 const Library* LibraryOf(Hook hook, void* function) {
   LoadedModule module;
   if (!FindModule(reinterpret_cast<uintptr_t>(function), &module)) return nullptr;
+  OpenIfLoaded(module.path);
   // Group state belongs to the copy of NCCL, whichever interposer stands in front of this function.
   if (IsNcclHook(hook) && FindFromModule(module.path, "ncclGetVersion") == nullptr) {
     FindModule(reinterpret_cast<uintptr_t>(FindOutside(RTLD_NEXT, "ncclGetVersion")), &module);
@@ -160,22 +164,23 @@ LoadedModule CallerAt(uintptr_t address) {
   target.library = LibraryOf(hook, target.function);
   if (IsDisabled() || IsNcclModule(caller.path)) target.library = nullptr;
 
+  if (row == kMostCallers && Load(claimed_callers) < kMostCallers) {
+    row = AtomicAdd(claimed_callers, 1) - 1;
+    if (row >= kMostCallers) return target;
+    caller_ranges[row].path_hash = caller.path_hash;
+    Store(caller_ranges[row].begin, caller.begin);
+    Store(caller_ranges[row].end, caller.end);
+  }
+  if (row == kMostCallers) return target;
+  Store(caller_targets[row][static_cast<int>(hook)].library, target.library);
+  Store(caller_targets[row][static_cast<int>(hook)].function, target.function);
+
   UsualCaller& usual = usual_callers[static_cast<int>(hook)];
   if (!IsNcclModule(caller.path) &&
       !__atomic_exchange_n(&has_usual_caller[static_cast<int>(hook)], true, __ATOMIC_ACQ_REL)) {
     usual.target = target;
     usual.begin = caller.begin;
     Store(usual.end, caller.end);
-  }
-  if (row == kMostCallers && Load(claimed_callers) < kMostCallers) {
-    row = AtomicAdd(claimed_callers, 1) - 1;
-    if (row >= kMostCallers) return target;
-    Store(caller_ranges[row].begin, caller.begin);
-    Store(caller_ranges[row].end, caller.end);
-  }
-  if (row < kMostCallers) {
-    Store(caller_targets[row][static_cast<int>(hook)].library, target.library);
-    Store(caller_targets[row][static_cast<int>(hook)].function, target.function);
   }
   return target;
 }
@@ -191,6 +196,19 @@ Target SearchCallers(Hook hook, uintptr_t return_address) {
     return target.function != nullptr ? target : ResolveTarget(hook, return_address, row);
   }
   return ResolveTarget(hook, return_address, kMostCallers);
+}
+
+void ForgetUnloadedCallers() {
+  for (CallerRange& range : caller_ranges) {
+    const uintptr_t end = Load(range.end);
+    if (end <= kUnloaded) continue;
+    const LoadedModule now = CallerAt(range.begin);
+    if (now.begin == range.begin && now.end == end && now.path_hash == range.path_hash) continue;
+    Store(range.end, kUnloaded);
+    for (UsualCaller& usual : usual_callers) {
+      if (Load(usual.end) == end) Store(usual.end, kUnloaded);
+    }
+  }
 }
 
 void* VisibleToCaller(Hook hook, uintptr_t return_address) {

@@ -15,7 +15,8 @@ struct Target {
   const Library* library;  // Null when the call is not to be observed.
 };
 
-// The first module that called a hook, which is nearly always the only one. Written once.
+// The first module that called a hook, which is nearly always the only one. Written once, but for
+// `end` when the module is unloaded.
 struct alignas(32) UsualCaller {
   uintptr_t begin;
   uintptr_t end;  // Vouches for the rest.
@@ -42,6 +43,10 @@ inline Target TargetForCaller(Hook hook, uintptr_t return_address) {
   }
   return SearchCallers(hook, return_address);
 }
+
+// Callers are known by their addresses, which the next module to be loaded will take. That one may
+// be linked to another copy of NCCL.
+void ForgetUnloadedCallers();
 
 // What dlsym(RTLD_DEFAULT) would have given this caller, or null.
 void* VisibleToCaller(Hook hook, uintptr_t return_address);

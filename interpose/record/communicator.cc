@@ -101,6 +101,7 @@ void Communicator::Release(CommunicatorPools& pools) {
   Store(id, 0);
   Store(handle, nullptr);
   Store(described, false);
+  Store(creator, 0);
   for (uint32_t at = Pool::First(sequences); at != Pool::kNone; at = pools.sequences.Next(at)) {
     Retire(pools.sequences[at]);
     pools.writers[at].Release(pools.history);

@@ -76,6 +76,7 @@ segment::Communicator Creation::NewRecord(const Library& library, CallSite site)
 void Creation::Enter(PendingCall& pending, Communicator* created, CommHandle* out,
                      uint64_t occurrence_key) {
   pending.creation = {created, created != nullptr ? Load(created->id) : 0, out, occurrence_key};
+  if (created != nullptr) Store(created->creator, thread_->id);
   EnterPending(*thread_, pending, Now());
   PinCall(*thread_, pending.call);
 }

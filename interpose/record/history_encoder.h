@@ -29,6 +29,13 @@ class HistoryEncoder {
     return Replan();
   }
 
+  // Goes on in a larger, zeroed window. The present one must not have wrapped yet.
+  void MoveTo(uint32_t* window, uint32_t size) {
+    std::copy_n(window_ + 1, length_, window + 1);
+    window_ = window;
+    mask_ = size - 1;
+  }
+
   uint32_t distance() const { return distance_; }
 
   // Fetches what the next Add will touch.

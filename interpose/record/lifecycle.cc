@@ -71,6 +71,12 @@ void SettleTeardown(Recorder& recorder, const PendingCall& pending) {
 
 }  // namespace
 
+void MarkReady(segment::Communicator& record, uint64_t now) {
+  if (record.state != CommState::kCreating) return;
+  Store(record.ready, now);
+  Store(record.state, CommState::kReady);
+}
+
 void MarkFailed(segment::Communicator& record, uint64_t now) {
   if (record.state != CommState::kCreating) return;
   Store(record.ended, now);
@@ -114,7 +120,7 @@ void Describe(Recorder& recorder, Communicator& communicator, CommHandle handle)
   }
 
   const LockedCommunicator held(&communicator, id);
-  if (!held) return;
+  if (!held || held->described) return;
   segment::Communicator& record = *held->record;
   for (size_t i = 0; i < sizeof(record.gpu_uuid); ++i) Store(record.gpu_uuid[i], found.gpu_uuid[i]);
   for (size_t i = 0; i < sizeof(record.pci_address); ++i)
@@ -122,10 +128,7 @@ void Describe(Recorder& recorder, Communicator& communicator, CommHandle handle)
   Store(record.device, found.device);
   Store(record.size, found.size);
   Store(record.rank, found.rank);
-  if (record.state == CommState::kCreating) {
-    Store(record.ready, Now());
-    Store(record.state, CommState::kReady);
-  }
+  MarkReady(record, Now());
   Store(held->driver, driver);
   Store(held->described, true);
 }

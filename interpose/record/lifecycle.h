@@ -5,14 +5,16 @@
 
 namespace ncclspy::preload {
 
-// The communicator is complete and idle, so it is safe to ask NCCL for its size, rank and GPU.
+// Asks NCCL for the size, rank and GPU. That is safe only while the communicator is complete and
+// idle, which only the thread that drives it can know.
 [[gnu::cold, gnu::noinline]] void Describe(Recorder& recorder, Communicator& communicator,
                                            CommHandle handle);
 
 // Fills in the GPU's fields. `device` is CUDA's ordinal.
 void DescribeGpu(const CudaDriver* driver, int device, segment::Communicator& record);
 
-// Ends a creation that is still under way. The communicator must be locked.
+// These end a creation that is still under way. The communicator must be locked.
+void MarkReady(segment::Communicator& record, uint64_t now);
 void MarkFailed(segment::Communicator& record, uint64_t now);
 
 // Applies a management call whose fate is now known.

@@ -44,17 +44,24 @@ void NotePoll(Recorder& recorder, const Library& library, CommHandle handle, int
       Store(held->record->async_error, static_cast<uint8_t>(status));
       MarkFailed(*held->record, now);
     }
-    if (status == kSuccess) AtomicAdd(held->successful_polls, 1);
+    if (status == kSuccess) {
+      AtomicAdd(held->successful_polls, 1);
+      MarkReady(*held->record, now);
+    }
     has_new_children = status == kSuccess && std::exchange(held->children_in_creation, 0) != 0;
   }
   if (is_new_error) recorder.errors.Add({.communicator = id, .result = status}, library);
   if (status != kSuccess) return;
   if (has_new_children) recorder.registry.MarkChildrenReady(id, now);
-  if (!Load(communicator->described)) Describe(recorder, *communicator, handle);
-  // Only the launching thread can know that the stream still exists.
   ThreadState* thread = ThreadState::Current();
-  if (thread != nullptr && thread->markers.count != 0)
-    recorder.gpu.MarkEnd(thread->markers, communicator);
+  if (thread == nullptr) return;
+  // A watchdog's poll does not stop the job from making the communicator busy again, and
+  // ncclCommCount then logs a warning and replaces the text of ncclGetLastError.
+  if (!Load(communicator->described) && Load(communicator->creator) == thread->id) {
+    Describe(recorder, *communicator, handle);
+  }
+  // Only the launching thread can know that the stream still exists.
+  if (thread->markers.count != 0) recorder.gpu.MarkEnd(thread->markers, communicator);
 }
 
 }  // namespace

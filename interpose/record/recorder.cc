@@ -12,7 +12,6 @@
 #include "interpose/segment/heartbeat.h"
 #include "interpose/segment/identity.h"
 #include "interpose/stacks/python.h"
-#include "interpose/stacks/unwinder.h"
 
 namespace ncclspy::preload {
 namespace {
@@ -66,7 +65,6 @@ Recorder* Recorder::Start(const Library& library, bool makes_communicator) {
     return Current();
   }
   const KeepHostState keep;
-  LoadLibunwind();
   if (!__atomic_exchange_n(&handlers_are_registered, true, __ATOMIC_ACQ_REL)) {
     pthread_atfork(nullptr, nullptr, ForgetParent);
     on_exit([](int status, void*) { NoteEnding(segment::Ending::kExit, status); }, nullptr);

@@ -1,6 +1,7 @@
 #include "interpose/record/registry.h"
 
 #include "interpose/base/warn.h"
+#include "interpose/record/lifecycle.h"
 
 namespace ncclspy::preload {
 
@@ -33,9 +34,9 @@ Communicator* Registry::ClaimAwaited(CommHandle handle) {
     if (Load(one->handle) == handle) return one;
     if (one->awaited_at == nullptr) continue;
     any = one;
-    CommHandle stored = one->glimpsed;
-    if (stored == nullptr && !TryRead(one->awaited_at, &stored, sizeof(stored))) continue;
-    if (stored == handle && (match == nullptr || one->id > match->id)) match = one;
+    const bool holds_it =
+        one->glimpsed != nullptr ? one->glimpsed == handle : HoldsPointer(one->awaited_at, handle);
+    if (holds_it && (match == nullptr || one->id > match->id)) match = one;
   }
   const bool all_are_listed =
       Load(pools_->file->process().losses[segment::kCommunicatorsDropped]) == 0;
@@ -163,9 +164,7 @@ void Registry::MarkChildrenReady(uint32_t parent_id, uint64_t now) {
   for (Communicator* one = communicators_; one != communicators_ + used_; ++one) {
     if (one->id == 0 || Load(one->record->parent_id) != parent_id) continue;
     const Locked locked_child(one->lock);
-    if (one->record->state != CommState::kCreating) continue;
-    Store(one->record->ready, now);
-    Store(one->record->state, CommState::kReady);
+    MarkReady(*one->record, now);
   }
 }
 

@@ -12,6 +12,7 @@ using segment::kSites;
 constexpr uint64_t kFirstBlockSize = 16;
 constexpr uint32_t kCollectiveWindow = 1 << 16;
 constexpr uint32_t kPeerWindow = 1 << 13;
+constexpr uint32_t kMostPeerWindows = 2048;
 constexpr uint32_t kCollectiveCheckpoints = 128;
 constexpr uint32_t kPeerCheckpoints = 16;
 
@@ -36,10 +37,12 @@ uint64_t HashForMatching(const segment::Call& call, uint64_t arguments_hash) {
 }
 
 // A sequence may grow only while it is small beside what is left, so a noisy one cannot starve the
-// others. Peers can number thousands, so they get less each and leave half for collectives.
+// others. Peers can number thousands, so they get less each and leave half for collectives, or a
+// quarter for the sake of each one's first record.
 bool IsWithinShare(uint32_t used, const Pool& pool, bool collective) {
   const uint32_t available = pool.available();
   if (collective) return used < available / 2;
+  if (used == 0) return available > pool.capacity() / 4;
   const uint32_t reserve = pool.capacity() / 2;
   return available > reserve && used <= (available - reserve) / 8;
 }
@@ -63,25 +66,40 @@ void SequenceWriter::Start(segment::Sequence* record) {
   *this = {};
   record_ = record;
   block_size_ = record->block_size;
-  windows_ = MapArray<uint32_t>(kAspectCount * window_size());
   for (uint32_t aspect = 0; aspect < kAspectCount; ++aspect) {
-    if (windows_ == nullptr) {
-      StopBeingExact(aspect, 1);
-      continue;
-    }
     exact_[aspect] = true;
-    encoders_[aspect] = HistoryEncoder(windows_ + aspect * window_size(), window_size());
+    encoders_[aspect] = HistoryEncoder(first_windows_[aspect], kFirstWindow);
   }
+  if (is_collective()) MapWindows();
+}
+
+// Without them the history is as exact, but finds only short periods.
+void SequenceWriter::MapWindows() {
+  windows_ = MapArray<uint32_t>(kAspectCount * window_size());
+  for (uint32_t aspect = 0; windows_ != nullptr && aspect < kAspectCount; ++aspect) {
+    encoders_[aspect].MoveTo(windows_ + aspect * window_size(), window_size());
+  }
+}
+
+// A gather has thousands of peers with a call or two each, and each mapping costs two pages.
+void SequenceWriter::WidenPeerWindows(HistoryPools& pools) {
+  if (is_collective() || (!exact_[kArguments] && !exact_[kSites])) return;
+  if (AtomicAdd(pools.peer_windows, 1) <= kMostPeerWindows) MapWindows();
+  if (windows_ == nullptr) AtomicAdd(pools.peer_windows, -1);
 }
 
 void SequenceWriter::Release(HistoryPools& pools) {
   pools.departures.RemoveAll(departures_);
   pools.checkpoints.RemoveAll(checkpoints_);
+  if (windows_ != nullptr && !is_collective()) AtomicAdd(pools.peer_windows, -1);
   UnmapArray(windows_, kAspectCount * window_size());
 }
 
 void SequenceWriter::Accept(segment::Call& call, uint32_t site_symbol, HistoryPools& pools) {
   const uint64_t index = call.index = ++prefix_.index;
+  if (index == kFirstWindow) [[unlikely]] {
+    WidenPeerWindows(pools);
+  }
   const uint64_t arguments = HashArguments(call);
   const auto encode = [this](uint32_t aspect, uint32_t symbol) {
     if (!exact_[aspect]) [[unlikely]] {

@@ -12,6 +12,7 @@ namespace ncclspy::preload {
 struct HistoryPools {
   SlotPool<segment::Departure> departures;
   SlotPool<segment::Checkpoint> checkpoints;
+  uint32_t peer_windows;  // Atomic. How many peers' sequences have mapped theirs.
 };
 
 // Keeps one Sequence with its departures and checkpoints. Guarded by its communicator's lock.
@@ -40,8 +41,12 @@ class alignas(64) SequenceWriter {
  private:
   using Verdict = HistoryEncoder::Verdict;
 
+  static constexpr uint32_t kFirstWindow = 32;
+
   bool is_collective() const { return record_->direction == segment::Direction::kCollective; }
   uint32_t window_size() const;
+  void MapWindows();
+  [[gnu::cold, gnu::noinline]] void WidenPeerWindows(HistoryPools& pools);
   [[gnu::cold, gnu::noinline]] void StopBeingExact(uint32_t aspect, uint64_t index);
   [[gnu::cold, gnu::noinline]] void WriteDepartures(const segment::Call& call,
                                                     const Verdict* verdicts, HistoryPools& pools);
@@ -53,11 +58,12 @@ class alignas(64) SequenceWriter {
   uint64_t block_size_;
   bool exact_[segment::kAspectCount];
   HistoryEncoder encoders_[segment::kAspectCount];
-  uint32_t* windows_;
+  uint32_t* windows_;  // Null while `first_windows_` serve.
   segment::Departure* last_departure_[segment::kAspectCount];
   uint32_t departure_count_[segment::kAspectCount];
   Chain departures_;
   Chain checkpoints_;
+  uint32_t first_windows_[segment::kAspectCount][kFirstWindow];
 };
 
 }  // namespace ncclspy::preload

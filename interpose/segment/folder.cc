@@ -6,8 +6,11 @@
 #include <sys/statfs.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
+#include <cinttypes>
 #include <climits>
+#include <cstdio>
 
 #include "interpose/base/settings.h"
 #include "interpose/base/text.h"
@@ -36,10 +39,22 @@ void MakeParents(char* path) {
   }
 }
 
+size_t SizeWithin(uint64_t free_bytes, size_t chosen_size) {
+  uint64_t size = chosen_size != 0
+                      ? std::min(chosen_size, free_bytes / kFreeSpacePerChosenSegment)
+                      : std::min(kDefaultSegmentSize, free_bytes / kFreeSpacePerDefaultSegment);
+  // Growing a file past `ulimit -f` would kill the job with SIGXFSZ.
+  rlimit limit;
+  if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur < size) size = limit.rlim_cur;
+  return size < kSmallestSegmentSize ? 0 : size - size % kSectionAlignment;
+}
+
 }  // namespace
 
-Folder::~Folder() {
-  if (descriptor_ >= 0) close(descriptor_);
+void NameSegment(const segment::Process& process, const char* suffix, FileName& name) {
+  std::snprintf(name, sizeof(name), "%.*s-%d-%" PRIx64 "%s", static_cast<int>(sizeof(process.host)),
+                process.host, process.pid, process.started + process.unix_offset, suffix);
+  for (char* slash; (slash = std::strchr(name, '/')) != nullptr;) *slash = '_';
 }
 
 const char* Folder::Open(const char* given_path, bool is_default) {
@@ -51,41 +66,41 @@ const char* Folder::Open(const char* given_path, bool is_default) {
   const int mkdir_error = mkdir(path, 0700) == 0 ? 0 : errno;
 
   struct stat status;
-  descriptor_ = open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-  if (descriptor_ < 0) {
+  file_ = OpenFile(AT_FDCWD, path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW);
+  if (!file_) {
     const int error = errno == ENOENT && mkdir_error != 0 ? mkdir_error : errno;
     if (lstat(path, &status) != 0) return strerror(error);
     if (S_ISLNK(status.st_mode)) return "it is a symbolic link";
     if (!S_ISDIR(status.st_mode) || status.st_uid == geteuid()) return strerror(error);
-  } else if (fstat(descriptor_, &status) != 0) {
+  } else if (fstat(descriptor(), &status) != 0) {
     return strerror(errno);
   }
   if (status.st_uid != geteuid()) return "it belongs to another user";
   // A folder that the user made keeps the mode that they gave it.
   if ((is_default || mkdir_error == 0) && (status.st_mode & 0777) != 0700)
-    fchmod(descriptor_, 0700);
+    fchmod(descriptor(), 0700);
   return nullptr;
 }
 
 uint64_t Folder::TotalBytes() const {
   struct statfs space;
-  if (fstatfs(descriptor_, &space) != 0 || space.f_blocks == 0) return UINT64_MAX;
+  if (fstatfs(descriptor(), &space) != 0 || space.f_blocks == 0) return UINT64_MAX;
   return space.f_blocks * space.f_bsize;
 }
 
 size_t Folder::AffordableSize(size_t chosen_size) const {
-  uint64_t size = chosen_size != 0 ? chosen_size : kDefaultSegmentSize;
   struct statfs space;
-  if (fstatfs(descriptor_, &space) == 0 && space.f_blocks != 0) {
-    const uint64_t share =
-        space.f_bavail * space.f_bsize /
-        (chosen_size != 0 ? kFreeSpacePerChosenSegment : kFreeSpacePerDefaultSegment);
-    if (share < size) size = share;
-  }
-  // Growing a file past `ulimit -f` would kill the job with SIGXFSZ.
-  rlimit limit;
-  if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur < size) size = limit.rlim_cur;
-  return size < kSmallestSegmentSize ? 0 : size - size % kSectionAlignment;
+  const bool limited = fstatfs(descriptor(), &space) == 0 && space.f_blocks != 0;
+  return SizeWithin(limited ? space.f_bavail * space.f_bsize : UINT64_MAX, chosen_size);
+}
+
+size_t Folder::LargestSize(size_t chosen_size) const {
+  return SizeWithin(TotalBytes(), chosen_size);
+}
+
+const char* Folder::UnsafeFileSystem() const {
+  struct statfs space;
+  return fstatfs(descriptor(), &space) == 0 ? segment::UnsafeFileSystem(space.f_type) : nullptr;
 }
 
 }  // namespace ncclspy::preload

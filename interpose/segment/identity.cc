@@ -6,8 +6,10 @@
 
 #include <cstdlib>
 #include <cstring>
+#include <initializer_list>
 
 #include "interpose/base/clock.h"
+#include "interpose/base/open_file.h"
 #include "interpose/segment/environment.h"
 
 namespace ncclspy::preload {
@@ -15,9 +17,8 @@ namespace {
 
 template <size_t kSize>
 void ReadSmallFile(const char* path, char (&text)[kSize]) {
-  const int file = open(path, O_RDONLY | O_CLOEXEC);
-  const ssize_t size = file < 0 ? 0 : read(file, text, kSize - 1);
-  if (file >= 0) close(file);
+  const OpenFile file(AT_FDCWD, path, O_RDONLY);
+  const ssize_t size = file ? read(file.descriptor(), text, kSize - 1) : 0;
   text[size > 0 ? size : 0] = '\0';
 }
 
@@ -30,6 +31,14 @@ uint64_t StartTicks() {
   return at != nullptr ? std::strtoull(at, nullptr, 10) : 0;
 }
 
+const char* LaunchRank() {
+  for (const char* name : {"RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK",
+                           "MV2_COMM_WORLD_RANK", "SLURM_PROCID"}) {
+    if (const char* rank = getenv(name)) return rank;
+  }
+  return nullptr;
+}
+
 }  // namespace
 
 segment::Process IdentifyProcess() {
@@ -40,6 +49,10 @@ segment::Process IdentifyProcess() {
   struct stat pid_namespace;
   if (stat("/proc/self/ns/pid", &pid_namespace) == 0) process.pid_namespace = pid_namespace.st_ino;
   process.launch_key = LaunchKey();
+  if (const char* rank = LaunchRank()) {
+    process.has_launch_rank = 1;
+    process.launch_rank = static_cast<int32_t>(std::strtol(rank, nullptr, 10));
+  }
   process.pid = getpid();
   process.parent_pid = getppid();
   process.uid = geteuid();

@@ -1,36 +1,45 @@
 #include "interpose/segment/layout.h"
 
+#include <algorithm>
+
 #include "interpose/base/text.h"
 #include "interpose/segment_format.h"
 
 namespace ncclspy::preload {
 namespace {
 
+// The first 4 MiB hold an ordinary job, and serve where space is tight. What lies beyond goes
+// mostly to the tables that only some jobs fill: peers, their histories, and stacks.
+constexpr size_t kBasePages = (size_t{4} << 20) / kSectionAlignment;
+
 struct Share {
   uint32_t record_size;
   uint32_t least_pages;
-  uint32_t thousandths;  // Of the pages that are left once every section has its least.
+  uint32_t of_base;  // Thousandths of what is left there once every section has its least.
+  uint32_t of_rest;  // Thousandths.
   uint32_t most_records = UINT32_MAX;
 };
 
 // In the order of SectionKind.
 constexpr Share kShares[segment::kSectionCount] = {
-    {sizeof(segment::Process), 1, 0, 1},
-    {sizeof(segment::Communicator), 1, 31, UINT16_MAX},
-    {sizeof(segment::Sequence), 1, 67},
-    {sizeof(segment::Departure), 1, 241},
-    {sizeof(segment::Checkpoint), 1, 62},
-    {sizeof(segment::Call), 1, 302},
-    {sizeof(segment::Thread), 1, 3},
-    {sizeof(segment::GpuProgress), 1, 3},
-    {sizeof(segment::SiteCount), 1, 63},
-    {sizeof(segment::Error), 1, 1},
-    {sizeof(segment::Stack), 1, 23, UINT16_MAX},
-    {sizeof(segment::PythonFrame), 1, 71},
-    {sizeof(segment::NativeFrame), 1, 63},
-    {sizeof(segment::Module), 1, 2},
-    {1, 1, 68},
-    {1, 2, 0},
+    {sizeof(segment::Process), 1, 0, 0, 1},
+    {sizeof(segment::Communicator), 1, 31, 20, UINT16_MAX},
+    {sizeof(segment::Sequence), 1, 67, 322},
+    {sizeof(segment::Departure), 1, 241, 215},
+    {sizeof(segment::Checkpoint), 1, 62, 95},
+    {sizeof(segment::Call), 1, 302, 57},
+    {sizeof(segment::Thread), 1, 3, 2},
+    {sizeof(segment::GpuProgress), 1, 3, 2},
+    {sizeof(segment::SiteCount), 1, 63, 21},
+    {sizeof(segment::Error), 1, 1, 0},
+    {sizeof(segment::Stack), 1, 23, 23, UINT16_MAX},
+    {sizeof(segment::PythonFrame), 1, 28, 43},
+    {sizeof(segment::NativeFrame), 1, 14, 8},
+    {sizeof(segment::Module), 1, 2, 1},
+    {1, 1, 68, 59},   // Strings
+    {1, 2, 0, 0},     // Environment
+    {1, 1, 56, 105},  // Python lists
+    {1, 1, 36, 27},   // Native lists
 };
 
 constexpr uint32_t Total(uint32_t Share::* field) {
@@ -38,7 +47,7 @@ constexpr uint32_t Total(uint32_t Share::* field) {
   for (const Share& share : kShares) total += share.*field;
   return total;
 }
-static_assert(Total(&Share::thousandths) == 1000);
+static_assert(Total(&Share::of_base) == 1000 && Total(&Share::of_rest) == 1000);
 
 }  // namespace
 
@@ -51,11 +60,14 @@ void WriteLayout(char* base, size_t size) {
   CopyText(header.writer_version, NCCLSPY_VERSION);
 
   auto* sections = reinterpret_cast<segment::Section*>(base + sizeof(header));
-  const size_t spare_pages = size / kSectionAlignment - 1 - Total(&Share::least_pages);
+  const size_t all_pages = size / kSectionAlignment;
+  const size_t rest_pages = all_pages - std::min(all_pages, kBasePages);
+  const size_t base_pages = all_pages - rest_pages - 1 - Total(&Share::least_pages);
   size_t offset = kSectionAlignment;
   for (uint32_t i = 0; i < segment::kSectionCount; ++i) {
     const Share& share = kShares[i];
-    const size_t pages = share.least_pages + spare_pages * share.thousandths / 1000;
+    const size_t pages =
+        share.least_pages + (base_pages * share.of_base + rest_pages * share.of_rest) / 1000;
     const size_t fitting = pages * kSectionAlignment / share.record_size;
     sections[i] = {.kind = static_cast<segment::SectionKind>(i + 1),
                    .record_size = share.record_size,

@@ -1,185 +1,148 @@
 #include "interpose/segment/pruning.h"
 
-#include <dirent.h>
-#include <fcntl.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
-#include <climits>
+#include <algorithm>
+#include <span>
 
 #include "interpose/base/clock.h"
 #include "interpose/base/memory.h"
-#include "interpose/base/text.h"
+#include "interpose/segment/listing.h"
 
 namespace ncclspy::preload {
 namespace {
 
 constexpr size_t kMostFilesExamined = 4096;
-// A process without its lock counts as alive until it has missed its beats for this long.
-constexpr int64_t kSilenceOfTheDead = 2 * kSecond;
 // The ranks of one job need not overlap in time: one may die before another's first call.
 constexpr int64_t kStartSpread = 10 * kSecond;
-constexpr time_t kAbandonedPartialSeconds = 60;
 
-struct FoundSegment {
-  char name[NAME_MAX + 1];
-  uint64_t bytes;
-  uint64_t launch_key;
-  uint64_t communicator_key;
-  int64_t started;  // Unix time, since a folder on disk outlives a boot.
-  int64_t last_alive;
-  bool alive;
-  bool failed;
-  bool settled;  // Spared or deleted.
+// A process as a member of its job.
+struct Member {
+  const ListedSegment* segment;
+  Member* job;   // The first of the job's members.
+  Member* next;  // The next of them.
+  bool settled;  // On the first: the job was spared or deleted.
 };
 
-bool ReadProcess(int file, segment::Process* process) {
-  struct {
-    segment::Header header;
-    segment::Section first;
-  } front;
-  return pread(file, &front, sizeof(front), 0) == sizeof(front) &&
-         std::memcmp(front.header.magic, segment::kMagic, sizeof(segment::kMagic)) == 0 &&
-         front.header.format_version == segment::kFormatVersion &&
-         front.first.kind == segment::SectionKind::kProcess &&
-         pread(file, process, sizeof(*process), static_cast<off_t>(front.first.offset)) ==
-             sizeof(*process);
-}
+enum class Tie { kCommunicators, kLauncher };
+enum class Relation { kNone, kOtherRank, kSameRank };
 
-FoundSegment Summarize(const segment::Process& process) {
-  return {.launch_key = process.launch_key,
-          .communicator_key = process.first_communicator_key,
-          .started = static_cast<int64_t>(process.started + process.unix_offset),
-          .last_alive = static_cast<int64_t>(process.heartbeat + process.unix_offset),
-          .failed = process.ending != segment::Ending::kExit || process.exit_status != 0};
-}
-
-bool Examine(int folder, const char* name, const segment::Process& self, FoundSegment* found) {
-  const int file = openat(folder, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
-  if (file < 0) return false;
-  struct stat status;
-  segment::Process process;
-  struct flock lock = {.l_type = F_WRLCK, .l_whence = SEEK_SET};
-  const bool readable = fstat(file, &status) == 0 && S_ISREG(status.st_mode) &&
-                        status.st_uid == self.uid && ReadProcess(file, &process);
-  const bool locked = fcntl(file, F_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
-  close(file);
-  if (!readable) return false;
-  // Containers on one host have their own host names, but one boot id.
-  const bool same_boot = std::memcmp(process.boot_id, self.boot_id, sizeof(self.boot_id)) == 0;
-  if (!same_boot && std::memcmp(process.host, self.host, sizeof(self.host)) != 0) return false;
-
-  *found = Summarize(process);
-  CopyText(found->name, name);
-  found->bytes = status.st_size;
-  const auto silence = static_cast<int64_t>(self.started - process.heartbeat);
-  found->alive = locked || (same_boot && process.ending == segment::Ending::kNone &&
-                            silence < kSilenceOfTheDead);
-  return true;
-}
-
-void RemoveIfAbandoned(int folder, const char* name, const segment::Process& self) {
-  struct stat status;
-  if (StartsWith(name, self.host) && fstatat(folder, name, &status, AT_SYMLINK_NOFOLLOW) == 0 &&
-      time(nullptr) - status.st_mtime > kAbandonedPartialSeconds) {
-    unlinkat(folder, name, 0);
-  }
-}
-
-size_t ListSegments(int folder, const segment::Process& self, FoundSegment* found) {
-  const int own_descriptor = openat(folder, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-  if (own_descriptor < 0) return 0;
-  DIR* listing = fdopendir(own_descriptor);
-  if (listing == nullptr) {
-    close(own_descriptor);
-    return 0;
-  }
-  size_t count = 0;
-  while (const dirent* entry = readdir(listing)) {
-    if (EndsWith(entry->d_name, kPartialSuffix)) RemoveIfAbandoned(folder, entry->d_name, self);
-    if (EndsWith(entry->d_name, segment::kFileSuffix) &&
-        Examine(folder, entry->d_name, self, &found[count])) {
-      ++count;
-    }
-    if (count == kMostFilesExamined) break;
-  }
-  closedir(listing);
-  return count;
-}
-
-// Errs towards yes: reruns of one command share their keys, and only time tells them apart.
-bool MayShareJob(const FoundSegment& a, const FoundSegment& b) {
-  const bool related = (a.launch_key != 0 && a.launch_key == b.launch_key) ||
-                       (a.communicator_key != 0 && a.communicator_key == b.communicator_key);
-  return &a == &b || (related && a.started - kStartSpread <= b.last_alive &&
-                      b.started - kStartSpread <= a.last_alive);
-}
-
-class Pruner {
- public:
-  Pruner(FoundSegment* found, size_t count) : begin_(found), end_(found + count) {}
-
-  void SpareJobOf(const FoundSegment& member) {
-    for (FoundSegment* other = begin_; other != end_; ++other) {
-      if (MayShareJob(member, *other)) other->settled = true;
+Relation Relate(const ListedSegment& a, const ListedSegment& b, Tie tie) {
+  const auto ranks_of = [tie](const ListedSegment& one) {
+    return tie == Tie::kLauncher ? std::span(&one.launcher, 1)
+                                 : std::span<const RankIn>(one.communicators);
+  };
+  Relation relation = Relation::kNone;
+  for (const RankIn& ours : ranks_of(a)) {
+    if (ours.key == 0) continue;
+    for (const RankIn& theirs : ranks_of(b)) {
+      if (ours.key != theirs.key) continue;
+      if (ours.rank == theirs.rank) return Relation::kSameRank;
+      relation = Relation::kOtherRank;
     }
   }
+  return relation;
+}
 
-  void SpareLiveJobsAndLatestFailure() {
-    for (const FoundSegment* one = begin_; one != end_; ++one) {
-      if (one->alive) SpareJobOf(*one);
+bool HoldOneRankTwice(const Member* job, const Member* other_job, Tie tie) {
+  for (const Member* a = job; a != nullptr; a = a->next) {
+    for (const Member* b = other_job; b != nullptr; b = b->next) {
+      if (Relate(*a->segment, *b->segment, tie) == Relation::kSameRank) return true;
     }
-    const FoundSegment* latest = nullptr;
-    for (const FoundSegment* one = begin_; one != end_; ++one) {
-      if (one->alive || !one->failed) continue;
-      if (latest == nullptr || one->last_alive > latest->last_alive) latest = one;
-    }
-    if (latest != nullptr) SpareJobOf(*latest);
   }
+  return false;
+}
 
-  // Whole jobs go, because part of a job would read as a job with unseen ranks.
-  void DeleteDownTo(uint64_t bound, int folder) {
-    uint64_t dead_bytes = 0;
-    for (const FoundSegment* one = begin_; one != end_; ++one) {
-      if (!one->alive) dead_bytes += one->bytes;
-    }
-    while (dead_bytes > bound) {
-      const FoundSegment* oldest = Oldest();
-      if (oldest == nullptr) return;
-      for (FoundSegment* other = begin_; other != end_; ++other) {
-        if (other->settled || !MayShareJob(*oldest, *other)) continue;
-        other->settled = true;
-        unlinkat(folder, other->name, 0);
-        dead_bytes -= other->bytes;
+void Merge(Member* job, Member* into) {
+  Member* last = job;
+  for (Member* one = job; one != nullptr; one = one->next) (last = one)->job = into;
+  last->next = into->next;
+  into->next = job;
+}
+
+// Equal keys are not enough: all jobs of a Slurm allocation have its variables, and under
+// NCCL_COMM_ID one communicator key. But a job holds each rank once. So beside a live rank 0, at
+// most one ended rank 1 is of its job, and no ended rank 0 is. Members are in order of their start.
+void JoinIntoJobs(std::span<Member> members, Tie tie) {
+  for (size_t i = 0; i < members.size(); ++i) {
+    const Member& later = members[i];
+    for (size_t j = i; j-- > 0;) {
+      const Member& earlier = members[j];
+      if (earlier.job != later.job &&
+          later.segment->started - kStartSpread <= earlier.segment->last_alive &&
+          Relate(*earlier.segment, *later.segment, tie) == Relation::kOtherRank &&
+          !HoldOneRankTwice(earlier.job, later.job, tie)) {
+        Merge(later.job, earlier.job);
       }
     }
   }
+}
 
- private:
-  const FoundSegment* Oldest() const {
-    const FoundSegment* oldest = nullptr;
-    for (const FoundSegment* one = begin_; one != end_; ++one) {
-      if (!one->settled && (oldest == nullptr || one->last_alive < oldest->last_alive))
-        oldest = one;
+void SpareLiveJobsAndLatestFailure(std::span<Member> members) {
+  const Member* latest = nullptr;
+  for (const Member& one : members) {
+    if (one.segment->alive) {
+      one.job->settled = true;
+    } else if (one.segment->failed &&
+               (latest == nullptr || one.segment->last_alive > latest->segment->last_alive)) {
+      latest = &one;
     }
-    return oldest;
   }
+  if (latest != nullptr) latest->job->settled = true;
+}
 
-  FoundSegment* begin_;
-  FoundSegment* end_;
-};
+// Whole jobs go, because part of a job would read as a job with unseen ranks.
+void DeleteOldestJobs(std::span<Member> members, uint64_t excess, int folder) {
+  for (uint64_t freed = 0; freed < excess;) {
+    const Member* oldest = nullptr;
+    for (const Member& one : members) {
+      if (!one.job->settled &&
+          (oldest == nullptr || one.segment->last_alive < oldest->segment->last_alive)) {
+        oldest = &one;
+      }
+    }
+    if (oldest == nullptr) return;
+    oldest->job->settled = true;
+    for (const Member* one = oldest->job; one != nullptr; one = one->next) {
+      unlinkat(folder, one->segment->name, 0);
+      freed += one->segment->bytes;
+    }
+  }
+}
+
+void PruneListed(std::span<ListedSegment> listed, Member* storage, uint64_t bound, int folder) {
+  size_t count = 0;
+  uint64_t ended_bytes = 0;
+  for (const ListedSegment& one : listed) {
+    if (one.abandoned) {
+      unlinkat(folder, one.name, 0);
+      continue;
+    }
+    storage[count++] = {&one};
+    if (!one.alive) ended_bytes += one.bytes;
+  }
+  if (ended_bytes <= bound) return;
+
+  const std::span members(storage, count);
+  std::ranges::sort(members, {}, [](const Member& one) { return one.segment->started; });
+  for (Member& one : members) one.job = &one;
+  JoinIntoJobs(members, Tie::kCommunicators);
+  JoinIntoJobs(members, Tie::kLauncher);
+  SpareLiveJobsAndLatestFailure(members);
+  DeleteOldestJobs(members, ended_bytes - bound, folder);
+}
 
 }  // namespace
 
-void Prune(const Folder& folder, const segment::Process& self) {
-  auto* found = MapArray<FoundSegment>(kMostFilesExamined);
-  if (found == nullptr) return;
-  Pruner pruner(found, ListSegments(folder.descriptor(), self, found));
-  pruner.SpareJobOf(Summarize(self));
-  pruner.SpareLiveJobsAndLatestFailure();
-  const uint64_t share = folder.TotalBytes() / 8;
-  pruner.DeleteDownTo(share < kMostDeadBytes ? share : kMostDeadBytes, folder.descriptor());
-  UnmapArray(found, kMostFilesExamined);
+void Prune(const Folder& folder, const segment::Process& self, uint64_t own_bytes) {
+  auto* listed = MapArray<ListedSegment>(kMostFilesExamined + 1);
+  auto* members = MapArray<Member>(kMostFilesExamined + 1);
+  if (listed != nullptr && members != nullptr) {
+    listed[0] = ListingOf(self);
+    const size_t count = 1 + ListSegments(folder, self, listed + 1, kMostFilesExamined);
+    const uint64_t bound = std::min(folder.TotalBytes() / 8, kMostEndedBytes);
+    PruneListed({listed, count}, members, bound - std::min(bound, own_bytes), folder.descriptor());
+  }
+  UnmapArray(members, kMostFilesExamined + 1);
+  UnmapArray(listed, kMostFilesExamined + 1);
 }
 
 }  // namespace ncclspy::preload

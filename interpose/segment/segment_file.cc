@@ -6,7 +6,6 @@
 #include <unistd.h>
 
 #include <cerrno>
-#include <cinttypes>
 #include <cstdio>
 #include <cstdlib>
 
@@ -19,23 +18,20 @@
 #include "interpose/segment/pruning.h"
 
 namespace ncclspy::preload {
-namespace {
-
-// A process that has closed a standard stream must not find the segment in its place.
-int AboveStandardStreams(int file) {
-  if (file < 0 || file > STDERR_FILENO) return file;
-  const int moved = fcntl(file, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
-  close(file);
-  return moved;
-}
-
-}  // namespace
 
 const char* SegmentFile::Fill(int file, size_t size, const segment::Process& identity) {
   // Where locks do not work, the heartbeat alone tells whether the process lives.
   struct flock lock = {.l_type = F_WRLCK, .l_whence = SEEK_SET};
   fcntl(file, F_SETLK, &lock);
   fchmod(file, 0600);
+  // Written first, so that a file left by a kill in the next milliseconds is known to be ours.
+  struct {
+    alignas(segment::Header) char first_page[kSectionAlignment];
+    segment::Process process;
+  } front = {.process = identity};
+  WriteLayout(front.first_page, size);
+  errno = ENOSPC;  // What a short write means.
+  if (pwrite(file, &front, sizeof(front), 0) != sizeof(front)) return strerror(errno);
   // Reserving every page now means that a full file system is never a SIGBUS later.
   int error = EINTR;
   for (int attempt = 0; error == EINTR && attempt < 100; ++attempt) {
@@ -45,8 +41,6 @@ const char* SegmentFile::Fill(int file, size_t size, const segment::Process& ide
   void* memory = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE, file, 0);
   if (memory == MAP_FAILED) return strerror(errno);
   base_ = static_cast<char*>(memory);
-  WriteLayout(base_, size);
-  process() = identity;
   WriteEnvironment(table<char>(segment::SectionKind::kEnvironment));
   return nullptr;
 }
@@ -55,24 +49,18 @@ const char* SegmentFile::CreateIn(const char* folder_path, bool is_default, size
                                   const segment::Process& identity) {
   Folder folder;
   if (const char* problem = folder.Open(folder_path, is_default)) return problem;
-  Prune(folder, identity);
+  Prune(folder, identity, folder.LargestSize(chosen_size));
   const size_t size = folder.AffordableSize(chosen_size);
   if (size == 0) return "too little space is free";
 
-  char stem[128];
-  std::snprintf(stem, sizeof(stem), "%s-%d-%" PRIx64, identity.host, identity.pid,
-                identity.started + identity.unix_offset);
-  for (char* slash; (slash = std::strchr(stem, '/')) != nullptr;) *slash = '_';
-  char partial[NAME_MAX];
-  char name[NAME_MAX];
-  std::snprintf(partial, sizeof(partial), "%s%s", stem, kPartialSuffix);
-  std::snprintf(name, sizeof(name), "%s%s", stem, segment::kFileSuffix);
+  FileName partial;
+  FileName name;
+  NameSegment(identity, kPartialSuffix, partial);
+  NameSegment(identity, segment::kFileSuffix, name);
 
-  // The descriptor stays open for good: closing it would drop the lock.
-  const int file = AboveStandardStreams(
-      openat(folder.descriptor(), partial, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
-  if (file < 0) return strerror(errno);
-  const char* problem = Fill(file, size, identity);
+  OpenFile file(folder.descriptor(), partial, O_RDWR | O_CREAT | O_EXCL);
+  if (!file) return strerror(errno);
+  const char* problem = Fill(file.descriptor(), size, identity);
   if (problem == nullptr &&
       renameat(folder.descriptor(), partial, folder.descriptor(), name) != 0) {
     problem = strerror(errno);
@@ -80,8 +68,14 @@ const char* SegmentFile::CreateIn(const char* folder_path, bool is_default, size
   }
   if (problem != nullptr) {
     unlinkat(folder.descriptor(), partial, 0);
-    close(file);
     return problem;
+  }
+  file.Release();  // Closing it would drop the lock.
+  if (const char* type = folder.UnsafeFileSystem()) {
+    Warn(Cause::kFileSystem,
+         "%s is on %s, where a full disk or a lost server can stall this process or kill it with "
+         "SIGBUS. Set NCCLSPY_DIR to a folder on tmpfs, ext4 or XFS",
+         folder_path, type);
   }
   char absolute[PATH_MAX];  // The job may change its working directory.
   if (realpath(folder_path, absolute) == nullptr) CopyText(absolute, folder_path);

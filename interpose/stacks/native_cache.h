@@ -16,7 +16,7 @@ namespace ncclspy::preload {
 // What the segment knows a native stack by.
 struct NativeIdentity {
   uint64_t site;
-  uint32_t frame;
+  uint32_t list;  // 0 if there was no room for it.
   bool truncated;
 };
 

@@ -49,9 +49,8 @@ const PythonLayout* LayoutFor(const char* version) {
 
 // Builds that trace references have a longer object header, which moves every field.
 bool HasUsualObjectHeader(const char* code_type) {
-  char name[5];
-  return TryRead(Field<const char*>(code_type, kTypeNameOffset), name, sizeof(name)) &&
-         std::memcmp(name, "code", sizeof(name)) == 0;
+  const auto* name = Field<const char*>(code_type, kTypeNameOffset);
+  return IsReadable(name, sizeof("code")) && std::memcmp(name, "code", sizeof("code")) == 0;
 }
 
 PythonSupport Inspect(const char* full_version) {
@@ -98,10 +97,15 @@ uint64_t Fingerprint(const char* frame, Position position_of) {
   return hash | 1;
 }
 
+uint8_t OwnerOf(const char* frame) {
+  const ptrdiff_t offset = interpreter.layout.frame_owner;
+  return offset < 0 ? 0 : Field<uint8_t>(frame, offset);
+}
+
 // False for a frame that a traceback would not show.
 bool ReadFrame(const char* frame, PythonStack::Frame* result) {
   const PythonLayout& layout = interpreter.layout;
-  const uint8_t owner = layout.frame_owner < 0 ? 0 : Field<uint8_t>(frame, layout.frame_owner);
+  const uint8_t owner = OwnerOf(frame);
   if (owner >= kFirstShimOwner) return false;
   // From 3.14 the low bits of the pointer are tags.
   const auto* code =
@@ -150,7 +154,7 @@ void AttachToPython(segment::Process& process) {
   if (support == PythonSupport::kSupported) return;
   Warn(
       Cause::kPython,
-      "recording native stacks only: Python stacks need CPython 3.9 to 3.14 with the GIL, and this "
+      "recording native stacks only: Python stacks need CPython 3.9 to 3.15 with the GIL, and this "
       "is %s%s",
       support == PythonSupport::kFreeThreaded ? "free-threaded " : "", interpreter.version);
 }
@@ -179,6 +183,10 @@ void ReadPythonStack(PythonStack* stack) {
   for (uint32_t left = 2 * kMostPythonFrames;
        frame != nullptr && left != 0 && stack->size < kMostPythonFrames; --left) {
     if (ReadFrame(frame, &stack->frames[stack->size])) ++stack->size;
+    frame = Field<const char*>(frame, interpreter.layout.frame_previous);
+  }
+  // From 3.15 a sentinel frame lies below every stack, as a shim does from 3.12.
+  while (frame != nullptr && OwnerOf(frame) >= kFirstShimOwner) {
     frame = Field<const char*>(frame, interpreter.layout.frame_previous);
   }
   stack->truncated = frame != nullptr;

@@ -14,7 +14,7 @@ inline constexpr uint32_t kMostPythonFrames = 256;
 // Looks for an interpreter in the process, unless one was found before, and notes what it finds.
 void AttachToPython(segment::Process& process);
 
-// Equal values mean equal Python stacks. 0 when the thread has no Python frames.
+// Equal values mean equal Python stacks. 0 when the thread is not Python's.
 uint64_t PythonFingerprint();
 
 struct PythonStack {

@@ -14,7 +14,7 @@ class SiteFinder {
   CallSite Find(const FrameState& caller, StackTable& table);
 
  private:
-  static constexpr uint32_t kRows = 2048;
+  static constexpr uint32_t kRows = 4096;
   static constexpr uint32_t kWays = 4;
 
   struct Remembered {

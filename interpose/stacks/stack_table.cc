@@ -1,12 +1,14 @@
 #include "interpose/stacks/stack_table.h"
 
+#include <bit>
+
 #include "interpose/base/text.h"
 #include "interpose/base/warn.h"
 
 namespace ncclspy::preload {
 namespace {
 
-constexpr uint32_t kBytesPerString = 8;  // Bounds the number of strings, and so their index.
+constexpr uint32_t kBytesPerString = 12;  // Bounds the number of strings, and so their index.
 constexpr uint32_t kStackVersion = 2;
 
 }  // namespace
@@ -15,6 +17,7 @@ template <typename Record>
 bool StackTable::Interned<Record>::Init(Table<Record> section, uint32_t most_entries) {
   table = section;
   used = 1;
+  entries_left = most_entries;
   index_size = 2 * most_entries + 1;
   index = MapArray<uint32_t>(index_size);
   return index != nullptr;
@@ -44,9 +47,38 @@ uint32_t StackTable::Interned<Record>::Add(const Record& record) {
   return position;
 }
 
+template <typename Record>
+uint32_t StackTable::Interned<Record>::AddText(const char* text) {
+  const size_t size = std::strlen(text) + 1;
+  if (size == 1) return 0;
+  uint32_t& offset = Probe(HashBytes(text, size),
+                           [&](const char* stored) { return std::strcmp(stored, text) == 0; });
+  if (offset == 0 && used + size <= table.capacity && entries_left != 0) {
+    std::memcpy(table.records + used, text, size);
+    offset = used;
+    used += size;
+    --entries_left;
+  }
+  return offset;
+}
+
+void StackTable::FrameList::Clear() {
+  begin_ = sizeof(bytes_) - 1;
+  bytes_[begin_] = '\0';
+}
+
+// No position is 0, so no byte is, and a list can be kept as text.
+void StackTable::FrameList::Prepend(uint32_t position) {
+  const uint32_t size = (std::bit_width(position) + 6) / 7;
+  begin_ -= size;
+  for (uint32_t i = 0; i < size; ++i, position >>= 7) {
+    bytes_[begin_ + i] = static_cast<char>((position & 0x7f) | (i + 1 < size ? 0x80 : 0));
+  }
+}
+
 bool StackTable::Init(const SegmentFile& file) {
   using segment::SectionKind;
-  program_ = file.process().program;
+  file_ = &file;
   const auto init = [&]<typename Record>(Interned<Record>& interned, SectionKind kind) {
     const Table<Record> table = file.table<Record>(kind);
     return interned.Init(table, table.capacity / (sizeof(Record) == 1 ? kBytesPerString : 1));
@@ -54,23 +86,9 @@ bool StackTable::Init(const SegmentFile& file) {
   return init(strings_, SectionKind::kStrings) &&
          init(python_frames_, SectionKind::kPythonFrames) &&
          init(native_frames_, SectionKind::kNativeFrames) &&
-         init(modules_, SectionKind::kModules) && init(stacks_, SectionKind::kStacks);
-}
-
-// 0, the empty string, when it does not fit.
-uint32_t StackTable::AddText(const char* text) {
-  const size_t size = std::strlen(text) + 1;
-  if (size == 1) return 0;
-  uint32_t& offset = strings_.Probe(
-      HashBytes(text, size), [&](const char* stored) { return std::strcmp(stored, text) == 0; });
-  if (offset == 0 && strings_.used + size <= strings_.table.capacity &&
-      string_count_ < strings_.table.capacity / kBytesPerString) {
-    std::memcpy(strings_.table.records + strings_.used, text, size);
-    offset = strings_.used;
-    strings_.used += size;
-    ++string_count_;
-  }
-  return offset;
+         init(modules_, SectionKind::kModules) && init(stacks_, SectionKind::kStacks) &&
+         python_lists_.Init(file.table<char>(SectionKind::kPythonLists), stacks_.table.capacity) &&
+         native_lists_.Init(file.table<char>(SectionKind::kNativeLists), stacks_.table.capacity);
 }
 
 StackTable::KnownModule StackTable::ModuleAt(uintptr_t address) {
@@ -80,8 +98,8 @@ StackTable::KnownModule StackTable::ModuleAt(uintptr_t address) {
   KnownModule known = {};
   if (!FindModule(address, &known.extent)) return known;
   const LoadedModule& loaded = known.extent;
-  const char* path = loaded.path[0] != '\0' ? loaded.path : program_;
-  segment::Module module = {.path = AddText(path)};
+  const char* path = loaded.path[0] != '\0' ? loaded.path : file_->process().program;
+  segment::Module module = {.path = strings_.AddText(path)};
   if (loaded.build_id_size != 0 && loaded.build_id_size <= sizeof(module.build_id)) {
     module.build_id_size = loaded.build_id_size;
     std::memcpy(module.build_id, loaded.build_id, loaded.build_id_size);
@@ -102,26 +120,29 @@ NativeIdentity StackTable::AddNative(const NativeStack& stack) {
   }
   NativeIdentity identity = {.truncated = stack.truncated()};
   bool stored = true;
+  list_.Clear();
   for (uint32_t i = stack.kept(); i-- > 0;) {
     const uintptr_t address = stack.frames[i].return_address;
     const KnownModule module = ModuleAt(address - 1);
     const uint64_t offset = module.extent.end != 0 ? address - module.extent.bias : 0;
     identity.site = Mix(Mix(identity.site, module.identity), offset);
     if (!stored) continue;
-    identity.frame =
-        native_frames_.Add({identity.frame, module.position, module.position != 0 ? offset : 0});
-    stored = identity.frame != 0;
+    const uint32_t position = native_frames_.Add(
+        {.module = module.position, .offset = module.position != 0 ? offset : 0});
+    list_.Prepend(position);
+    stored = position != 0;
   }
-  identity.truncated |= !stored;
+  identity.list = stored ? native_lists_.AddText(list_.text()) : 0;
   return identity;
 }
 
 CallSite StackTable::Add(const PythonStack& python, const NativeIdentity& native) {
   const Locked locked(mutex_);
-  segment::Stack stack = {.version = kStackVersion, .native = native.frame};
+  segment::Stack stack = {.version = kStackVersion, .native = native.list};
   if (python.truncated) stack.flags |= segment::kPythonTruncated;
   if (native.truncated) stack.flags |= segment::kNativeTruncated;
-  bool stored = python.size != 0 || native.frame != 0;
+  bool stored = true;
+  list_.Clear();
   for (uint32_t i = python.size; i-- > 0;) {
     TextBuffer function_buffer;
     TextBuffer file_buffer;
@@ -130,13 +151,18 @@ CallSite StackTable::Add(const PythonStack& python, const NativeIdentity& native
     const int line = python.frames[i].line;
     stack.site = Mix(Mix(Mix(stack.site, HashText(function)), HashText(BaseName(file))), line);
     if (!stored) continue;
-    const segment::PythonFrame frame = {stack.python, line, AddText(function), AddText(file)};
+    const segment::PythonFrame frame = {
+        .line = line, .function = strings_.AddText(function), .file = strings_.AddText(file)};
     stored = (frame.function != 0 || *function == '\0') && (frame.file != 0 || *file == '\0');
-    stack.python = stored ? python_frames_.Add(frame) : 0;
-    stored = stack.python != 0;
+    const uint32_t position = stored ? python_frames_.Add(frame) : 0;
+    list_.Prepend(position);
+    stored = position != 0;
   }
+  if (stored) stack.python = python_lists_.AddText(list_.text());
   if (python.size == 0) stack.site = native.site;
-  const auto id = static_cast<uint16_t>(stored ? stacks_.Add(stack) : 0);
+  const bool has_frames = (python.size != 0 ? stack.python : stack.native) != 0;
+  const auto id = static_cast<uint16_t>(has_frames ? stacks_.Add(stack) : 0);
+  if (id != 0 && stack.native == 0) file_->CountLoss(segment::kNativeStacksDropped);
   if (id == 0) {
     Warn(Cause::kStacksFull,
          "the stack table is full, so calls from new places have no stack. Raise "

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include "interpose/base/loader.h"
@@ -30,6 +31,7 @@ class StackTable {
   struct Interned {
     Table<Record> table;
     uint32_t used;
+    uint32_t entries_left;
     uint32_t* index;
     uint32_t index_size;
 
@@ -37,7 +39,22 @@ class StackTable {
     // The index entry that holds the position of a match, or else the empty one to fill.
     template <typename Matcher>
     uint32_t& Probe(uint64_t hash, Matcher matches);
-    uint32_t Add(const Record& record);  // 0 when full.
+    // These return 0 when it is full. The second is for sections of text.
+    uint32_t Add(const Record& record);
+    uint32_t AddText(const char* text);
+  };
+
+  // One stack's frame list, built backwards as its frames are added from the outermost inwards.
+  class FrameList {
+   public:
+    void Clear();
+    void Prepend(uint32_t position);
+    const char* text() const { return bytes_ + begin_; }
+
+   private:
+    static constexpr uint32_t kLongestPosition = 5;
+    uint32_t begin_;
+    char bytes_[kLongestPosition * std::max(kMostPythonFrames, kMostNativeFrames) + 1];
   };
 
   struct KnownModule {
@@ -47,17 +64,18 @@ class StackTable {
   };
   static constexpr uint32_t kKnownModules = 128;
 
-  uint32_t AddText(const char* text);
   KnownModule ModuleAt(uintptr_t address);
 
   Mutex mutex_;
-  const char* program_;
+  const SegmentFile* file_;
   Interned<char> strings_;
-  uint32_t string_count_;
   Interned<segment::PythonFrame> python_frames_;
   Interned<segment::NativeFrame> native_frames_;
+  Interned<char> python_lists_;
+  Interned<char> native_lists_;
   Interned<segment::Module> modules_;
   Interned<segment::Stack> stacks_;
+  FrameList list_;  // Kept here because the calling thread's stack may be small.
   uint64_t unload_count_;
   uint32_t known_count_;
   KnownModule known_[kKnownModules];

@@ -32,17 +32,10 @@ struct NativeStack {
   uint32_t kept() const { return truncated() ? kMostNativeFrames : size; }
 };
 
-// Opens libunwind, out of sight of the host: as a dependency it would capture C++ exceptions.
-void LoadLibunwind();
-
-// Both walk the current thread's stack from `caller` outwards, and give at least that frame. The
-// first returns false if libunwind is missing or cannot get that far.
-bool UnwindWithLibunwind(const FrameState& caller, NativeStack* stack);
-void UnwindWithLibgcc(const FrameState& caller, NativeStack* stack);
-
-inline void Unwind(const FrameState& caller, NativeStack* stack) {
-  if (!UnwindWithLibunwind(caller, stack)) UnwindWithLibgcc(caller, stack);
-}
+// Walks the current thread's stack from `caller` outwards, and gives at least that frame. It uses a
+// private copy of the compiler's unwinder. libunwind will not do: it checks addresses through a
+// pipe, and goes on using those descriptor numbers after the job has given them to its own files.
+void Unwind(const FrameState& caller, NativeStack* stack);
 
 // Without the signature that aarch64's pointer authentication keeps in the top bits.
 inline uintptr_t PlainAddress(uintptr_t address) {

@@ -9,13 +9,15 @@ ncclspy_unit_test(preload_test ncclspy_preload ncclspy_sim_nccl ncclspy_sim_cuda
                   ncclspy_stack_shapes ${CMAKE_DL_LIBS})
 set_target_properties(preload_test PROPERTIES UNITY_BUILD_BATCH_SIZE 0)
 
-# A second NCCL, and a module that is linked to it, for the tests of name lookup.
+# Small libraries in NCCL's place, and a module that is linked to one.
 add_library(other_nccl SHARED libraries/other_nccl.c)
 add_library(other_nccl_user MODULE libraries/other_nccl_user.c)
 target_link_libraries(other_nccl_user PRIVATE other_nccl ${CMAKE_DL_LIBS})
-set_target_properties(other_nccl other_nccl_user PROPERTIES
+add_library(rccl SHARED libraries/other_nccl.c libraries/rccl_calls.c)
+add_library(instant_nccl SHARED libraries/instant_nccl.c)
+set_target_properties(other_nccl other_nccl_user rccl instant_nccl PROPERTIES
                       LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
-add_dependencies(preload_test other_nccl_user)
+add_dependencies(preload_test other_nccl_user rccl instant_nccl)
 target_compile_definitions(preload_test PRIVATE OTHER_NCCL="$<TARGET_FILE:other_nccl>"
                            OTHER_NCCL_USER="$<TARGET_FILE:other_nccl_user>")
 

@@ -1,7 +1,7 @@
 #include <set>
 #include <thread>
 
-#include "tests/interpose/recording.h"
+#include "tests/interpose/other_nccl.h"
 
 namespace ncclspy::test {
 namespace {
@@ -216,6 +216,28 @@ TEST(Communicators, TheNameIsReadOnlyFromAConfigThatHasOne) {
   EXPECT_STREQ(Recording().Communicators().at(1).name, "");
 }
 #endif
+
+TEST(Polls, AnotherThreadsPollAsksNcclNothing) {
+  const OtherNccl other;
+  const auto queries = reinterpret_cast<int (*)()>(dlsym(other.handle, "OtherNcclCountQueries"));
+  ncclComm_t child = nullptr;
+  ASSERT_EQ(LOOK_UP(other.handle, ncclCommSplit)(other.comm, 0, 0, &child, nullptr),
+            ncclInProgress);
+  const auto poll = [&] {
+    ncclResult_t status;
+    SIM_CHECK(LOOK_UP(other.handle, ncclCommGetAsyncError)(child, &status));
+  };
+  std::thread([&] {
+    poll();
+    other.Broadcast();
+    poll();
+  }).join();
+  EXPECT_EQ(queries(), 0);
+  EXPECT_EQ(Recording().Communicators().at(1).state, CommState::kReady);
+  poll();
+  EXPECT_EQ(queries(), 1);
+  EXPECT_EQ(Recording().Communicators().at(1).size, 1);
+}
 
 TEST(Polls, OnlyThoseThatShowUnfinishedWorkCount) {
   setenv("NCCLSPY_SIM_ASYNC_ERROR", "1:0", 1);

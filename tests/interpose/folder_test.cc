@@ -1,11 +1,23 @@
-// Settings, the segment's folder, and pruning.
+// Settings, and the segment's folder.
+#include <linux/magic.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/statfs.h>
+#include <sys/syscall.h>
 
 #include <filesystem>
 #include <fstream>
 
 #include "tests/interpose/other_nccl.h"
+
+static uint32_t pretended_file_system = TMPFS_MAGIC;
+
+// The preload finds this before the C library's.
+extern "C" [[gnu::visibility("default")]] int fstatfs(int file, struct statfs* space) noexcept {
+  const long result = syscall(SYS_fstatfs, file, space);
+  space->f_type = pretended_file_system;
+  return static_cast<int>(result);
+}
 
 namespace ncclspy::test {
 namespace {
@@ -25,7 +37,7 @@ TEST(Folder, ItIsMadePrivateWithItsParents) {
   EXPECT_THAT(WarningsOfAJob(), IsEmpty());
   EXPECT_EQ(fs::status(SegmentFolder()).permissions(), fs::perms{0700});
   EXPECT_EQ(fs::status(SegmentPaths().at(0)).permissions(), fs::perms{0600});
-  EXPECT_EQ(fs::file_size(SegmentPaths().at(0)), 4 << 20);
+  EXPECT_EQ(fs::file_size(SegmentPaths().at(0)), 16 << 20);
 }
 
 TEST(Folder, ASymbolicLinkIsRefused) {
@@ -54,19 +66,28 @@ TEST(Folder, AFileInItsPlaceGivesOneWarning) {
   EXPECT_THAT(WarningsOfAJob(), ElementsAre(HasSubstr("Not a directory")));
 }
 
-TEST(Folder, AWarningIntoAClosedPipeDoesNotKillTheJob) {
-  setenv("NCCLSPY_SEGMENT_SIZE", "bad", 1);
-  signal(SIGPIPE, SIG_DFL);
-  int ends[2];
-  ASSERT_EQ(pipe(ends), 0);
-  close(ends[0]);
-  dup2(ends[1], STDERR_FILENO);
-  EXPECT_EQ(OtherNccl().Broadcast(), ncclSuccess);
+TEST(Folder, AFileSystemThatCanHarmTheJobGivesOneWarning) {
+  constexpr uint32_t kZfsMagic = 0x2fc12fc1;
+  const std::map<uint32_t, std::string> names = {{BTRFS_SUPER_MAGIC, "on btrfs"},
+                                                 {kZfsMagic, "on ZFS"},
+                                                 {NFS_SUPER_MAGIC, "on NFS"},
+                                                 {EXT4_SUPER_MAGIC, ""},
+                                                 {XFS_SUPER_MAGIC, ""}};
+  for (const auto& type : names) {
+    pretended_file_system = type.first;
+    const auto job = [&] {
+      const auto warnings = WarningsOfAJob();
+      EXPECT_EQ(warnings.size(), type.second.empty() ? 0 : 1);
+      EXPECT_THAT(warnings, testing::Each(HasSubstr(type.second)));
+    };
+    EXPECT_EQ(StatusOfChild(job), 0) << type.first;
+  }
+  EXPECT_EQ(SegmentPaths().size(), names.size());
 }
 
 TEST(Folder, DeletingItMidRunGivesOneWarning) {
   const std::string log = SegmentFolder() + ".log";
-  ASSERT_NE(std::freopen(log.c_str(), "w", stderr), nullptr);
+  ASSERT_NE(std::freopen(log.c_str(), "a", stderr), nullptr);
   const OtherNccl other;
   const Recording recording;
   fs::remove_all(SegmentFolder());
@@ -96,7 +117,7 @@ TEST(Settings, SizesAreReadOrRefused) {
     setenv("NCCLSPY_SEGMENT_SIZE", text.c_str(), 1);
     const size_t warnings = size == 0 ? 1 : 0;
     EXPECT_EQ(StatusOfChild([&] { EXPECT_EQ(WarningsOfAJob().size(), warnings); }), 0) << text;
-    EXPECT_EQ(fs::file_size(SegmentPaths().at(0)), size != 0 ? size : 4 << 20) << text;
+    EXPECT_EQ(fs::file_size(SegmentPaths().at(0)), size != 0 ? size : 16 << 20) << text;
   }
 }
 
@@ -127,61 +148,6 @@ TEST(Settings, OnlyAllowedVariablesAreCopied) {
   EXPECT_EQ(recording.process().pid, getpid());
   EXPECT_EQ(recording.process().nccl_version, 21801);
   EXPECT_EQ(std::strlen(recording.process().boot_id), 36);
-}
-
-// Leaves the segment of a process that ended a while ago. A sparse tail makes it count as 100 MiB.
-std::string LeaveSegment(const char* job, int exit_status, int minutes_ago) {
-  const std::string folder = SegmentFolder();
-  StatusOfChild([&] {
-    setenv("NCCLSPY_DIR", (folder + "/new").c_str(), 1);
-    setenv("NCCLSPY_SEGMENT_SIZE", "256K", 1);
-    setenv("SLURM_JOB_ID", job, 1);
-    const OtherNccl other;
-    _exit(exit_status);
-  });
-  const fs::path made = fs::directory_iterator(folder + "/new")->path();
-  const std::string path = folder / made.filename();
-  fs::rename(made, path);
-  Process process = Recording(path).process();
-  process.unix_offset -= minutes_ago * 60'000'000'000;
-  std::fstream file(path, std::ios::in | std::ios::out | std::ios::binary);
-  file.seekp(static_cast<std::streamoff>(Recording(path).section(SectionKind::kProcess).offset));
-  file.write(reinterpret_cast<const char*>(&process), sizeof(process));
-  fs::resize_file(path, 100 << 20);
-  return path;
-}
-
-TEST(Pruning, TheOldestJobsGoWholeButNotTheLatestFailure) {
-  LeaveSegment("old failure", 1, 60);
-  const std::string failed = LeaveSegment("latest failure", 1, 50);
-  const std::string its_peer = LeaveSegment("latest failure", 0, 50);
-  LeaveSegment("clean", 0, 40);
-  LeaveSegment("clean", 0, 40);
-  const std::string foreign = SegmentFolder() + "/notes.segment";
-  std::ofstream(foreign) << "someone's file";
-  const OtherNccl other;
-  EXPECT_THAT(SegmentPaths(), testing::IsSupersetOf({failed, its_peer, foreign}));
-  EXPECT_EQ(SegmentPaths().size(), 4);
-}
-
-TEST(Pruning, NothingGoesWithinTheBound) {
-  LeaveSegment("first", 0, 60);
-  LeaveSegment("second", 0, 50);
-  const OtherNccl other;
-  EXPECT_EQ(SegmentPaths().size(), 3);
-}
-
-TEST(ThreadAfterFork, PruningSparesALiveJobAndItsDeadRanks) {
-  setenv("SLURM_JOB_ID", "live", 1);
-  const OtherNccl live;
-  for (int rank = 0; rank < 4; ++rank) LeaveSegment("live", 0, 0);
-  const std::string earlier_run = LeaveSegment("live", 0, 30);
-  StatusOfChild([] {
-    setenv("SLURM_JOB_ID", "next", 1);
-    const OtherNccl next;
-  });
-  EXPECT_EQ(SegmentPaths().size(), 1 + 4 + 1);
-  EXPECT_FALSE(fs::exists(earlier_run));
 }
 
 }  // namespace

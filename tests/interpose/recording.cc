@@ -7,8 +7,10 @@
 #include <algorithm>
 #include <chrono>
 #include <filesystem>
+#include <fstream>
 #include <map>
 #include <stdexcept>
+#include <utility>
 
 namespace ncclspy::test {
 
@@ -37,9 +39,15 @@ int StatusOfChild(const std::function<void()>& body) {
 }
 
 std::vector<std::string> WarningsOf(const std::function<void()>& body) {
-  testing::internal::CaptureStderr();
+  const int first = dup(STDERR_FILENO);
+  const int log = memfd_create("warnings", 0);
+  fcntl(log, F_SETFL, O_APPEND);
+  dup2(log, STDERR_FILENO);
   body();
-  std::istringstream text(testing::internal::GetCapturedStderr());
+  dup2(first, STDERR_FILENO);
+  std::ifstream text("/proc/self/fd/" + std::to_string(log));
+  close(first);
+  close(log);
   std::vector<std::string> lines;
   for (std::string line; std::getline(text, line);) lines.push_back(line);
   return lines;
@@ -123,6 +131,19 @@ std::vector<Departure> Recording::DeparturesOf(const Sequence& sequence, Aspect 
   });
   std::ranges::sort(records, {}, [](const Departure& one) { return one.call.index; });
   return records;
+}
+
+std::vector<NativeFrame> Recording::NativeFramesOf(uint16_t stack) const {
+  const auto* all = Array<NativeFrame>(SectionKind::kNativeFrames);
+  std::vector<NativeFrame> frames;
+  const uint8_t* byte =
+      Array<uint8_t>(SectionKind::kNativeLists) + Array<Stack>(SectionKind::kStacks)[stack].native;
+  for (uint32_t position = 0, shift = 0; *byte != 0; ++byte) {
+    position |= (*byte & 0x7fU) << shift;
+    shift = *byte < 0x80 ? 0 : shift + 7;
+    if (shift == 0) frames.push_back(all[std::exchange(position, 0)]);
+  }
+  return frames;
 }
 
 std::vector<uint64_t> Recording::DecodeCounts(const Sequence& sequence) const {

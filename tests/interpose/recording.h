@@ -75,6 +75,8 @@ class Recording {
                       int peer = -1) const;
   std::vector<Departure> DeparturesOf(const Sequence& sequence, Aspect aspect) const;
 
+  std::vector<NativeFrame> NativeFramesOf(uint16_t stack) const;  // Innermost first.
+
   // The count of each call that the history describes, from the first.
   std::vector<uint64_t> DecodeCounts(const Sequence& sequence) const;
 

@@ -1,14 +1,16 @@
 """Runs Python jobs under the preload, and reads the little of a segment that tests here need."""
 
 import json
+import re
 import struct
 from pathlib import Path
 
 from harness import SIM, Job
 
 PROGRAMS = Path(__file__).parent / "programs"
-PROCESS, CALLS, ERRORS, STACKS, PYTHON_FRAMES, NATIVE_FRAMES, STRINGS = 1, 6, 10, 11, 12, 13, 15
-ALL_REDUCE, BROADCAST, INIT = 1, 2, 15
+PROCESS, CALLS, ERRORS, STACKS, PYTHON_FRAMES, STRINGS = 1, 6, 10, 11, 12, 15
+PYTHON_LISTS, NATIVE_LISTS = 17, 18
+ALL_REDUCE, BROADCAST, ALL_TO_ALL_V, INIT = 1, 2, 9, 15
 
 
 class Segment:
@@ -26,9 +28,16 @@ class Segment:
         records = (self.record(kind, i, "I" + layout) for i in range(self.sections[kind][2]))
         return [rest for version, *rest in records if version and version % 2 == 0]
 
+    def up_to_nul(self, kind, offset):
+        start = self.sections[kind][1] + offset
+        return self.data[start : self.data.index(0, start)]
+
     def text(self, offset):
-        start = self.sections[STRINGS][1] + offset
-        return self.data[start : self.data.index(0, start)].decode()
+        return self.up_to_nul(STRINGS, offset).decode()
+
+    def frame_list(self, kind, offset):
+        numbers = re.findall(rb"[\x80-\xff]*[^\x80-\xff]", self.up_to_nul(kind, offset))
+        return [sum((byte & 0x7F) << 7 * i for i, byte in enumerate(one)) for one in numbers]
 
     def calls(self):
         return sorted(self.slots(CALLS, "3xB16xQ20xHH"), key=lambda call: call[1])
@@ -43,13 +52,11 @@ class Segment:
     def stack(self, stack):
         """Its flags, site, Python frames as [function, file, line], and native frame count."""
         flags, site, python, native = self.record(STACKS, stack, "4xIQII")
-        frames, depth = [], 0
-        while python:
-            python, line, function, file = self.record(PYTHON_FRAMES, python, "IiII")
+        frames = []
+        for position in self.frame_list(PYTHON_LISTS, python):
+            line, function, file = self.record(PYTHON_FRAMES, position, "4xiII")
             frames.append([self.text(function), self.text(file), line])
-        while native:
-            (native,), depth = self.record(NATIVE_FRAMES, native, "I"), depth + 1
-        return flags, site, frames, depth
+        return flags, site, frames, len(self.frame_list(NATIVE_LISTS, native))
 
     def errors(self):
         return [

@@ -18,37 +18,29 @@ using preload::NativeStack;
 // Static, so that the leaf's own frame is small and overwrites little of what earlier stacks left.
 struct CacheTrial {
   std::unique_ptr<preload::NativeCache> cache = std::make_unique<preload::NativeCache>();
-  void (*unwind)(const FrameState&, NativeStack*) = preload::UnwindWithLibgcc;
   NativeStack stack = {};
   int hits = 0;
   int wrong = 0;
 };
-CacheTrial* trial = nullptr;
+CacheTrial trial;
 
 void CompareWithCache(const FrameState& caller) {
-  const preload::NativeIdentity* cached = trial->cache->Find(caller);
-  trial->unwind(caller, &trial->stack);
-  uint64_t fresh = trial->stack.truncated();
-  for (uint32_t i = 0; i < trial->stack.kept(); ++i)
-    fresh = Mix(fresh, trial->stack.frames[i].return_address);
-  if (cached == nullptr) trial->cache->Remember(trial->stack, {.site = fresh});
-  trial->hits += cached != nullptr;
-  trial->wrong += cached != nullptr && cached->site != fresh;
+  const preload::NativeIdentity* cached = trial.cache->Find(caller);
+  preload::Unwind(caller, &trial.stack);
+  uint64_t fresh = trial.stack.truncated();
+  for (uint32_t i = 0; i < trial.stack.kept(); ++i)
+    fresh = Mix(fresh, trial.stack.frames[i].return_address);
+  if (cached == nullptr) trial.cache->Remember(trial.stack, {.site = fresh});
+  trial.hits += cached != nullptr;
+  trial.wrong += cached != nullptr && cached->site != fresh;
 }
 
-// Runs the chains in turn, with each unwinder. Returns how many the cache recognised with the
-// first.
+// Runs the chains in turn. Returns how many the cache recognised.
 int CountHits(const std::vector<std::vector<Link>>& chains) {
-  preload::LoadLibunwind();
-  CacheTrial trials[2];
-  trials[0].unwind = preload::Unwind;
-  for (CacheTrial& one : trials) {
-    trial = &one;
-    for (const std::vector<Link>& links : chains) CallThrough(links, CompareWithCache);
-    EXPECT_EQ(one.wrong, 0);
-  }
-  EXPECT_LE(std::abs(trials[0].hits - trials[1].hits), chains.size() / 1000);
-  return trials[0].hits;
+  trial = {};
+  for (const std::vector<Link>& links : chains) CallThrough(links, CompareWithCache);
+  EXPECT_EQ(trial.wrong, 0);
+  return trial.hits;
 }
 
 std::vector<std::vector<Link>> Twice(std::vector<std::vector<Link>> chains) {
@@ -107,13 +99,22 @@ TEST(NativeCache, RandomStacksNeverMatchWronglyAsTheCacheFillsAndEmpties) {
 }
 
 #if defined(__x86_64__)
-TEST(Stacks, LibunwindWorksAndStaysOutOfTheGlobalScope) {
-  preload::LoadLibunwind();
-  CallThrough({{Shape::kAllocaA, 1}}, [](const FrameState& caller) {
-    NativeStack stack;
-    EXPECT_TRUE(preload::UnwindWithLibunwind(caller, &stack));
-  });
-  EXPECT_EQ(dlsym(RTLD_DEFAULT, "unw_backtrace"), nullptr);
+// As in the first frame of a coroutine, whose return address is never used.
+[[gnu::noinline]] void CallBelowJunk(const OtherNccl& other, uintptr_t junk) {
+  volatile uintptr_t& return_address = static_cast<uintptr_t*>(__builtin_frame_address(0))[1];
+  const uintptr_t real = return_address;
+  return_address = junk;
+  other.Broadcast();
+  return_address = real;
+}
+
+TEST(Stacks, AJunkReturnAddressEndsTheStack) {
+  const OtherNccl other;
+  for (const uintptr_t junk : {0x1UL, 0xdeadbeefUL, 0xabababababababab, ~0UL}) {
+    CallBelowJunk(other, junk);
+    const Recording recording;
+    EXPECT_THAT(recording.NativeFramesOf(recording.DataCalls().back().stack), SizeIs(3));
+  }
 }
 #endif
 
@@ -127,12 +128,9 @@ TEST(Stacks, TheSegmentHoldsWhatBacktraceSees) {
       other.broadcast(nullptr, nullptr, 1, ncclInt8, 0, other.comm, nullptr);
     });
     const Recording recording;
-    const auto* frames = recording.Array<NativeFrame>(SectionKind::kNativeFrames);
-    const uint32_t innermost =
-        recording.Array<Stack>(SectionKind::kStacks)[recording.DataCalls().back().stack].native;
-    std::vector<uint64_t> offsets;
-    for (uint32_t at = frames[innermost].caller; at != 0; at = frames[at].caller)
-      offsets.push_back(frames[at].offset);
+    const auto frames = recording.NativeFramesOf(recording.DataCalls().back().stack);
+    std::vector<uint64_t> offsets = Column(frames, &NativeFrame::offset);
+    offsets.erase(offsets.begin());
     ASSERT_GT(offsets.size(), 8);
     ASSERT_GT(expected.size(), offsets.size());
     for (size_t i = 0; i < offsets.size(); ++i) {
@@ -143,8 +141,7 @@ TEST(Stacks, TheSegmentHoldsWhatBacktraceSees) {
       EXPECT_EQ(offsets[i],
                 reinterpret_cast<uintptr_t>(address) - static_cast<link_map*>(module)->l_addr);
     }
-    const Module& program =
-        recording.Array<Module>(SectionKind::kModules)[frames[innermost].module];
+    const Module& program = recording.Array<Module>(SectionKind::kModules)[frames[0].module];
     EXPECT_STREQ(recording.Array<char>(SectionKind::kStrings) + program.path,
                  recording.process().program);
     EXPECT_NE(program.build_id_size, 0);

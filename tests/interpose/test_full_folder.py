@@ -51,7 +51,7 @@ def test_an_unusable_default_falls_back_and_a_chosen_folder_does_not(
     options, prepare, reason, tmp_path
 ):
     sizes, (warning,) = run_with_shm(tmp_path / "default", options, prepare)
-    assert sizes == {"tmp": 4 << 20} and reason in warning
+    assert sizes == {"tmp": 16 << 20} and reason in warning
     sizes, (warning,) = run_with_shm(
         tmp_path / "chosen", options, prepare, f"/dev/shm/ncclspy-{UID}"
     )

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from harness import BUILD, PRELOAD, Job
-from interpose.segments import BROADCAST, INIT, run_program
+from interpose.segments import ALL_REDUCE, ALL_TO_ALL_V, BROADCAST, INIT, run_program
 
 
 def binutil(*command):
@@ -23,7 +23,7 @@ def test_it_needs_only_glibc():
 def test_it_exports_only_hooks():
     names = binutil("nm", "--dynamic", "--defined-only", "--format=just-symbols").split()
     others = {name for name in names if not re.match(r"nccl[A-Z]|cu(da)?Graph", name)}
-    assert others == {"cudaEventQuery", "dlsym", "_exit", "_Exit", "abort"}
+    assert others == {"cudaEventQuery", "dlsym", "dlclose", "_exit", "_Exit", "abort"}
 
 
 @pytest.mark.parametrize(
@@ -61,13 +61,44 @@ def test_a_privately_loaded_module_reaches_its_own_nccl(tmp_path):
     assert segment.ops() == [INIT, BROADCAST]
 
 
-def test_rccl_is_recorded(tmp_path):
-    library = tmp_path / "librccl.so.1"
-    library.write_bytes((BUILD / "tests/libother_nccl.so").read_bytes())
+def test_a_module_that_takes_an_unloaded_ones_place_reaches_its_own_nccl(tmp_path):
+    """Each copy of NCCL refuses the other's communicator."""
+    for name in ("libother_nccl.so", "libother_nccl_user.so"):
+        content = (BUILD / "tests" / name).read_bytes()
+        (tmp_path / name.replace("other", "third")).write_bytes(
+            content.replace(b"libother_nccl.so", b"libthird_nccl.so")
+        )
     script = f"""if True:
-        import ctypes
-        rccl, comm = ctypes.CDLL({str(library)!r}), ctypes.c_void_p()
-        assert rccl.ncclCommInitAll(ctypes.byref(comm), 1, None) == 0
-        assert rccl.ncclBcast(None, ctypes.c_size_t(1), 0, 0, comm, None) == 0"""
+        import _ctypes, ctypes, json
+        folders = {{"other": {str(BUILD / "tests")!r}, "third": {str(tmp_path)!r}}}
+        comms, places, results = {{}}, set(), []
+        for name, folder in folders.items():
+            comms[name] = ctypes.c_void_p()
+            nccl = ctypes.CDLL(f"{{folder}}/lib{{name}}_nccl.so")
+            assert nccl.ncclCommInitAll(ctypes.byref(comms[name]), 1, None) == 0
+        for name in 40 * ["other", "third"]:
+            module = ctypes.CDLL(f"{{folders[name]}}/lib{{name}}_nccl_user.so")
+            results.append(module.BroadcastOn(comms[name]))
+            places.add(ctypes.cast(module.BroadcastOn, ctypes.c_void_p).value)
+            _ctypes.dlclose(module._handle)
+        print(json.dumps([results, len(places)]))"""
+    ((results, places),), warnings, (segment,) = run_program(
+        tmp_path / "job", [sys.executable, "-c", script]
+    )
+    assert places < 10, "the modules did not take each other's places"
+    assert (results, warnings) == (80 * [0], [])
+    assert segment.ops() == 2 * [INIT] + 80 * [BROADCAST]
+
+
+def test_rccls_own_calls_are_recorded_and_get_their_arguments(tmp_path):
+    """Each of the library's calls returns 0 only if its arguments are 1, 2, 3 and so on."""
+    script = f"""if True:
+        from ctypes import CDLL, byref, c_void_p
+        rccl, comm = CDLL({str(BUILD / "tests/librccl.so")!r}), c_void_p()
+        assert rccl.ncclCommInitAll(byref(comm), 1, None) == 0
+        words = lambda *numbers: [c_void_p(number) for number in numbers]
+        assert rccl.ncclAllReduceWithBias(*words(1, 2, 3, 4, 5), comm, *words(7, 8)) == 0
+        assert rccl.ncclAlltoAllv(*words(1, 2, 3, 4, 5, 6, 7), comm, *words(9)) == 0
+        assert rccl.ncclAllToAllv(*words(1, 2, 3, 4, 5, 6, 7 << 32), comm, *words(9, 10)) == 0"""
     _, warnings, (segment,) = run_program(tmp_path, [sys.executable, "-c", script])
-    assert (segment.ops(), warnings) == ([INIT, BROADCAST], [])
+    assert (segment.ops(), warnings) == ([INIT, ALL_REDUCE, ALL_TO_ALL_V, ALL_TO_ALL_V], [])

@@ -1,11 +1,9 @@
 """Python stacks, against what each interpreter itself reports."""
 
-import shutil
 import sys
 
 import pytest
 
-from harness import BUILD
 from harness.paths import CACHE
 from interpose.segments import PROGRAMS, run_program
 
@@ -19,7 +17,7 @@ def installed(version):
     return pytest.param(python, id=version, marks=pytest.mark.suite("preload"))
 
 
-SUPPORTED = [installed(f"3.{minor}") for minor in range(9, 15)]
+SUPPORTED = [installed(f"3.{minor}") for minor in range(9, 16)]
 
 
 @pytest.mark.parametrize("python", [pytest.param(sys.executable, id="system"), *SUPPORTED])
@@ -49,10 +47,10 @@ def test_other_interpreters_get_one_warning_and_native_stacks(python, tmp_path):
     assert frames == [] and native_depth > 5
 
 
-def first_stack(folder, source, env=None):
+def first_stack(folder, source):
     folder.mkdir()
     (folder / "train.py").write_text(source)
-    _, _, (segment,) = run_program(folder, [sys.executable, folder / "train.py"], env)
+    _, _, (segment,) = run_program(folder, [sys.executable, folder / "train.py"])
     return segment.stack(segment.all_reduces()[0][0])
 
 
@@ -60,11 +58,3 @@ def test_a_site_is_the_same_wherever_the_code_is_installed(tmp_path):
     source = "import nccl\nnccl.all_reduce(*nccl.ARGUMENTS)\n"
     here, there = (first_stack(tmp_path / name, source)[1] for name in ("here", "there"))
     assert here == there != first_stack(tmp_path / "moved", "\n" + source)[1]
-
-
-def test_stacks_are_whole_without_libunwind(tmp_path):
-    """A library of the same name without its functions stands in for a machine that lacks it."""
-    shutil.copy(BUILD / "tests/libother_nccl.so", tmp_path / "libunwind.so.8")
-    source = "import nccl\nnccl.all_reduce(*nccl.ARGUMENTS)\n"
-    without = first_stack(tmp_path / "without", source, {"LD_LIBRARY_PATH": tmp_path})
-    assert without[3] == first_stack(tmp_path / "with", source)[3] > 5

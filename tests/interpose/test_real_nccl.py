@@ -21,7 +21,7 @@ NOT_RECORDED = re.compile(
       | SetEncryption )""",
     re.VERBOSE,
 )
-RCCL_ONLY = {"ncclAllToAll", "ncclAllToAllv"}
+RCCL_ONLY = {"ncclAllToAll", "ncclAllToAllv", "ncclAlltoAllv", "ncclAllReduceWithBias"}
 
 
 def wheel(age):

@@ -63,7 +63,7 @@ def test_the_wheel_brings_py_spy_and_its_licences(wheel, from_wheel):
     assert run(from_wheel / "bin/py-spy", "--version").startswith("py-spy")
     names = zipfile.ZipFile(wheel).namelist()
     licensed = {name.split("/")[2] for name in names if ".dist-info/licenses/" in name}
-    assert licensed >= {"LICENSE", "THIRD-PARTY.txt", "elfutils", "libunwind", "re2"}
+    assert licensed >= {"LICENSE", "THIRD-PARTY.txt", "elfutils", "re2"}
 
 
 def test_needs_no_library_but_its_own_and_the_systems(prefix):
@@ -104,5 +104,5 @@ def test_diagnoses_a_hang(from_wheel, glibc, tmp_path):
 
         job.wait_for(names_the_culprit, "the verdict")
         mapped = Path(f"/proc/{job.processes[0].pid}/maps").read_text()
-    assert f"{from_wheel}/lib/ncclspy/libunwind.so.8" in mapped
+    assert preload in mapped
     assert (str(OLD_GLIBC.resolve()) in mapped) == (glibc == "2.28")

@@ -1,7 +1,7 @@
 """Turns a wheel built with the toolchain into a self-contained wheel and a tarball.
 
 `auditwheel repair` would put the libraries in site-packages, where the programs in bin/ cannot find
-them, and it does not see libunwind, which the preload opens at run time.
+them.
 """
 
 from __future__ import annotations
@@ -19,7 +19,6 @@ from toolchain import Toolchain
 
 PLATFORM = "manylinux_2_28_x86_64"
 PRIVATE_FOLDER = "lib/ncclspy"
-OPENED_BY_PRELOAD = "libunwind.so.8"
 DEMO_JOB = "demo-job"  # Its debug information gives the demo's verdict its lines.
 FROM_THE_SYSTEM = {"libgcc_s.so.1", "libstdc++.so.6"}  # Every manylinux system has them.
 COMPILED_IN = {"cli11", "libabseil-static", "gcc_impl_linux-64", "nlohmann_json"}
@@ -49,15 +48,15 @@ class Bundler:
         for soname in patchelf("--print-needed", binary).split():
             if soname in FROM_THE_SYSTEM or not self._toolchain.library(soname):
                 continue
-            self.add(soname, private_name(soname))
+            self.add(soname)
             patchelf("--replace-needed", soname, private_name(soname), binary)
             paths.append(f"$ORIGIN/{os.path.relpath(self._folder, binary.parent)}")
         patchelf("--remove-rpath", binary)
         if paths:
             patchelf("--force-rpath", "--set-rpath", ":".join(dict.fromkeys(paths)), binary)
 
-    def add(self, soname: str, name: str) -> None:
-        copy = self._folder / name
+    def add(self, soname: str) -> None:
+        copy = self._folder / private_name(soname)
         if copy.exists():
             return
         original = self._toolchain.library(soname)
@@ -66,8 +65,7 @@ class Bundler:
         self.packages.add(self._toolchain.package_of(original))
         shutil.copy(original, copy)
         self._toolchain.strip(copy)
-        if name != soname:
-            self._toolchain.patchelf("--set-soname", name, copy)
+        self._toolchain.patchelf("--set-soname", copy.name, copy)
         self.relink(copy)
 
 
@@ -77,7 +75,6 @@ def bundle(toolchain: Toolchain, prefix: Path, licences: Path) -> None:
         if binary.name != DEMO_JOB:
             toolchain.strip(binary)
         bundler.relink(binary)
-    bundler.add(OPENED_BY_PRELOAD, OPENED_BY_PRELOAD)
     toolchain.copy_licences(bundler.packages, licences)
 
 

@@ -3,6 +3,7 @@
 #include <ifaddrs.h>
 #include <net/if.h>
 #include <sys/resource.h>
+#include <sys/statfs.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
 
@@ -24,6 +25,7 @@
 #include "collector/sources/live/subprocess.h"
 #include "collector/sources/live/thread_sample.h"
 #include "collector/sources/segment/reader.h"
+#include "interpose/segment_format.h"
 
 namespace ncclspy {
 namespace {
@@ -63,7 +65,9 @@ Check CheckSegmentFolder() {
     }
     if (status.ok() || absl::IsNotFound(status)) {
       if (access(existing.c_str(), W_OK | X_OK) == 0) {
-        return {Health::kOk, "Segments go to " + folder + "."};
+        struct statfs space{};
+        statfs(existing.c_str(), &space);
+        return CheckFileSystem(folder, space.f_type);
       }
       status = SystemError("cannot write to " + existing);
     }
@@ -112,6 +116,15 @@ Check CheckPySpy() {
 }
 
 }  // namespace
+
+Check CheckFileSystem(const std::string& folder, uint32_t type) {
+  const char* unsafe = segment::UnsafeFileSystem(type);
+  if (unsafe == nullptr) return {Health::kOk, "Segments go to " + folder + "."};
+  return {Health::kWarning,
+          absl::StrCat("Segments go to ", folder, " on ", unsafe,
+                       ", where a full disk or a lost server can stall or kill the job."),
+          "SEGMENT_DIR_UNUSABLE"};
+}
 
 Check CheckSharedMemory(uint64_t free_bytes) {
   const std::string free = "/dev/shm has " + FormatSize(free_bytes) + " free";

@@ -89,6 +89,7 @@ constexpr const char* kLossClauses[] = {
     "CUDA graphs captured more calls than can be kept, so their launches were not counted",
     "only the first and the last NCCL errors were kept",
     "a group was too long to track, so some calls were counted before its ncclGroupEnd",
+    "some Python stacks had no room for their native frames (raise NCCLSPY_SEGMENT_SIZE)",
 };
 static_assert(std::size(kLossClauses) == segment::kLossCount);
 

@@ -35,7 +35,7 @@ File::File(ReadAt read_at, uint64_t size) : read_at_(read_at) {
   if (std::memcmp(header.magic, kMagic, sizeof kMagic) != 0) throw BadInput("it is not a segment");
   if (header.format_version > kFormatVersion) {
     throw BadInput(absl::StrCat("it is a segment of format ", header.format_version,
-                                ", and this ncclspy reads format ", kFormatVersion,
+                                ", and this ncclspy reads formats up to ", kFormatVersion,
                                 "; use the ncclspy that came with the preload"));
   }
   if (header.file_size > size) throw BadInput("it is cut short");
@@ -43,6 +43,7 @@ File::File(ReadAt read_at, uint64_t size) : read_at_(read_at) {
   if (header.format_version == 0 || header.section_count > kMostSections) {
     throw BadInput("its header is corrupt");
   }
+  format_version_ = header.format_version;
   sections_.resize(header.section_count);
   Read(sizeof header, sections_.size() * sizeof(Section), sections_.data());
   for (const Section& section : sections_) {
@@ -78,12 +79,13 @@ void File::Scan(SectionKind kind, const Take& take) const {
     const size_t size = std::min(per_piece, section.capacity - start) * section.record_size;
     const uint64_t offset = section.offset + start * section.record_size;
     Read(offset, size, first.get());
-    // Most of most sections was never used, and needs no second look.
+    // Sections fill from their start, and most of most was never used.
     const bool unused = first[0] == 0 && std::memcmp(&first[0], &first[1], size - 1) == 0;
     if (!unused) Read(offset, size, second);
     for (size_t at = 0; at < size; at += section.record_size) {
       take(&first[at], unused ? &first[at] : &second[at]);
     }
+    if (unused) return;
   }
 }
 
@@ -99,7 +101,6 @@ std::vector<Record> File::Slots(SectionKind kind) const {
 template <typename Record>
 std::vector<Record> File::Array(SectionKind kind) const {
   std::vector<Record> records;
-  records.reserve(Find<Record>(kind).capacity);
   Scan<Record>(kind, [&](const char* first, const char* /*second*/) {
     records.push_back(RecordAt<Record>(first));
   });
@@ -108,8 +109,13 @@ std::vector<Record> File::Array(SectionKind kind) const {
 
 std::string File::Text(SectionKind kind) const {
   const Section section = Find<char>(kind);
-  std::string text(section.capacity, '\0');
-  Read(section.offset, text.size(), text.data());
+  std::string text;
+  // Every text ends with one NUL, so two are the unused end.
+  while (text.size() < section.capacity && !text.ends_with(std::string_view("\0\0", 2))) {
+    const size_t done = text.size();
+    text.resize(std::min(done + kPieceSize, section.capacity));
+    Read(section.offset + done, text.size() - done, &text[done]);
+  }
   return text;
 }
 
@@ -121,7 +127,7 @@ Process File::ReadProcess() const {
 }
 
 Image File::Copy(bool counters_only) const {
-  Image image = {.process = ReadProcess()};
+  Image image = {.process = ReadProcess(), .format_version = format_version_};
   image.communicators = Slots<Communicator>(SectionKind::kCommunicators);
   image.sequences = Slots<Sequence>(SectionKind::kSequences);
   if (!counters_only) {
@@ -142,6 +148,10 @@ Image File::Copy(bool counters_only) const {
     Scan<Stack>(SectionKind::kStacks, [&](const char* first, const char* second) {
       image.stacks.push_back(HeldRecord(first, second) ? RecordAt<Stack>(first) : Stack{});
     });
+    if (format_version_ > 1) {
+      image.python_lists = Text(SectionKind::kPythonLists);
+      image.native_lists = Text(SectionKind::kNativeLists);
+    }
     image.python_frames = Array<PythonFrame>(SectionKind::kPythonFrames);
     image.native_frames = Array<NativeFrame>(SectionKind::kNativeFrames);
     image.modules = Array<Module>(SectionKind::kModules);

@@ -13,6 +13,7 @@ namespace ncclspy::segment {
 // The intact records of a segment, copied in the order that its format requires.
 struct Image {
   Process process = {};
+  uint32_t format_version = kFormatVersion;
   std::vector<Communicator> communicators;
   std::vector<Sequence> sequences;
   std::vector<Departure> departures;
@@ -22,13 +23,15 @@ struct Image {
   std::vector<GpuProgress> gpu_progress;
   std::vector<SiteCount> site_counts;
   std::vector<Error> errors;
-  // By position. A stack that is not intact has version 0.
+  // By position, without most of their unused ends. A stack that is not intact has version 0.
   std::vector<Stack> stacks;
   std::vector<PythonFrame> python_frames;
   std::vector<NativeFrame> native_frames;
   std::vector<Module> modules;
   std::string strings;
   std::string environment;
+  std::string python_lists;
+  std::string native_lists;
 };
 
 // A segment's bytes. They are copied rather than mapped, so a file that shrinks is an error and
@@ -56,6 +59,7 @@ class File {
   std::string Text(SectionKind kind) const;
 
   ReadAt read_at_;
+  uint32_t format_version_;
   std::vector<Section> sections_;
 };
 

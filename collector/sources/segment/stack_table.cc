@@ -1,6 +1,7 @@
 #include "collector/sources/segment/stack_table.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "collector/sources/normalise.h"
 
@@ -10,17 +11,48 @@ namespace {
 constexpr size_t kLongestFrameText = 4096;
 constexpr uint64_t kMostStackMemory = 1 << 30;
 
-// Callers lie at lower positions, so even a corrupt chain ends.
-uint32_t CallerPosition(const auto& frames, uint32_t position) {
-  return frames[position].caller < position ? frames[position].caller : 0;
+// Far more than a writer keeps. It bounds the work that a corrupt segment can cause.
+constexpr size_t kMostFramesOfAStack = 1024;
+
+using Positions = std::vector<uint32_t>;
+
+// Format 1. Callers lie at lower positions, so even a corrupt chain ends.
+Positions FollowCallers(const auto& frames, uint32_t innermost) {
+  Positions positions;
+  for (size_t at = innermost, end = frames.size(); at != 0 && at < end;) {
+    positions.push_back(at);
+    if (positions.size() == kMostFramesOfAStack) break;
+    end = std::exchange(at, frames[at].caller);
+  }
+  return positions;
 }
 
-std::vector<uint64_t> ChainPrints(const auto& frames, const auto& print_of) {
-  std::vector<uint64_t> prints(std::max<size_t>(frames.size(), 1));
-  for (uint32_t i = 1; i < frames.size(); ++i) {
-    prints[i] = ContentHash(prints[CallerPosition(frames, i)], print_of(frames[i]));
+// A corrupt list ends at the first position that holds no frame.
+Positions DecodeList(std::string_view lists, size_t offset, size_t frame_count) {
+  Positions positions;
+  uint64_t position = 0;
+  for (int shift = 0; offset < lists.size() && shift < 32; ++offset) {
+    position |= static_cast<uint64_t>(lists[offset] & 0x7f) << shift;
+    shift += 7;
+    if ((lists[offset] & 0x80) != 0) continue;
+    if (position == 0 || position >= frame_count || positions.size() == kMostFramesOfAStack) break;
+    positions.push_back(std::exchange(position, 0));
+    shift = 0;
   }
-  return prints;
+  return positions;
+}
+
+// The frames that Stack::python or Stack::native stands for, innermost first.
+Positions FramesOf(const segment::Image& image, const auto& frames, std::string_view lists,
+                   uint32_t reference) {
+  return image.format_version == 1 ? FollowCallers(frames, reference)
+                                   : DecodeList(lists, reference, frames.size());
+}
+
+uint64_t PrintOf(const Positions& positions, const std::vector<uint64_t>& frame_prints) {
+  uint64_t print = 0;
+  for (const uint32_t position : positions) print = ContentHash(print, frame_prints[position]);
+  return print;
 }
 
 }  // namespace
@@ -42,12 +74,14 @@ SegmentStacks::SegmentStacks(const segment::Image& image, Symbolizer* symbolizer
                     std::min<size_t>(module.build_id_size, sizeof module.build_id)}};
     module_prints[i] = ContentHash(modules_[i].path, modules_[i].build_id);
   }
-  python_prints_ = ChainPrints(image.python_frames, [&](const segment::PythonFrame& frame) {
-    return ContentHash(StringAt(frame.function), StringAt(frame.file), frame.line);
-  });
-  native_prints_ = ChainPrints(image.native_frames, [&](const segment::NativeFrame& frame) {
-    return ContentHash(module_prints[&ModuleOf(frame) - modules_.data()], frame.offset);
-  });
+  for (const segment::PythonFrame& frame : image.python_frames) {
+    python_prints_.push_back(
+        ContentHash(StringAt(frame.function), StringAt(frame.file), frame.line));
+  }
+  for (const segment::NativeFrame& frame : image.native_frames) {
+    native_prints_.push_back(
+        ContentHash(module_prints[&ModuleOf(frame) - modules_.data()], frame.offset));
+  }
 }
 
 void SegmentStacks::ResolveSymbols(const std::string& root) {
@@ -86,9 +120,7 @@ std::string_view SegmentStacks::StringAt(uint32_t offset) const {
 const segment::Stack* SegmentStacks::Recorded(uint16_t id) const {
   if (id == 0 || id >= image_.stacks.size()) return nullptr;
   const segment::Stack& stack = image_.stacks[id];
-  const bool sound = stack.version != 0 && stack.python < python_prints_.size() &&
-                     stack.native < native_prints_.size();
-  return sound ? &stack : nullptr;
+  return stack.version != 0 ? &stack : nullptr;
 }
 
 const NativeModule& SegmentStacks::ModuleOf(const segment::NativeFrame& frame) const {
@@ -102,17 +134,23 @@ void SegmentStacks::Spend(const Frame& frame) {
 
 StackRef SegmentStacks::Share(const segment::Stack& recorded, uint32_t python) {
   const bool is_earlier = python != recorded.python;
-  const uint64_t print = ContentHash(recorded.site, python_prints_[python], is_earlier,
-                                     native_prints_[recorded.native], symbolizer_ != nullptr);
+  const Positions python_frames =
+      FramesOf(image_, image_.python_frames, image_.python_lists, python);
+  const Positions native_frames =
+      FramesOf(image_, image_.native_frames, image_.native_lists, recorded.native);
+  const uint64_t print =
+      ContentHash(recorded.site, PrintOf(python_frames, python_prints_), is_earlier,
+                  PrintOf(native_frames, native_prints_), symbolizer_ != nullptr);
   return pool_.Get(print, [&] {
     Stack stack = {.site = recorded.site, .python_is_earlier = is_earlier};
-    for (uint32_t i = python; i != 0; i = CallerPosition(image_.python_frames, i)) {
+    stack.python.reserve(python_frames.size());
+    for (const uint32_t i : python_frames) {
       const segment::PythonFrame& frame = image_.python_frames[i];
       stack.python.push_back(
           {std::string(StringAt(frame.function)), std::string(StringAt(frame.file)), frame.line});
       Spend(stack.python.back());
     }
-    for (uint32_t i = recorded.native; i != 0; i = CallerPosition(image_.native_frames, i)) {
+    for (const uint32_t i : native_frames) {
       const segment::NativeFrame& frame = image_.native_frames[i];
       if (symbolizer_ != nullptr) {
         symbolizer_->AppendFrames(ModuleOf(frame), frame.offset, stack.native);

@@ -41,7 +41,7 @@ class SegmentStacks {
   Pool<Stack>& pool_;
   std::vector<StackRef>& stacks_;
   std::vector<NativeModule> modules_;
-  // Of each frame together with its callers.
+  // Of each frame.
   std::vector<uint64_t> python_prints_;
   std::vector<uint64_t> native_prints_;
   absl::flat_hash_map<std::pair<uint16_t, uint32_t>, uint32_t> places_;

@@ -1,6 +1,7 @@
 #include "collector/operate/doctor/host_checks.h"
 
 #include <gmock/gmock.h>
+#include <linux/magic.h>
 
 namespace ncclspy {
 namespace {
@@ -17,6 +18,12 @@ TEST(HostChecks, InterfacesAreMatchedAsNcclDoes) {
   EXPECT_EQ(check("ens5").code, "IFACE_NOT_FOUND");
   EXPECT_EQ(check("lo").health, Health::kNote);
   EXPECT_EQ(check("").health, Health::kOk);
+}
+
+TEST(HostChecks, AFolderThatCanHarmTheJobIsAWarning) {
+  EXPECT_EQ(CheckFileSystem("/spy", TMPFS_MAGIC).health, Health::kOk);
+  EXPECT_EQ(CheckFileSystem("/spy", NFS_SUPER_MAGIC).health, Health::kWarning);
+  EXPECT_THAT(CheckFileSystem("/spy", BTRFS_SUPER_MAGIC).message, testing::HasSubstr("on btrfs"));
 }
 
 TEST(HostChecks, DockersDefaultsAreTooSmall) {

@@ -28,9 +28,10 @@ inline std::string SegmentBytes(const segment::Image& image, uint32_t growth = 0
       std::vector{image.process}, image.communicators, image.sequences, image.departures,
       image.checkpoints, image.calls, threads, image.gpu_progress, image.site_counts, image.errors,
       image.stacks, image.python_frames, image.native_frames, image.modules, image.strings,
-      image.environment);
-  Header header = {
-      .format_version = kFormatVersion, .section_count = kSectionCount, .file_size = bytes.size()};
+      image.environment, image.python_lists, image.native_lists);
+  Header header = {.format_version = image.format_version,
+                   .section_count = kSectionCount,
+                   .file_size = bytes.size()};
   std::memcpy(header.magic, kMagic, sizeof kMagic);
   std::memcpy(bytes.data(), &header, sizeof header);
   std::memcpy(&bytes[sizeof header], sections.data(), sections.size() * sizeof(Section));
@@ -85,6 +86,7 @@ inline segment::Image SampleImage(int rank, uint64_t calls) {
   image.strings = "\0step\0train.py\0/missing/libtrain.so\0"s;
   image.python_frames = {{}, {.line = 7, .function = 1, .file = 6}};
   image.native_frames = {{}, {.module = 1, .offset = 0x1234}};
+  image.python_lists = image.native_lists = "\0\1\0"s;
   image.modules = {{}, {.path = 15}};
   image.stacks = {{},
                   {.version = 2, .site = 11, .python = 1, .native = 1},

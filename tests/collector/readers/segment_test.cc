@@ -47,6 +47,36 @@ TEST(Segment, ReadsTheLongerRecordsOfALaterRelease) {
   EXPECT_EQ(SegmentReader().ReadCopy(SegmentBytes(image, 24))->calls, ReadImage(image).calls);
 }
 
+TEST(Segment, BothFormatsGiveTheSameFrames) {
+  segment::Image lists = SampleImage(0, 1);
+  lists.python_frames.resize(20'000, {.line = 9, .function = 1, .file = 6});
+  lists.python_frames[200].line = 8;
+  segment::Image chains = lists;
+  lists.python_lists = std::string("\0\x9f\x9c\x01\xc8\x01\x01\0", 8);  // 19,999, 200, 1
+  chains.format_version = 1;
+  chains.stacks[1].python = 19'999;
+  chains.python_frames[19'999].caller = 200;
+  chains.python_frames[200].caller = 1;
+  const Stack stack = *ReadImage(lists).stacks.at(0);
+  const auto at_line = [](int line) { return ::testing::Field(&Frame::line, line); };
+  EXPECT_THAT(stack.python, ElementsAre(at_line(9), at_line(8), at_line(7)));
+  EXPECT_EQ(*ReadImage(chains).stacks.at(0), stack);
+}
+
+TEST(Segment, TheUnusedEndOfASectionIsNotRead) {
+  segment::Image image = SampleImage(0, 1);
+  image.sequences.resize(30'000);
+  image.strings.resize(1 << 20);
+  const std::string bytes = SegmentBytes(image);
+  size_t read = 0;
+  const auto read_at = [&](uint64_t offset, size_t size, void* out) {
+    read += size;
+    return bytes.copy(static_cast<char*>(out), size, offset) == size;
+  };
+  EXPECT_EQ(segment::File(read_at, bytes.size()).Copy(false).sequences.size(), 1);
+  EXPECT_LT(read, bytes.size() / 20);
+}
+
 TEST(Segment, DropsASlotThatWasBeingFilled) {
   segment::Image image = SampleImage(0, 3);
   image.calls[1].version = 3;
@@ -192,8 +222,8 @@ TEST(Segment, SaysWhyItCannotBeRead) {
   }
   bytes[sizeof(segment::Header) + offsetof(segment::Section, capacity) + 7] = 0x7f;
   EXPECT_THAT(SegmentProblem(bytes), HasSubstr("corrupt"));
-  bytes[offsetof(segment::Header, format_version)] = 2;
-  EXPECT_THAT(SegmentProblem(bytes), HasSubstr("format 2, and this ncclspy reads format 1"));
+  bytes[offsetof(segment::Header, format_version)] = 3;
+  EXPECT_THAT(SegmentProblem(bytes), HasSubstr("format 3, and this ncclspy reads formats up to 2"));
 }
 
 TEST(Segment, CorruptionNeverLeavesAnIndexOutOfRange) {

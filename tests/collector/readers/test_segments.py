@@ -69,10 +69,10 @@ def test_bad_segments_beside_good_ones_are_named(tmp_path):
     for path in FORMAT1.glob("*.segment"):
         shutil.copy(path, tmp_path)
     (tmp_path / "cut.segment").write_bytes(sound[:5000])
-    (tmp_path / "newer.segment").write_bytes(sound[:8] + b"\x02" + sound[9:])
+    (tmp_path / "newer.segment").write_bytes(sound[:8] + b"\x03" + sound[9:])
     (tmp_path / "starting.partial").write_bytes(sound[:8])
     for report in (collect(tmp_path), collect("--no-inspect", env={"NCCLSPY_DIR": tmp_path})):
         assert report["verdict"]["culprits"] == [1]
         cut, newer = report["gaps"]
         assert "cut.segment: it is cut short" in cut
-        assert "newer.segment: it is a segment of format 2" in newer
+        assert "newer.segment: it is a segment of format 3" in newer

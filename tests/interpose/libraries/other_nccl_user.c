@@ -17,6 +17,11 @@ void* LookUpNext(const char* name) {
   return result;
 }
 
+int BroadcastOn(void* comm) {
+  volatile int result = ncclBcast(NULL, 1, 0, 0, comm, NULL);
+  return result;
+}
+
 int BroadcastOnce(size_t count) {
   void* comm = NULL;
   ncclCommInitAll(&comm, 1, NULL);

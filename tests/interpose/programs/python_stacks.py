@@ -79,6 +79,9 @@ for number in range(100):
 
 sys.setrecursionlimit(2000)
 recurse(1000)
+# Just below, at and above the 256 frames that are kept.
+for depth in range(250, 257):
+    recurse(depth)
 
 # Like autograd's threads, this one has a thread state and no frames.
 call()
