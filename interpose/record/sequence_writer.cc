@@ -15,6 +15,7 @@ constexpr uint32_t kPeerWindow = 1 << 13;
 constexpr uint32_t kMostPeerWindows = 2048;
 constexpr uint32_t kCollectiveCheckpoints = 128;
 constexpr uint32_t kPeerCheckpoints = 16;
+constexpr uint32_t kFewRecords = 4;
 
 uint64_t HashArguments(const segment::Call& call) {
   return Mix(Mix(0, call.count), uint64_t{static_cast<uint32_t>(call.peer)} << 32 |
@@ -38,11 +39,11 @@ uint64_t HashForMatching(const segment::Call& call, uint64_t arguments_hash) {
 
 // A sequence may grow only while it is small beside what is left, so a noisy one cannot starve the
 // others. Peers can number thousands, so they get less each and leave half for collectives, or a
-// quarter for the sake of each one's first record.
+// quarter for the sake of each one's first few records.
 bool IsWithinShare(uint32_t used, const Pool& pool, bool collective) {
   const uint32_t available = pool.available();
   if (collective) return used < available / 2;
-  if (used == 0) return available > pool.capacity() / 4;
+  if (used < kFewRecords) return available > pool.capacity() / 4;
   const uint32_t reserve = pool.capacity() / 2;
   return available > reserve && used <= (available - reserve) / 8;
 }

@@ -126,9 +126,9 @@ NativeIdentity StackTable::AddNative(const NativeStack& stack) {
     const KnownModule module = ModuleAt(address - 1);
     const uint64_t offset = module.extent.end != 0 ? address - module.extent.bias : 0;
     identity.site = Mix(Mix(identity.site, module.identity), offset);
+    stored &= module.position != 0 || module.extent.end == 0;
     if (!stored) continue;
-    const uint32_t position = native_frames_.Add(
-        {.module = module.position, .offset = module.position != 0 ? offset : 0});
+    const uint32_t position = native_frames_.Add({.module = module.position, .offset = offset});
     list_.Prepend(position);
     stored = position != 0;
   }

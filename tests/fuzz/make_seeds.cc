@@ -44,8 +44,9 @@ void WriteSeeds(const std::string& folder) {
     if (!WriteOutput(JoinPath(folder, name), bytes).ok()) std::abort();
   };
   const std::string separator(kPartSeparator);
-  write("segment/behind",
-        SegmentBytes(SampleImage(0, 3)) + separator + SegmentBytes(SampleImage(1, 2)));
+  segment::Image of_format_1 = SampleImage(1, 2);
+  of_format_1.format_version = 1;
+  write("segment/behind", SegmentBytes(SampleImage(0, 3)) + separator + SegmentBytes(of_format_1));
   write("segment/full", FullSegment(0, 4) + separator + FullSegment(1, 4));
 
   Evidence pair = {.events = {{.code = "CUDA_OOM",

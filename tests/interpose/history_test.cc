@@ -121,5 +121,19 @@ TEST(History, EqualBytesHashAlikeOnlyWhereNcclComparesBytes) {
   EXPECT_FALSE(agree(2));
 }
 
+TEST(History, APeersLongPeriodIsFoundOnceItIsBusy) {
+  UseFreeCalls();
+  ncclComm_t comm = Solo();
+  std::vector<uint64_t> counts;
+  for (int i = 0; i < 3000; ++i) {
+    counts.push_back(i % 300 == 20 ? 2 : 1);
+    ncclSend(&i, counts.back(), ncclInt8, 0, comm, nullptr);
+  }
+  const Recording recording;
+  const Sequence sequence = recording.SequenceOf(1, Direction::kSend, 0);
+  EXPECT_EQ(recording.DecodeCounts(sequence), counts);
+  EXPECT_LE(recording.DeparturesOf(sequence, kArguments).size(), 4);
+}
+
 }  // namespace
 }  // namespace ncclspy::test

@@ -8,6 +8,11 @@ from pathlib import Path
 from harness import SIM, Job
 
 PROGRAMS = Path(__file__).parent / "programs"
+SHARED = {
+    "NCCL_LIBRARY": SIM / "libnccl.so.2",
+    "PYTHONPATH": PROGRAMS,
+    "PYTHONDONTWRITEBYTECODE": 1,
+}
 PROCESS, CALLS, ERRORS, STACKS, PYTHON_FRAMES, STRINGS = 1, 6, 10, 11, 12, 15
 PYTHON_LISTS, NATIVE_LISTS = 17, 18
 ALL_REDUCE, BROADCAST, ALL_TO_ALL_V, INIT = 1, 2, 9, 15
@@ -66,12 +71,7 @@ class Segment:
 
 def run_program(folder, command, env=None, preload=True):
     """Returns what it printed as JSON, the preload's warnings, and the segments."""
-    shared = {
-        "NCCL_LIBRARY": SIM / "libnccl.so.2",
-        "PYTHONPATH": PROGRAMS,
-        "PYTHONDONTWRITEBYTECODE": 1,
-    }
-    with Job(folder, shared | (env or {}), preload) as job:
+    with Job(folder, SHARED | (env or {}), preload) as job:
         job.start(command)
         job.wait_for_success()
         lines = job.output().splitlines()

@@ -20,14 +20,14 @@ JOB = """if True:
     print(json.dumps({path.split("/")[1]: os.path.getsize(path) for path in found}))"""
 
 
-def run_with_shm(tmp_path, options, prepare="true", folder=None):
+def run_with_shm(tmp_path, options, prepare="true", folder=None, job=JOB):
     """Returns the segment's size by where it went ("dev" or "tmp"), and the warnings."""
     script = f'mount -t tmpfs -o {options} test /dev/shm && {{ {prepare}; }} && exec "$@"'
     namespace = ["unshare", f"--map-user={UID}", f"--map-group={UID}", "--keep-caps", "--mount"]
     command = [*namespace, "sh", "-c", script, "sh"]
     try:
         (sizes,), warnings, _ = run_program(
-            tmp_path, [*command, sys.executable, "-c", JOB], {"NCCLSPY_DIR": folder}
+            tmp_path, [*command, sys.executable, "-c", job], {"NCCLSPY_DIR": folder}
         )
     finally:
         shutil.rmtree(f"/tmp/ncclspy-{UID}", ignore_errors=True)
@@ -36,6 +36,18 @@ def run_with_shm(tmp_path, options, prepare="true", folder=None):
 
 def test_the_segment_shrinks_in_dockers_default_space(tmp_path):
     assert run_with_shm(tmp_path, "size=64m") == ({"dev": 2 << 20}, [])
+
+
+def test_short_jobs_beside_a_server_of_their_allocation_keep_to_an_eighth(tmp_path):
+    server = """if True:
+        import glob, json, os, subprocess, sys, nccl
+        own = set(glob.glob("/dev/shm/*/*"))
+        for _ in range(12):
+            subprocess.run([sys.executable, "-c", "import nccl"], check=True)
+        ended = set(glob.glob("/dev/shm/*/*")) - own
+        print(json.dumps([os.path.getsize(path) for path in ended]))"""
+    ended, warnings = run_with_shm(tmp_path, "size=64m", "export SLURM_JOB_ID=7", job=server)
+    assert warnings == [] and len(ended) > 1 and sum(ended) <= 8 << 20
 
 
 @pytest.mark.parametrize(

@@ -4,8 +4,9 @@ import sys
 
 import pytest
 
+from harness import Job
 from harness.paths import CACHE
-from interpose.segments import PROGRAMS, run_program
+from interpose.segments import PROGRAMS, SHARED, Segment, run_program
 
 MOST_FRAMES = 256
 PYTHON_TRUNCATED = 1
@@ -45,6 +46,26 @@ def test_other_interpreters_get_one_warning_and_native_stacks(python, tmp_path):
     assert len(segment.all_reduces()) == len(expected) + 1
     _, _, frames, native_depth = segment.stack(segment.all_reduces()[0][0])
     assert frames == [] and native_depth > 5
+
+
+def test_python_frames_outlast_the_room_for_native_ones(tmp_path):
+    """Each path through `max` and `sorted` is another native stack under the same Python lines."""
+    script = """if True:
+        import nccl
+        def down(path):
+            if path == 1:
+                return nccl.all_reduce(*nccl.ARGUMENTS)
+            return (sorted if path % 2 else max)([path // 2], key=down) and 0
+        for path in range(512, 1024):
+            down(path)"""
+    with Job(tmp_path, SHARED | {"NCCLSPY_SEGMENT_SIZE": "256K"}) as job:
+        job.start([sys.executable, "-c", script])
+        job.wait_for_success()
+        (gap,) = job.collect()["gaps"]
+    assert "no room for their native frames" in gap
+    segment = Segment(*job.segments.iterdir())
+    _, _, frames, native_depth = segment.stack(segment.all_reduces()[-1][0])
+    assert (len(frames), native_depth) == (11, 0)
 
 
 def first_stack(folder, source):

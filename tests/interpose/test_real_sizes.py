@@ -35,13 +35,13 @@ def test_a_wide_job_is_healthy_and_stays_small(pattern, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("pattern", "sender", "receiver"), [("checkpoint", 0, WIDE - 1), ("all_to_all", WIDE - 1, 0)]
+    ("pattern", "where"), [("checkpoint", (0, WIDE - 1, 1)), ("all_to_all", (WIDE - 1, 0, 2))]
 )
-def test_a_wrong_size_at_the_last_peer_is_found(pattern, sender, receiver, tmp_path):
+def test_a_wrong_size_at_the_last_peer_is_found(pattern, where, tmp_path):
     verdict = run(tmp_path, WIDE, SEEN, pattern, WIDE - 1)[0]["verdict"]
     divergence = verdict["first_divergence"]
     assert verdict["kind"] == "mismatch" and verdict["culprits"] in ([], [WIDE - 1])
-    assert (divergence["sender"], divergence["receiver"]) == (sender, receiver)
+    assert (divergence["sender"], divergence["receiver"], divergence["index"]) == where
 
 
 def test_the_last_of_ten_thousand_stacks_is_whole(tmp_path):

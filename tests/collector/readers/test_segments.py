@@ -1,4 +1,4 @@
-"""Segments that the real preload wrote, today and in format 1, and snapshots of them."""
+"""Segments that the real preload wrote, today and in each format, and snapshots of them."""
 
 import json
 import shutil
@@ -52,9 +52,9 @@ def test_evidence_outlives_the_job_and_its_segments(tmp_path):
     assert saved["verdict"] == live["verdict"]
 
 
-@pytest.mark.parametrize("pattern", ["*.segment", "*.ncclspy"])
-def test_files_of_format_1_keep_opening(pattern):
-    report = collect(*FORMAT1.glob(pattern))
+@pytest.mark.parametrize("pattern", ["format1/*.segment", "format1/*.ncclspy", "format2/*.segment"])
+def test_files_of_every_format_keep_opening(pattern):
+    report = collect(*HERE.glob(pattern))
     assert_whole(report)
     assert [rank["host"] for rank in report["ranks"]] == ["node1", "node1"]
 

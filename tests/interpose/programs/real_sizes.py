@@ -57,10 +57,11 @@ def checkpoint():
 
 
 def all_to_all():
-    for step in range(40):
+    """A healthy one runs until each peer counts as busy."""
+    for step in range(3 if sys.argv[2:] else 33):
         with group():
             for peer in range(SIZE):
-                transfer(nccl.ncclSend, 64 + (FAULTY and step == 20 and peer == 0), peer, world)
+                transfer(nccl.ncclSend, 64 + (FAULTY and step == 1 and peer == 0), peer, world)
                 transfer(nccl.ncclRecv, 64, peer, world)
 
 
