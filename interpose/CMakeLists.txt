@@ -10,7 +10,6 @@ function(ncclspy_add_preload target)
   target_link_libraries(${target} PRIVATE pthread dl)
   target_link_options(${target} PRIVATE -static-libgcc -static-libstdc++
     LINKER:--version-script=${PROJECT_SOURCE_DIR}/interpose/exports.map
-    LINKER:--wrap=_Unwind_Find_FDE
     LINKER:--as-needed,--no-undefined,-z,nodelete,-z,now,-z,relro)
   set_target_properties(${target} PROPERTIES OUTPUT_NAME ncclspy CXX_VISIBILITY_PRESET hidden
                         VISIBILITY_INLINES_HIDDEN ON)

@@ -6,7 +6,6 @@
 #include <unistd.h>
 
 #include <cstdint>
-#include <initializer_list>
 
 #include "interpose/base/host_state.h"
 
@@ -37,13 +36,9 @@ void UnmapMemory(void* memory, size_t bytes) {
   if (memory != nullptr) munmap(memory, bytes);
 }
 
-bool IsReadable(const void* address, size_t bytes) {
-  const auto first = reinterpret_cast<uintptr_t>(address);
-  for (const uintptr_t byte : {first, first + bytes - 1}) {
-    const int outcome = CompareWord(byte - byte % sizeof(uint32_t), 0);
-    if (outcome != 0 && outcome != EAGAIN) return false;
-  }
-  return true;
+bool IsReadable(const void* address) {
+  const int outcome = CompareWord(reinterpret_cast<uintptr_t>(address) & -sizeof(uint32_t), 0);
+  return outcome == 0 || outcome == EAGAIN;
 }
 
 bool HoldsPointer(void* const* address, const void* value) {

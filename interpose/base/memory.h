@@ -21,7 +21,7 @@ void UnmapArray(T* array, size_t count) {
 }
 
 // For addresses that may not be mapped. The kernel does the reading.
-bool IsReadable(const void* address, size_t bytes);  // At most a page.
+bool IsReadable(const void* address);
 bool HoldsPointer(void* const* address, const void* value);
 
 }  // namespace ncclspy::preload

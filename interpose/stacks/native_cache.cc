@@ -7,15 +7,7 @@
 namespace ncclspy::preload {
 namespace {
 
-constexpr uintptr_t kWord = sizeof(uintptr_t);
-// Callee-saved registers lie within this many bytes of the top of a frame or of its frame pointer.
-constexpr uintptr_t kSaveArea = 8 * kWord;
 constexpr uintptr_t kLargestSearchedFrame = 64 * 1024;
-
-// Other functions' frames hold a sanitizer's red zones, and words that nobody initialised.
-[[gnu::no_sanitize("address", "thread")]] inline uintptr_t StackWord(uintptr_t address) {
-  return *reinterpret_cast<const uintptr_t*>(address);
-}
 
 uint64_t FirstKey(const FrameState& caller) {
   return Mix(caller.return_address, caller.stack_pointer << 16);
@@ -29,7 +21,6 @@ class NativeCache::Planner {
   Planner(const NativeStack& stack, Entry* entry) : stack_(stack), entry_(*entry) {}
 
   bool Plan() {
-    if (stack_.crosses_signal) return false;
     for (uint32_t i = 0; i + 1 < stack_.size; ++i) {
       if (Top(i) <= Bottom(i) || Top(i) - Bottom(0) > UINT32_MAX) return false;
       if (MayUseFramePointer(i) && !(PinFramePointer(i) && PinRealignedTop(i))) return false;
@@ -44,8 +35,8 @@ class NativeCache::Planner {
   uintptr_t FramePointer(uint32_t i) const { return stack_.frames[i].frame_pointer; }
 
   bool MayUseFramePointer(uint32_t i) const {
-    return FramePointer(i) >= Bottom(i) && FramePointer(i) + 2 * kWord <= Top(i) &&
-           FramePointer(i) % kWord == 0;
+    return FramePointer(i) >= Bottom(i) && FramePointer(i) + 2 * kStackWord <= Top(i) &&
+           FramePointer(i) % kStackWord == 0;
   }
 
   // Pins every word in the range that holds the value, as any of them may be the live copy.
@@ -53,7 +44,7 @@ class NativeCache::Planner {
     if (begin < Bottom(i)) begin = Bottom(i);
     if (end > begin + kLargestSearchedFrame) return false;
     bool found = false;
-    for (uintptr_t address = begin; address < end; address += kWord) {
+    for (uintptr_t address = begin; address < end; address += kStackWord) {
       if (PlainAddress(StackWord(address)) != value) continue;
       if (entry_.check_count == kMostChecks) return false;
       entry_.checks()[entry_.check_count++] = {StackWord(address),
@@ -66,13 +57,13 @@ class NativeCache::Planner {
   // Pins the word in which frame i keeps its caller's frame pointer (word 0) or address (word 1).
   bool PinSaved(uint32_t i, int word, uintptr_t value) {
 #if defined(__x86_64__)
-    if (word == 1) return PinMatches(i, Top(i) - kWord, Top(i), value);
+    if (word == 1) return PinMatches(i, Top(i) - kStackWord, Top(i), value);
     const uintptr_t search_from = Top(i) - kSaveArea;
 #else
     const uintptr_t search_from = Bottom(i);
 #endif
-    const uintptr_t in_record = FramePointer(i) + word * kWord;
-    return (MayUseFramePointer(i) && PinMatches(i, in_record, in_record + kWord, value)) ||
+    const uintptr_t in_record = FramePointer(i) + word * kStackWord;
+    return (MayUseFramePointer(i) && PinMatches(i, in_record, in_record + kStackWord, value)) ||
            PinMatches(i, search_from, Top(i), value);
   }
 
@@ -92,8 +83,8 @@ class NativeCache::Planner {
   bool PinRealignedTop([[maybe_unused]] uint32_t i) {
 #if defined(__x86_64__)
     const uintptr_t base = FramePointer(i);
-    if (base + 2 * kWord != Top(i) &&
-        StackWord(base + kWord) == stack_.frames[i + 1].return_address) {
+    if (base + 2 * kStackWord != Top(i) &&
+        StackWord(base + kStackWord) == stack_.frames[i + 1].return_address) {
       return PinMatches(i, base - kSaveArea, base, Top(i));
     }
 #endif

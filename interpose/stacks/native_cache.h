@@ -27,7 +27,7 @@ class NativeCache {
   const NativeIdentity* Find(const FrameState& caller);
 
   // Call it after Find has missed, while the stack is still there. It ignores a stack that it could
-  // not recognise safely, such as a signal handler's.
+  // not recognise safely.
   void Remember(const NativeStack& stack, const NativeIdentity& identity);
 
  private:

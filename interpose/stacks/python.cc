@@ -50,7 +50,7 @@ const PythonLayout* LayoutFor(const char* version) {
 // Builds that trace references have a longer object header, which moves every field.
 bool HasUsualObjectHeader(const char* code_type) {
   const auto* name = Field<const char*>(code_type, kTypeNameOffset);
-  return IsReadable(name, sizeof("code")) && std::memcmp(name, "code", sizeof("code")) == 0;
+  return IsReadable(name) && IsReadable(name + 4) && std::memcmp(name, "code", 5) == 0;
 }
 
 PythonSupport Inspect(const char* full_version) {

@@ -1,62 +1,90 @@
+// Neither common unwinder will do. Above a coroutine's first frame lies junk, or what another
+// greenlet has since put there, and libgcc's own walk follows that and crashes. libunwind checks
+// addresses through a pipe, and goes on using its numbers after the job has given them to its
+// files.
 #include "interpose/stacks/unwinder.h"
 
-#include <unwind.h>
+#include "interpose/base/memory.h"
+#include "interpose/stacks/frame_rule.h"
 
 namespace ncclspy::preload {
 namespace {
 
-// DWARF's register number.
-#if defined(__x86_64__)
-constexpr int kFramePointerRegister = 6;
-#else
-constexpr int kFramePointerRegister = 29;
-#endif
+constexpr uintptr_t kSmallestPage = 4096;
+constexpr uintptr_t kLargestFrame = 1 << 20;
 
-constexpr int kMostOwnFrames = 32;
-
-// Collects frames from the caller's outwards, passing over the preload's own.
-class FrameCollector {
+// Moves outwards from a frame. It reads only within the unbroken memory above the first one.
+class StackWalk {
  public:
-  FrameCollector(const FrameState& caller, NativeStack* stack) : caller_(caller), stack_(*stack) {
-    stack_.size = 0;
-    stack_.crosses_signal = false;
-  }
+  explicit StackWalk(const FrameState& first)
+      : frame_(first), readable_end_(((first.stack_pointer - 1) | (kSmallestPage - 1)) + 1) {}
 
-  // Returns whether it wants more.
-  bool Add(FrameState frame, bool interrupted) {
-    frame.return_address = PlainAddress(frame.return_address);
-    if (stack_.size == 0 && (frame.return_address != caller_.return_address ||
-                             frame.stack_pointer != caller_.stack_pointer)) {
-      return ++skipped_ < kMostOwnFrames;
-    }
-    if (frame.return_address == 0) return false;
-    stack_.crosses_signal |= interrupted;
-    stack_.frames[stack_.size++] = frame;
-    return !stack_.truncated();
+  const FrameState& frame() const { return frame_; }
+
+  // False if there is no caller to be found.
+  bool Step() {
+    using Base = FrameRule::Base;
+    const FrameRule rule = RuleAt(frame_.return_address);
+    if (rule.base == Base::kNone) return false;
+    if (rule.base == Base::kComputed) return StepOverRealigned();
+    const uintptr_t top =
+        (rule.base == Base::kStackPointer ? frame_.stack_pointer : frame_.frame_pointer) +
+        rule.top_offset;
+    FrameState caller = {.stack_pointer = top, .frame_pointer = frame_.frame_pointer};
+    return Read(top + rule.return_address_offset, &caller.return_address) &&
+           (rule.frame_pointer_offset == 0 ||
+            Read(top + rule.frame_pointer_offset, &caller.frame_pointer)) &&
+           MoveTo(caller);
   }
 
  private:
-  const FrameState& caller_;
-  NativeStack& stack_;
-  int skipped_ = 0;
+  bool Read(uintptr_t address, uintptr_t* word) {
+    if (address - frame_.stack_pointer > kLargestFrame || address % kStackWord != 0) return false;
+    for (; readable_end_ <= address; readable_end_ += kSmallestPage) {
+      if (!IsReadable(reinterpret_cast<const void*>(readable_end_))) return false;
+    }
+    *word = StackWord(address);
+    return true;
+  }
+
+  bool MoveTo(const FrameState& caller) {
+    if (caller.stack_pointer <= frame_.stack_pointer || caller.return_address == 0) return false;
+    frame_ = caller;
+    frame_.return_address = PlainAddress(caller.return_address);
+    return true;
+  }
+
+  // On x86-64 such a frame keeps a copy of its return address beside its caller's frame pointer,
+  // and saves its top among the registers below. The original lies just under that top.
+  bool StepOverRealigned() {
+    const uintptr_t base = frame_.frame_pointer;
+    FrameState caller = {};
+    if (!Read(base, &caller.frame_pointer) || !Read(base + kStackWord, &caller.return_address)) {
+      return false;
+    }
+    for (uintptr_t below = kStackWord; below <= kSaveArea; below += kStackWord) {
+      uintptr_t original = 0;
+      if (Read(base - below, &caller.stack_pointer) &&
+          caller.stack_pointer - (base + 3 * kStackWord) < kSmallestPage &&
+          Read(caller.stack_pointer - kStackWord, &original) && original == caller.return_address) {
+        return MoveTo(caller);
+      }
+    }
+    return false;
+  }
+
+  FrameState frame_;
+  uintptr_t readable_end_;
 };
 
 }  // namespace
 
 void Unwind(const FrameState& caller, NativeStack* stack) {
-  FrameCollector collector(caller, stack);
-  _Unwind_Backtrace(
-      [](_Unwind_Context* context, void* data) {
-        int interrupted = 0;
-        const uintptr_t address = _Unwind_GetIPInfo(context, &interrupted);
-        if (address == 0) return _URC_END_OF_STACK;
-        const FrameState frame = {address, _Unwind_GetCFA(context),
-                                  _Unwind_GetGR(context, kFramePointerRegister)};
-        const bool more = static_cast<FrameCollector*>(data)->Add(frame, interrupted != 0);
-        return more ? _URC_NO_REASON : _URC_END_OF_STACK;
-      },
-      &collector);
-  if (stack->size == 0) collector.Add(caller, false);
+  StackWalk walk({PlainAddress(caller.return_address), caller.stack_pointer, caller.frame_pointer});
+  stack->size = 0;
+  do {
+    stack->frames[stack->size++] = walk.frame();
+  } while (!stack->truncated() && walk.Step());
 }
 
 }  // namespace ncclspy::preload

@@ -26,16 +26,23 @@ struct NativeStack {
   // Innermost first. One frame beyond the limit shows that the stack was cut.
   FrameState frames[kMostNativeFrames + 1];
   uint32_t size;
-  bool crosses_signal;
 
   bool truncated() const { return size > kMostNativeFrames; }
   uint32_t kept() const { return truncated() ? kMostNativeFrames : size; }
 };
 
-// Walks the current thread's stack from `caller` outwards, and gives at least that frame. It uses a
-// private copy of the compiler's unwinder. libunwind will not do: it checks addresses through a
-// pipe, and goes on using those descriptor numbers after the job has given them to its own files.
+// Walks the current thread's stack from `caller` outwards, and gives at least that frame. It ends
+// at a signal's frame, at code without unwind information, and wherever the stack makes no sense.
 void Unwind(const FrameState& caller, NativeStack* stack);
+
+inline constexpr uintptr_t kStackWord = sizeof(uintptr_t);
+// Callee-saved registers lie within this many bytes of the top of a frame or of its frame pointer.
+inline constexpr uintptr_t kSaveArea = 8 * kStackWord;
+
+// Other functions' frames hold a sanitizer's red zones, and words that nobody initialised.
+[[gnu::no_sanitize("address", "thread")]] inline uintptr_t StackWord(uintptr_t address) {
+  return *reinterpret_cast<const uintptr_t*>(address);
+}
 
 // Without the signature that aarch64's pointer authentication keeps in the top bits.
 inline uintptr_t PlainAddress(uintptr_t address) {

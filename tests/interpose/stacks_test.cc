@@ -83,8 +83,9 @@ TEST(NativeCache, RecursionIsToldApartAtEveryDepth) {
   EXPECT_EQ(CountHits(Twice(chains)), 120);
 }
 
-TEST(NativeCache, SignalFramesAreNeverCached) {
-  EXPECT_EQ(CountHits(Twice({{{Shape::kPlainA}, {Shape::kSignal}, {Shape::kPlainB}}})), 0);
+TEST(NativeCache, AHandlersStackIsTheSameWhateverItInterrupted) {
+  using enum Shape;
+  EXPECT_EQ(CountHits({{{kPlainA}, {kSignal}, {kPlainB}}, {{kPlainC}, {kSignal}, {kPlainB}}}), 1);
 }
 
 TEST(NativeCache, RandomStacksNeverMatchWronglyAsTheCacheFillsAndEmpties) {
@@ -98,30 +99,48 @@ TEST(NativeCache, RandomStacksNeverMatchWronglyAsTheCacheFillsAndEmpties) {
   EXPECT_GT(CountHits(chains), 1000);
 }
 
-#if defined(__x86_64__)
-// As in the first frame of a coroutine, whose return address is never used.
-[[gnu::noinline]] void CallBelowJunk(const OtherNccl& other, uintptr_t junk) {
-  volatile uintptr_t& return_address = static_cast<uintptr_t*>(__builtin_frame_address(0))[1];
-  const uintptr_t real = return_address;
-  return_address = junk;
+// As in a coroutine's first frame: what lies where its caller's registers would be is never used.
+[[gnu::noinline]] void CallBelowJunk(const OtherNccl& other, uintptr_t frame_pointer,
+                                     uintptr_t return_address) {
+  auto* record = static_cast<volatile uintptr_t*>(__builtin_frame_address(0));
+  const uintptr_t real[] = {record[0], record[1]};
+  record[0] = frame_pointer;
+  record[1] = return_address;
   other.Broadcast();
-  return_address = real;
+  record[0] = real[0];
+  record[1] = real[1];
 }
 
 TEST(Stacks, AJunkReturnAddressEndsTheStack) {
   const OtherNccl other;
   for (const uintptr_t junk : {0x1UL, 0xdeadbeefUL, 0xabababababababab, ~0UL}) {
-    CallBelowJunk(other, junk);
+    CallBelowJunk(other, junk, junk);
     const Recording recording;
     EXPECT_THAT(recording.NativeFramesOf(recording.DataCalls().back().stack), SizeIs(3));
   }
 }
-#endif
+
+// Above a greenlet's first frame lie stale words of other greenlets, which often point into code.
+TEST(Stacks, StaleWordsAboveACoroutineHarmNothing) {
+  constexpr int kCalls = 5000;
+  const OtherNccl other;
+  std::mt19937_64 random(1);
+  const auto here = reinterpret_cast<uintptr_t>(&random);
+  const uintptr_t code[] = {reinterpret_cast<uintptr_t>(&CallThrough),
+                            reinterpret_cast<uintptr_t>(&CountHits),
+                            reinterpret_cast<uintptr_t>(&sigaction)};
+  for (int i = 0; i < kCalls; ++i) {
+    const uintptr_t frame_pointers[] = {0, random(), here + random() % 100'000 * 8, here - 4096};
+    CallBelowJunk(other, frame_pointers[random() % 4], code[i % 3] - 8192 + random() % 16384);
+  }
+  EXPECT_EQ(Recording().SequenceOf(1).accepted, kCalls);
+}
 
 TEST(Stacks, TheSegmentHoldsWhatBacktraceSees) {
   static const OtherNccl other;
   static std::vector<void*> expected;
-  for (const Shape shape : {Shape::kPlainA, Shape::kAllocaA, Shape::kPlainA, Shape::kAllocaA}) {
+  for (const Shape shape : {Shape::kPlainA, Shape::kAllocaA, Shape::kRealigned, Shape::kPlainA,
+                            Shape::kAllocaA, Shape::kRealigned}) {
     CallThrough({{shape, 3}, {Shape::kSavesAll}}, [](const FrameState&) {
       expected.resize(200);
       expected.resize(backtrace(expected.data(), 200));
