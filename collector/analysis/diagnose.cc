@@ -14,6 +14,7 @@
 #include "collector/analysis/gaps.h"
 #include "collector/analysis/nccl_errors.h"
 #include "collector/analysis/reported_causes.h"
+#include "collector/analysis/stale_ids.h"
 #include "collector/analysis/stalls.h"
 #include "collector/analysis/timeline.h"
 #include "collector/analysis/timing.h"
@@ -47,6 +48,8 @@ bool IsIndependent(const Job& job, const Cause& absence, const std::vector<Cause
 std::vector<Cause> FindCauses(const Situation& situation, const Alignment& alignment,
                               const Absences& absences, std::vector<Finding>& warnings) {
   const Context& context = situation.context;
+  // The waits and the deaths that follow from it would look like faults of their own.
+  if (std::optional<Cause> stale_id = FindStaleId(context)) return {*std::move(stale_id)};
   const std::optional<Cause> stall = FindStall(situation);
   const std::optional<Cause> crash = FindCrash(situation, warnings);
   std::optional<Cause> deadlock = FindDeadlock(situation, stall.has_value());

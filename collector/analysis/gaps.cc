@@ -26,6 +26,13 @@ std::string UnseenRanks(const Job& job, const std::vector<int>& unseen) {
   return absl::StrCat("The log shows ", share, "; nothing of ", others, ".");
 }
 
+// Its ranks then seem to lack each other, although all were seen.
+bool HasStaleId(const Job& job) {
+  return std::ranges::any_of(job.processes, [](const Process& process) {
+    return std::ranges::any_of(process.memberships, &Membership::id_is_stale);
+  });
+}
+
 }  // namespace
 
 std::vector<std::string> ListGaps(const Job& job) {
@@ -49,7 +56,7 @@ std::vector<std::string> ListGaps(const Job& job) {
   if (!unseen.empty() && !job.processes.empty()) {
     gaps.push_back(UnseenRanks(job, unseen));
   } else if (const auto partial = std::ranges::find_if(job.communicators, UnseenMembers);
-             partial != job.communicators.end() &&
+             partial != job.communicators.end() && !HasStaleId(job) &&
              job.processes.front().source == Source::kSegment) {
     gaps.push_back(absl::StrCat("This is recording ", partial->members.size(), " of ",
                                 partial->size, " ranks of communicator \"", partial->name, "\"."));

@@ -7,7 +7,7 @@
 namespace ncclspy {
 
 // Sorts recorded processes into jobs, by their communicators and their launcher. Of several samples
-// of one process it keeps the newest.
+// of one process it keeps the newest. Marks the memberships whose id is an earlier attempt's.
 std::vector<std::vector<Process>> GroupIntoJobs(std::vector<Process> processes);
 
 // The most specific rank that the launcher's variables give this process.

@@ -6,6 +6,7 @@
 #include <tuple>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
 #include "collector/analysis/grouping.h"
 #include "collector/analysis/ranks.h"
@@ -59,14 +60,17 @@ void NameCommunicators(Job& job) {
   }
 }
 
-// Equal on every node of the job, from that node's processes alone.
+// Equal on every node of the job, from that node's processes alone, if it has a launcher or a
+// communicator of all ranks.
 std::string IdOf(const Job& job) {
   if (job.processes.empty()) return "log";
   const Process& first = job.processes.front();
   if (!first.launch.job_id.empty()) return first.launch.job_id;
   if (!first.launch.master.empty()) return first.launch.master;
   if (first.source != Source::kSegment) return first.source == Source::kLog ? "log" : "dumps";
-  if (!job.communicators.empty()) return job.communicators.front().id.substr(0, kShortId);
+  // The first communicator may well be one node's own.
+  const auto widest = std::ranges::max_element(job.communicators, {}, &Communicator::size);
+  if (widest != job.communicators.end()) return widest->id.substr(0, kShortId);
   return absl::StrCat(first.host, ":", first.pid);
 }
 
@@ -115,6 +119,41 @@ std::vector<Process> MergeDumps(std::vector<Process> dumps, const std::vector<Pr
   return merged;
 }
 
+// Gives each event and each gap to the jobs that it concerns. `jobs` has the newest first.
+void ShareOutReports(const Evidence& evidence, std::vector<Job>& jobs) {
+  absl::flat_hash_map<uint64_t, const Job*> job_by_process;
+  if (!evidence.events.empty() || !evidence.processes_by_gap.empty()) {
+    for (const Job& job : jobs) {
+      for (const Process& process : job.processes) job_by_process[KeyOf(process)] = &job;
+    }
+  }
+  const auto job_of = [&](uint64_t process) {
+    const auto found = job_by_process.find(process);
+    return found == job_by_process.end() ? nullptr : found->second;
+  };
+  for (const Event& event : evidence.events) {
+    const Job* own = event.job_of_process == 0 ? jobs.data() : job_of(event.job_of_process);
+    if (own == nullptr) continue;
+    for (Job& job : jobs) {
+      const bool is_earlier_attempt = &job > own && job.id == own->id && job.attempt < own->attempt;
+      if (&job == own || (event.covers_earlier_attempts && is_earlier_attempt))
+        job.events.push_back(event);
+    }
+  }
+
+  absl::flat_hash_map<std::string, absl::flat_hash_set<const Job*>> jobs_by_gap;
+  for (const auto& [gap, processes] : evidence.processes_by_gap) {
+    for (const uint64_t process : processes) jobs_by_gap[gap].insert(job_of(process));
+  }
+  for (const std::string& gap : evidence.gaps) {
+    const auto concerned = jobs_by_gap.find(gap);
+    for (Job& job : jobs) {
+      if (concerned == jobs_by_gap.end() || concerned->second.contains(&job))
+        job.gaps.push_back(gap);
+    }
+  }
+}
+
 }  // namespace
 
 std::vector<Job> JoinJobs(Evidence evidence) {
@@ -140,18 +179,15 @@ std::vector<Job> JoinJobs(Evidence evidence) {
     jobs.push_back(MakeJob(std::move(by_source[Source::kLog])));
   }
   std::ranges::stable_sort(jobs, std::greater<>(), &Job::started_unix);
+  ShareOutReports(evidence, jobs);
 
   std::map<std::pair<std::string, int>, int> uses;
   for (Job& job : jobs) {
-    // A log covers every attempt of the newest job.
-    if (&job == &jobs.front() ||
-        (job.id == jobs.front().id && job.attempt < jobs.front().attempt)) {
-      job.events = evidence.events;
-    }
-    job.gaps = evidence.gaps;
     if (const int use = ++uses[{job.id, job.attempt}]; use > 1) absl::StrAppend(&job.id, "~", use);
   }
   return jobs;
 }
+
+std::string SharedId(const Job& job) { return job.id.substr(0, job.id.find('~')); }
 
 }  // namespace ncclspy

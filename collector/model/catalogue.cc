@@ -150,6 +150,13 @@ CatalogueEntries SetUpCodes() {
               "NCCL_SOCKET_IFNAME and the firewall.",
        .role = Role::kInit,
        .weight = Weight::kVague},
+      {.code = "STALE_UNIQUE_ID",
+       .cause = "After a restart, some ranks read the earlier attempt's NCCL unique id before the "
+                "new one replaced it.",
+       .confirm = "Check that the store that passes the id outlives a restart, as torchrun's does.",
+       .fix = "Give each attempt its own store. With torchrun, use --rdzv-backend=c10d and set "
+              "TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1.",
+       .role = Role::kInit},
       {.code = "WORLD_SIZE_MISMATCH",
        .cause = "Ranks disagree on the size of the job, or it is not the number of ranks started.",
        .confirm = "Print RANK and WORLD_SIZE in every process.",
@@ -730,10 +737,13 @@ CatalogueEntries RecordingCodes() {
        .fix = "While debugging vLLM or SGLang, pass --disable-custom-all-reduce.",
        .severity = Severity::kWarning},
       {.code = "PRELOAD_UNUSABLE",
-       .cause = "The preload is missing or switched off, or the program is static or setuid.",
-       .confirm = "Check `ncclspy lib`, NCCLSPY_DISABLE and `file PROGRAM`.",
-       .fix = "Set LD_PRELOAD=$(ncclspy lib) for a dynamically linked program, and unset "
-              "NCCLSPY_DISABLE."},
+       .cause =
+           "The preload is missing, switched off or hidden by another wrapper of dlsym, or the "
+           "program is static or setuid.",
+       .confirm = "Check `ncclspy lib`, NCCLSPY_DISABLE, LD_PRELOAD and `file PROGRAM`.",
+       .fix =
+           "Start a dynamically linked program with `ncclspy run`, or put $(ncclspy lib) first in "
+           "LD_PRELOAD, and unset NCCLSPY_DISABLE."},
       {.code = "SEGMENT_DIR_UNUSABLE",
        .cause = "The segment folder is a link, belongs to someone else, or cannot be written.",
        .confirm = "Run `ls -ld` on it.",

@@ -37,6 +37,11 @@ struct Event {
   uint64_t line = 0;
   uint64_t repeats = 1;
   StackRef traceback;  // May be null.
+
+  // It concerns the job of the process with this key. 0 stands for the newest job.
+  uint64_t job_of_process = 0;
+  // A whole log tells of every attempt of its job. `ncclspy run` reads only one attempt's part.
+  bool covers_earlier_attempts = true;
 };
 
 }  // namespace ncclspy

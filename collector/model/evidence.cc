@@ -17,6 +17,7 @@ void Evidence::Append(Evidence&& more) {
   std::ranges::move(more.processes, std::back_inserter(processes));
   std::ranges::move(more.events, std::back_inserter(events));
   std::ranges::move(more.gaps, std::back_inserter(gaps));
+  for (auto& [gap, keys] : more.processes_by_gap) processes_by_gap[gap].merge(keys);
 }
 
 }  // namespace ncclspy

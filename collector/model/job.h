@@ -29,7 +29,7 @@ struct Rank {
 // The evidence of one attempt of one job, joined across its processes.
 struct Job {
   std::string id;   // Shared by the attempts of a restarted job.
-  int attempt = 0;  // The launcher's restart count.
+  int attempt = 0;  // The highest restart count among its processes.
   Nanos started_unix = 0;
   std::vector<Process> processes;
   std::vector<Communicator> communicators;

@@ -77,6 +77,16 @@ struct Membership {
 
   bool unseen_graph_launches = false;  // Calls were captured whose launches cannot be counted.
   bool peers_incomplete = false;       // Sends and receives of unlisted peers went uncounted.
+  // It tried to join with the unique id of an earlier attempt, which NCCL honours only once.
+  bool id_is_stale = false;
+
+  // Whether it called ncclCommInitRank, and never got a communicator to use.
+  bool never_joined() const {
+    const bool is_unused = collectives.issued == 0 && peers.empty() && splits == 0;
+    return created_by == Op::kInit && is_unused &&
+           (state == CommState::kCreating || state == CommState::kFailed ||
+            state == CommState::kAborted);
+  }
 };
 
 }  // namespace ncclspy

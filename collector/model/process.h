@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -36,11 +37,13 @@ struct RankClaim {
 struct Launch {
   std::string job_id;  // The scheduler's job, or the launcher's run id. Empty when there is none.
   std::string master;  // "address:port" of the rendezvous.
-  int restart_count = 0;
+  int restart_count = 0;  // The scheduler's requeues plus `agent_restarts`.
   int local_rank = -1;
   RankClaim torch;  // RANK and WORLD_SIZE; also what a log or a dump states.
   RankClaim mpi;
   RankClaim slurm;
+  // As this node's torchrun counts them. It leaves out restarts that other nodes brought about.
+  int agent_restarts = 0;
 
   bool operator==(const Launch&) const = default;
 };
@@ -104,5 +107,14 @@ struct Process {
   }
   bool ended() const { return liveness == Liveness::kExited || liveness == Liveness::kDead; }
 };
+
+// Equal for all samples of one recorded process, wherever and whenever it is computed. Never 0.
+uint64_t KeyOf(const Process& process);
+
+// A recorded variable's value; empty if it was not set.
+std::string SettingOf(const Process& process, std::string_view name);
+
+// Whether NCCL_COMM_ID made the process's unique ids, so that every run has the same ones.
+bool HasFixedIds(const Process& process);
 
 }  // namespace ncclspy

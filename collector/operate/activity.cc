@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "collector/analysis/lanes.h"
+
 namespace ncclspy {
 
 uint64_t CallsOn(const Membership& membership) {
@@ -42,6 +44,22 @@ bool HasLiveProcess(const Job& job) {
 
 bool HasUnseenRank(const Job& job) {
   return std::ranges::any_of(job.ranks, [](const Rank& rank) { return rank.process < 0; });
+}
+
+bool HasLauncherId(const Job& job) {
+  return std::ranges::any_of(job.processes, [](const Process& process) {
+    return !process.launch.job_id.empty() || !process.launch.master.empty();
+  });
+}
+
+bool LacksRanks(const Job& job) {
+  if (HasUnseenRank(job)) return true;
+  // Without a launcher's world size, ranks may be numbered by a communicator of this node's own.
+  const auto spans_nodes = [&](const Communicator& communicator) {
+    return UnseenMembers(communicator) > 0 &&
+           job.MembershipOf(communicator.members.front()).state != CommState::kDestroyed;
+  };
+  return !HasLauncherId(job) && std::ranges::any_of(job.communicators, spans_nodes);
 }
 
 }  // namespace ncclspy

@@ -24,4 +24,10 @@ bool HasFailed(const Process& process);
 bool HasLiveProcess(const Job& job);
 bool HasUnseenRank(const Job& job);
 
+// Whether a scheduler or a launcher gave the job a name.
+bool HasLauncherId(const Job& job);
+
+// Whether it has unseen ranks, or ones that could not even be numbered.
+bool LacksRanks(const Job& job);
+
 }  // namespace ncclspy

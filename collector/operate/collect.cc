@@ -30,13 +30,19 @@ absl::StatusOr<std::string> FindJobId(const std::vector<DiagnosedJob>& jobs,
           : absl::StrCat("several jobs start with ", start, ": ", absl::StrJoin(matching, ", ")));
 }
 
-// The latest attempt with a fault, else the newest. Attempts count down from the newest; where they
-// do not, the job was only run again under the same id, and the earlier run is not a part of it.
+// The latest attempt with a fault, else the newest. Attempts count down from the newest to 0; what
+// lies beyond is an earlier run under the same id. A number repeats if another node failed each
+// time, since each torchrun counts only its own node's failures.
 size_t ChooseAttempt(const std::vector<DiagnosedJob>& jobs, const std::string& id) {
   std::vector<size_t> attempts;
   for (size_t i = 0; i < jobs.size(); ++i) {
-    if (jobs[i].job.id != id) continue;
-    if (!attempts.empty() && jobs[i].job.attempt >= jobs[attempts.back()].job.attempt) break;
+    const Job& job = jobs[i].job;
+    if (attempts.empty() ? job.id != id : SharedId(job) != SharedId(jobs[attempts[0]].job))
+      continue;
+    if (!attempts.empty()) {
+      const int later = jobs[attempts.back()].job.attempt;
+      if (later == 0 || job.attempt > later) break;
+    }
     if (HasFault(jobs[i])) return i;
     attempts.push_back(i);
   }

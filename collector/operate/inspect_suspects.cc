@@ -17,7 +17,8 @@ namespace ncclspy {
 namespace {
 
 // Those that belong to a recorded job join it; the rest are named in a gap.
-void AddUnstartedRanks(Evidence& evidence, const ProcessTable& table) {
+void AddUnstartedRanks(Evidence& evidence, const ProcessTable& table,
+                       const SuspectOptions& options) {
   std::vector<int> recorded;
   for (const Process& process : evidence.processes) {
     if (const auto pid = table.Find(process)) recorded.push_back(*pid);
@@ -29,9 +30,13 @@ void AddUnstartedRanks(Evidence& evidence, const ProcessTable& table) {
     for (const Process& sibling : evidence.processes) {
       if (!process) process = AsSiblingOf(rank, sibling, table);
     }
+    const auto may_have_launched = [&](const Process& other) {
+      return other.ended() && MayHaveLaunched(rank, other, table);
+    };
     if (process) {
       joined.push_back(std::move(*process));
-    } else {
+    } else if (std::ranges::none_of(evidence.processes, may_have_launched) &&
+               (!options.is_of_interest || options.is_of_interest(rank.environment))) {
       alone.push_back(rank.pid);
     }
   }
@@ -52,8 +57,8 @@ bool ChooseSuspects(const Job& job, const DiagnosisOptions& diagnosis, bool verd
   };
   const Verdict verdict = Diagnose(job, diagnosis).verdict;
   // Only the merged view can tell whether a silent rank here keeps another node waiting.
-  const bool in_trouble = IsFault(verdict.kind) ||
-                          (HasUnseenRank(job) && std::ranges::any_of(job.processes, is_silent));
+  const bool in_trouble =
+      IsFault(verdict.kind) || (LacksRanks(job) && std::ranges::any_of(job.processes, is_silent));
   const bool in_full = in_trouble && !verdict_only;
   if (!verdict.culprits.empty()) {
     for (const int rank : verdict.culprits) {
@@ -143,7 +148,10 @@ std::vector<Event> HostEvents(const Job& job, const ProcessTable& table,
       XidEvents(ReadKernelLog(), began, PidsAsTheKernelLogsThem(job, first.clock));
   for (Event& event : InactivePortEvents()) events.push_back(std::move(event));
   if (auto event = OomEvent(job, table, options.oom_kills_at_start)) events.push_back(*event);
-  for (Event& event : events) event.host = first.host;
+  for (Event& event : events) {
+    event.host = first.host;
+    event.job_of_process = KeyOf(first);
+  }
   return events;
 }
 
@@ -155,7 +163,7 @@ void InspectSuspects(Evidence& evidence, const DiagnosisOptions& diagnosis,
   std::vector<Job> jobs = JoinJobs({.processes = evidence.processes});
   if (std::ranges::none_of(jobs, HasLiveProcess) || std::ranges::any_of(jobs, HasUnseenRank)) {
     const size_t recorded = evidence.processes.size();
-    AddUnstartedRanks(evidence, table);
+    AddUnstartedRanks(evidence, table, options);
     if (evidence.processes.size() > recorded) jobs = JoinJobs({.processes = evidence.processes});
   }
   Suspects suspects;

@@ -1,10 +1,12 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 
 #include "collector/analysis/diagnose.h"
 #include "collector/model/evidence.h"
+#include "collector/sources/live/procfs.h"
 
 namespace ncclspy {
 
@@ -13,6 +15,8 @@ struct SuspectOptions {
   bool verdict_only = false;
   // Our cgroup's count when the job began in it. With this, a kill can be laid to the job.
   std::optional<uint64_t> oom_kills_at_start;
+  // Whether to mention a process with these variables that has not called NCCL. Null for all.
+  std::function<bool(const Variables&)> is_of_interest;
 };
 
 // Adds what this node can tell about the processes in `evidence`, which were just read from its

@@ -28,10 +28,9 @@ int FirstNumberIn(const Variables& environment, VariableNames names) {
 }  // namespace
 
 std::string LaunchFingerprint(const Variables& environment) {
-  return ValuesOfVariables(
-      environment, {"SLURM_JOB_ID", "SLURM_STEP_ID", "SLURM_RESTART_COUNT", "PMIX_NAMESPACE",
-                    "OMPI_MCA_ess_base_jobid", "PMI_JOBID", "MASTER_ADDR", "MASTER_PORT",
-                    "TORCHELASTIC_RUN_ID", "TORCHELASTIC_RESTART_COUNT"});
+  return ValuesOfVariables(environment, {"SLURM_JOB_ID", "SLURM_STEP_ID", "SLURM_RESTART_COUNT",
+                                         "PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid", "PMI_JOBID",
+                                         "MASTER_ADDR", "MASTER_PORT", "TORCHELASTIC_RUN_ID"});
 }
 
 std::string RankFingerprint(const Variables& environment) {

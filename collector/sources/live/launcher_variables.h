@@ -6,7 +6,8 @@
 
 namespace ncclspy {
 
-// Equal for the processes that a launcher started as one attempt of one job. Empty without one.
+// Equal for the processes that a launcher started as one job, on all its nodes. So it leaves out
+// torchrun's restart count, which each node keeps for itself. Empty without a launcher.
 std::string LaunchFingerprint(const Variables& environment);
 
 // Differs between the ranks of a launch. Empty where no launcher gave a rank.

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
 #include "collector/model/wording.h"
 #include "collector/sources/files.h"
 #include "collector/sources/live/launcher_variables.h"
@@ -29,6 +30,25 @@ bool SharesOurSegmentFolder(int pid, const Variables& environment) {
          ours.st_ino == theirs.st_ino;
 }
 
+// These import PyTorch, and so have NCCL loaded. Before their ranks start and after those have
+// ended, only the command line tells them from a rank.
+bool IsKnownLauncher(int pid) {
+  constexpr std::string_view kLaunchers[] = {"torchrun",
+                                             "torch.distributed.run",
+                                             "torch.distributed.launch",
+                                             "accelerate",
+                                             "accelerate.commands.launch",
+                                             "deepspeed",
+                                             "deepspeed.launcher.launch"};
+  const std::vector<std::string> words =
+      absl::StrSplit(ReadKernelText(ProcPath(pid, "cmdline")), '\0');
+  // The script or the module is the first word after the interpreter that is no option.
+  const auto script = std::find_if(words.begin() + 1, words.end(),
+                                   [](const std::string& word) { return !word.starts_with('-'); });
+  return script != words.end() &&
+         std::ranges::count(kLaunchers, script->substr(script->rfind('/') + 1)) > 0;
+}
+
 std::map<int, PreloadedProcess> FindPreloaded(const ProcessTable& table,
                                               const std::vector<int>& recorded) {
   // Reading a process's memory map briefly locks it, so working ranks are left alone.
@@ -46,7 +66,7 @@ std::map<int, PreloadedProcess> FindPreloaded(const ProcessTable& table,
       continue;
     }
     const bool has_nccl = HasMapped(pid, "/libnccl.so") || HasMapped(pid, "/librccl.so");
-    if (has_nccl || !RankFingerprint(environment).empty()) {
+    if ((has_nccl || !RankFingerprint(environment).empty()) && !IsKnownLauncher(pid)) {
       found.emplace(pid, PreloadedProcess{std::move(environment), has_nccl});
     }
   }
@@ -82,6 +102,11 @@ std::vector<UnstartedRank> FindUnstartedRanks(const ProcessTable& table,
     if (!left_out.contains(pid)) unstarted.push_back({pid, preloaded.at(pid).environment});
   }
   return unstarted;
+}
+
+bool MayHaveLaunched(const UnstartedRank& rank, const Process& process, const ProcessTable& table) {
+  return process.clock.starts_with(OwnBootId()) && !rank.environment.contains("LOCAL_RANK") &&
+         table.all().at(rank.pid).start_ticks <= process.start_ticks;
 }
 
 std::string DescribeUnstarted(const std::vector<int>& pids) {

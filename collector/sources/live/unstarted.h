@@ -20,6 +20,10 @@ struct UnstartedRank {
 std::vector<UnstartedRank> FindUnstartedRanks(const ProcessTable& table,
                                               const std::vector<int>& recorded);
 
+// Whether it may be no rank at all, but what started `process`. A launcher has no children to show
+// for it once its ranks have ended, but it is older than they are, and has no local rank.
+bool MayHaveLaunched(const UnstartedRank& rank, const Process& process, const ProcessTable& table);
+
 // One sentence.
 std::string DescribeUnstarted(const std::vector<int>& pids);
 

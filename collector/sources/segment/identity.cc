@@ -72,6 +72,7 @@ Launch ParseLaunch(const RecordedVariables& variables) {
           variables.Claim({"OMPI_COMM_WORLD_RANK", "MV2_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK"},
                           {"OMPI_COMM_WORLD_SIZE", "MV2_COMM_WORLD_SIZE", "PMI_SIZE"}),
       .slurm = variables.Claim({"SLURM_PROCID"}, {"SLURM_STEP_NUM_TASKS", "SLURM_NTASKS"}),
+      .agent_restarts = restarts("TORCHELASTIC_RESTART_COUNT"),
   };
 }
 

@@ -120,6 +120,27 @@ void ShareTables(const Tables& tables, Pools& pools, Context& context) {
   }
 }
 
+// Snapshots of other runs may be read along with this one, and must not inherit what it reports.
+void TieToOwnJobs(Evidence& evidence) {
+  const Process* newest = nullptr;
+  const auto birth = [](const Process& process) { return process.started + process.unix_offset; };
+  for (const Process& process : evidence.processes) {
+    if (process.source != Source::kSegment) continue;
+    if (newest == nullptr || birth(process) > birth(*newest)) newest = &process;
+  }
+  if (newest == nullptr) return;
+  const uint64_t newest_key = KeyOf(*newest);
+  for (Event& event : evidence.events) {
+    if (event.job_of_process == 0) event.job_of_process = newest_key;
+  }
+  // Beyond this, gaps are left to concern every job.
+  constexpr size_t kMostTies = 1 << 18;
+  if (evidence.gaps.empty() || evidence.gaps.size() * evidence.processes.size() > kMostTies) return;
+  std::set<uint64_t> keys;
+  for (const Process& process : evidence.processes) keys.insert(KeyOf(process));
+  for (const std::string& gap : evidence.gaps) evidence.processes_by_gap[gap] = keys;
+}
+
 Evidence DecodeBody(std::string_view body, Pools& pools) {
   Context context = {
       static_cast<int64_t>(kFreeUnpackedBytes + body.size() * kUnpackedBytesPerByte)};
@@ -139,6 +160,7 @@ Evidence DecodeBody(std::string_view body, Pools& pools) {
   });
   Evidence evidence;
   for (Evidence& part : parts) evidence.Append(std::move(part));
+  TieToOwnJobs(evidence);
   return evidence;
 }
 

@@ -64,11 +64,13 @@ void Fields(auto& walk, Is<Gpu> auto& r) { walk(r.device, r.uuid, r.pci_address)
 void Fields(auto& walk, Is<Membership> auto& r) {
   walk(r.id, r.name, r.parent_id, r.created_by, r.size, r.rank, r.global_ranks, r.gpu, r.state,
        r.created, r.ended, r.collectives, r.peers, r.splits, r.site_counts, r.polls_began,
-       r.last_poll, r.timed_out, r.unseen_graph_launches, r.peers_incomplete, r.alias_id);
+       r.last_poll, r.timed_out, r.unseen_graph_launches, r.peers_incomplete, r.alias_id,
+       r.id_is_stale);
 }
 void Fields(auto& walk, Is<RankClaim> auto& r) { walk(r.rank, r.world_size); }
 void Fields(auto& walk, Is<Launch> auto& r) {
-  walk(r.job_id, r.master, r.restart_count, r.local_rank, r.torch, r.mpi, r.slurm);
+  walk(r.job_id, r.master, r.restart_count, r.local_rank, r.torch, r.mpi, r.slurm,
+       r.agent_restarts);
 }
 void Fields(auto& walk, Is<NcclError> auto& r) {
   walk(r.time, r.result, r.op, r.membership, r.text);
@@ -88,7 +90,7 @@ void Fields(auto& walk, Is<Process> auto& r) {
 }
 void Fields(auto& walk, Is<Event> auto& r) {
   walk(r.code, r.role, r.severity, r.text, r.ranks, r.host, r.pid, r.unix_time, r.file, r.line,
-       r.repeats, r.traceback);
+       r.repeats, r.traceback, r.job_of_process, r.covers_earlier_attempts);
 }
 
 // Calls are stored by column, which compresses better than by row. `walk.Column` gets whether to

@@ -34,6 +34,22 @@ TEST(JoinJobs, TheLauncherJoinsAJobThatUsesOnlySubgroups) {
   EXPECT_EQ(jobs[0].communicators.at(1).members.at(0).rank, 2);
 }
 
+TEST(JoinJobs, NodesWithoutALauncherAgreeOnTheIdWhicheverCommunicatorCameFirst) {
+  JobScript job(4, 2);
+  for (Process& process : job.evidence.processes) {
+    process.launch = {};
+    process.memberships.clear();
+  }
+  job.Group("a", {0, 1});
+  job.Group("b", {2, 3});
+  job.Group("world", job.everyone);
+  for (const char* host : {"host0", "host1"}) {
+    Evidence node = job.Sample();
+    std::erase_if(node.processes, [&](const Process& process) { return process.host != host; });
+    EXPECT_EQ(JoinJobs(std::move(node)).at(0).id, "world");
+  }
+}
+
 TEST(JoinJobs, SlurmRanksThatNumberNodesAreNotUsed) {
   JobScript job(4, 2);
   for (int rank = 0; rank < 4; ++rank) {
