@@ -72,11 +72,13 @@ absl::StatusOr<Evidence> FetchSnapshot(const RemoteNode& node, Nanos timeout) {
         result->Failure(), not_found ? "; give its path there with --remote-command" : ""));
   }
   Evidence evidence = DecodeSnapshots(snapshot, node.name);
-  if (!node.slurm_job.empty()) {
-    std::erase_if(evidence.processes,
-                  [&](const Process& process) { return process.launch.job_id != node.slurm_job; });
+  if (!node.slurm_jobs.empty()) {
+    std::erase_if(evidence.processes, [&](const Process& process) {
+      return std::ranges::count(node.slurm_jobs, process.launch.job_id) == 0;
+    });
   }
   if (evidence.processes.empty()) {
+    evidence.processes_by_gap.clear();  // What could not be read there may be the job's.
     evidence.gaps.push_back(absl::StrCat(Capitalised(node.name), " has no segments of the job."));
   }
   return evidence;

@@ -59,7 +59,7 @@ TaskPlugin=task/none
 SelectType=select/cons_tres
 MpiDefault=none
 SlurmdParameters=config_overrides
-SchedulerParameters=batch_sched_delay=0,sched_interval=1,requeue_delay=0
+SchedulerParameters=batch_sched_delay=0,sched_interval=1,bf_interval=1,requeue_delay=0
 AuthInfo=socket={folder}/munge.socket,cred_expire=5
 MailProg=/bin/true
 ReturnToService=2

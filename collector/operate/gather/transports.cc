@@ -48,7 +48,7 @@ absl::Status AddSlurmNodes(const GatherOptions& options, const Words& arguments,
   }
   // An array's task and each part of a heterogeneous job have a plain id of their own.
   const auto listing = OutputOfListing(
-      {"squeue", "--noheader", "--states=RUNNING", "--jobs=" + job, "--format=%A %N"}, options);
+      {"squeue", "--noheader", "--states=RUNNING", "--jobs=" + job, "--format=%A %i %N"}, options);
   if (!listing.ok()) return listing.status();
   const Words lines = absl::StrSplit(*listing, '\n', absl::SkipWhitespace());
   if (lines.empty()) {
@@ -58,16 +58,29 @@ absl::Status AddSlurmNodes(const GatherOptions& options, const Words& arguments,
                      "--ssh with its nodes, where the segments may remain."));
   }
   for (const std::string& line : lines) {
-    const std::pair<std::string, std::string> part = absl::StrSplit(line, absl::MaxSplits(' ', 1));
-    const auto hosts = ExpandHosts(part.second);
+    const Words fields = absl::StrSplit(line, ' ', absl::SkipEmpty());
+    if (fields.size() != 3) {
+      return absl::InternalError(
+          absl::StrCat("squeue listed '", absl::CEscape(line), "' as a job"));
+    }
+    // Job 94, the second part of heterogeneous job 93, shows as "93+1". srun reaches it only as
+    // group 1 of job 93, and its tasks have SLURM_JOB_ID=93.
+    const std::pair<std::string, std::string> shown = absl::StrSplit(fields[1], '+');
+    const bool is_part = !shown.second.empty();
+    const Words srun = is_part
+                           ? Words{"srun", "--jobid=" + shown.first, "--het-group=" + shown.second}
+                           : Words{"srun", "--jobid=" + fields[0]};
+    const Words ids = {fields[0], shown.first};
+    const auto hosts = ExpandHosts(fields[2]);
     if (!hosts.ok()) return hosts.status();
     for (const std::string& host : *hosts) {
       // A step per node, so that one that is down holds up no other.
-      const Words srun = {"srun",       "--jobid=" + part.first, "--overlap",   "--nodes=1",
-                          "--ntasks=1", "--nodelist=" + host,    "--gres=none", "--mpi=none",
-                          "--quiet",    "--job-name=ncclspy",    "--chdir=/",   "--input=none"};
+      const Words step = {"--overlap",   "--nodes=1",   "--ntasks=1", "--nodelist=" + host,
+                          "--gres=none", "--mpi=none",  "--quiet",    "--job-name=ncclspy",
+                          "--chdir=/",   "--input=none"};
       nodes.push_back({"node " + host,
-                       Joined(Joined(srun, RemoteProgram(options, true)), arguments), part.first});
+                       Joined(Joined(Joined(srun, step), RemoteProgram(options, true)), arguments),
+                       ids});
     }
   }
   return absl::OkStatus();

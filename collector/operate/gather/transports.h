@@ -9,9 +9,9 @@
 namespace ncclspy {
 
 struct RemoteNode {
-  std::string name;                  // For people: "node gpu7" or "pod trainer-3".
-  std::vector<std::string> command;  // Runs here, and prints that node's snapshot.
-  std::string slurm_job;             // If set, the node's other Slurm jobs are left out.
+  std::string name;                     // For people: "node gpu7" or "pod trainer-3".
+  std::vector<std::string> command;     // Runs here, and prints that node's snapshot.
+  std::vector<std::string> slurm_jobs;  // If any, the node's other jobs are left out.
 };
 
 // The nodes that the options select, each with the srun, ssh or kubectl command that runs
