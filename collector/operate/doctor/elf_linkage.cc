@@ -37,6 +37,17 @@ NcclLinkage LinkageInSymbols(Elf* elf, Elf_Scn* section, const GElf_Shdr& header
   return NcclLinkage::kNone;
 }
 
+bool DefinesSymbol(Elf* elf, Elf_Scn* section, const GElf_Shdr& header, const char* wanted) {
+  Elf_Data* data = elf_getdata(section, nullptr);
+  GElf_Sym symbol;
+  for (int i = 0; gelf_getsym(data, i, &symbol) != nullptr; ++i) {
+    const char* name = elf_strptr(elf, header.sh_link, symbol.st_name);
+    if (name != nullptr && symbol.st_shndx != SHN_UNDEF && std::strcmp(name, wanted) == 0)
+      return true;
+  }
+  return false;
+}
+
 NcclLinkage LinkageInText(Elf_Scn* section) {
   const Elf_Data* data = elf_rawdata(section, nullptr);
   const auto holds = [&](std::string_view text) {
@@ -72,6 +83,11 @@ absl::StatusOr<ElfFacts> ReadElfFacts(const std::string& path) {
     GElf_Shdr header;
     if (gelf_getshdr(section, &header) == nullptr) continue;
     const char* title = elf_strptr(elf.get(), names, header.sh_name);
+    if (header.sh_type == SHT_DYNSYM) {
+      facts.exports_dlsym = DefinesSymbol(elf.get(), section, header, "dlsym");
+      facts.exports_asan_options =
+          DefinesSymbol(elf.get(), section, header, "__asan_default_options");
+    }
     if (header.sh_type == SHT_DYNSYM || header.sh_type == SHT_SYMTAB) {
       facts.linkage = std::max(facts.linkage, LinkageInSymbols(elf.get(), section, header));
     } else if (title != nullptr && std::strcmp(title, ".rodata") == 0) {

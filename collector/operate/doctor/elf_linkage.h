@@ -14,6 +14,8 @@ struct ElfFacts {
   NcclLinkage linkage = NcclLinkage::kNone;
   bool has_dynamic_loader = false;
   bool is_nccl_itself = false;
+  bool exports_dlsym = false;
+  bool exports_asan_options = false;  // Default options of its own for AddressSanitizer.
 };
 
 // Reads the file as data. InvalidArgument if it is not ELF.

@@ -6,6 +6,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "collector/operate/run/guarded_calls.h"
 #include "collector/operate/run/say.h"
 #include "collector/report/report.h"
 #include "collector/report/safe_text.h"
@@ -17,6 +18,7 @@ namespace ncclspy {
 namespace {
 
 constexpr Nanos kHookTimeout = 50 * kSecond;
+constexpr Nanos kVerdictFileTimeout = 5 * kSecond;
 
 // Kubernetes keeps 4096 bytes of a termination message.
 std::string ShortVerdict(const Verdict& verdict, const std::string& evidence) {
@@ -25,6 +27,16 @@ std::string ShortVerdict(const Verdict& verdict, const std::string& evidence) {
   };
   return line(absl::StrCat(Name(verdict.kind), ": ", verdict.summary)) + line(verdict.next_step) +
          line(evidence.empty() ? "" : "Evidence: " + evidence);
+}
+
+// The file may be a pipe that nobody reads, or lie on a dead mount. The hook must still run.
+void WriteVerdictFile(const std::string& path, const std::string& brief) {
+  if (path.empty()) return;
+  const absl::Status written =
+      GuardedCalls().Run(kVerdictFileTimeout, [=] { return WriteOutput(path, brief); });
+  if (absl::IsDeadlineExceeded(written))
+    return Say("cannot write " + path + ": it does not answer.");
+  if (!written.ok()) Say(std::string(written.message()));
 }
 
 void RunHook(const std::string& command, std::string json, const std::string& event,
@@ -40,7 +52,8 @@ void RunHook(const std::string& command, std::string json, const std::string& ev
 
 }  // namespace
 
-void Announcer::TellVerdict(const DiagnosedJob& job, const std::string& evidence, bool may_kill) {
+std::string Announcer::TellVerdict(const DiagnosedJob& job, const std::string& evidence,
+                                   bool may_kill) {
   ReportOptions format = TextOptionsFor(STDERR_FILENO);
   format.width -= static_cast<int>(std::string_view("ncclspy: ").size());
   std::string text = Report(job, format);
@@ -56,6 +69,7 @@ void Announcer::TellVerdict(const DiagnosedJob& job, const std::string& evidence
   }
   SayLines(text);
   Deliver(job, "verdict", evidence);
+  return last_brief_;
 }
 
 void Announcer::TellRecovery(const DiagnosedJob& job) {
@@ -63,21 +77,34 @@ void Announcer::TellRecovery(const DiagnosedJob& job) {
   Deliver(job, "recovery", "");
 }
 
+void Announcer::TellKill(const Standing& standing) {
+  std::string message = "the job has not moved, so it is being killed (--kill-after).";
+  if (standing.brief != last_brief_) {
+    absl::StrAppend(&message, " The verdict, told on ", standing.host, ": ",
+                    standing.brief.substr(0, standing.brief.find('\n')));
+    InBackground(
+        [path = options_.verdict_file, brief = standing.brief] { WriteVerdictFile(path, brief); });
+  }
+  Say(message);
+}
+
 void Announcer::Deliver(const DiagnosedJob& job, const char* event, const std::string& evidence) {
+  last_brief_ = ShortVerdict(job.diagnosis.verdict, evidence);
   if (options_.on_verdict.empty() && options_.verdict_file.empty()) return;
-  std::packaged_task<void()> delivery(
-      [earlier = last_delivery_, options = options_, event, evidence,
-       brief = ShortVerdict(job.diagnosis.verdict, evidence),
-       json = Report(job, {.format = Format::kJson, .collected_unix = UnixNow()})] {
-        if (earlier.valid()) earlier.wait();
-        if (!options.verdict_file.empty()) {
-          const absl::Status written = WriteOutput(options.verdict_file, brief);
-          if (!written.ok()) Say(std::string(written.message()));
-        }
-        if (!options.on_verdict.empty()) RunHook(options.on_verdict, json, event, evidence);
-      });
-  last_delivery_ = delivery.get_future();
-  std::thread(std::move(delivery)).detach();
+  InBackground([options = options_, event, evidence, brief = last_brief_,
+                json = Report(job, {.format = Format::kJson, .collected_unix = UnixNow()})] {
+    WriteVerdictFile(options.verdict_file, brief);
+    if (!options.on_verdict.empty()) RunHook(options.on_verdict, json, event, evidence);
+  });
+}
+
+void Announcer::InBackground(std::function<void()> delivery) {
+  std::packaged_task<void()> task([earlier = last_delivery_, delivery = std::move(delivery)] {
+    if (earlier.valid()) earlier.wait();
+    delivery();
+  });
+  last_delivery_ = task.get_future();
+  std::thread(std::move(task)).detach();
 }
 
 void Announcer::AwaitDeliveries(Nanos timeout) const {

@@ -1,41 +1,65 @@
 #include "collector/operate/run/board.h"
 
+#include <algorithm>
+#include <iterator>
 #include <sstream>
 
+#include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
 
 namespace ncclspy {
 namespace {
 
-constexpr char kPostingTag[] = "ncclspy-board-1";
+constexpr char kPostingTag[] = "ncclspy-board-2";
 // A round that shows no progress for this long has lost its leader.
 constexpr Nanos kLongestPhase = 45 * kSecond;
+// Every watcher polls at least twice in this time.
+constexpr Nanos kTimeToReadPosting = kSecond;
+
+template <typename Number>
+std::vector<Number> NumbersIn(const std::string& line) {
+  std::istringstream fields(line);
+  return {std::istream_iterator<Number>(fields), {}};
+}
 
 }  // namespace
+
+bool Posting::Concerns(const std::set<uint64_t>& processes) const {
+  return std::ranges::any_of(members, [&](uint64_t key) { return processes.contains(key); });
+}
 
 std::string FormatPosting(const Posting& posting) {
   const Standing& standing = posting.standing;
   return absl::StrCat(kPostingTag, " ", posting.round, " ", static_cast<int>(posting.phase), " ",
                       static_cast<int>(standing.announced), " ", static_cast<int>(standing.kill),
                       " ", standing.waited, " ", standing.site, " ",
-                      absl::StrJoin(standing.culprits, " "), "\n");
+                      static_cast<int>(standing.kind), "\n", absl::StrJoin(standing.culprits, " "),
+                      "\n", absl::StrJoin(posting.members, " "), "\n", absl::CEscape(standing.host),
+                      "\n", absl::CEscape(standing.brief), "\n");
 }
 
 std::optional<Posting> ParsePosting(const std::string& text) {
-  std::istringstream fields(text);
+  const std::vector<std::string> lines = absl::StrSplit(text, '\n');
+  if (lines.size() != 6) return std::nullopt;
+  std::istringstream fields(lines[0]);
   Posting posting;
   Standing& standing = posting.standing;
   std::string tag;
   unsigned phase = 0;
+  unsigned kind = 0;
   fields >> tag >> posting.round >> phase >> standing.announced >> standing.kill >>
-      standing.waited >> standing.site;
+      standing.waited >> standing.site >> kind;
   if (!fields || tag != kPostingTag || phase > static_cast<unsigned>(Phase::kSaveInDepth) ||
-      standing.waited < 0 || !text.ends_with('\n')) {
+      kind > static_cast<unsigned>(Kind::kUnknown) || standing.waited < 0 ||
+      !absl::CUnescape(lines[3], &standing.host) || !absl::CUnescape(lines[4], &standing.brief)) {
     return std::nullopt;
   }
   posting.phase = static_cast<Phase>(phase);
-  for (int rank = 0; fields >> rank;) standing.culprits.push_back(rank);
+  standing.kind = static_cast<Kind>(kind);
+  standing.culprits = NumbersIn<int>(lines[1]);
+  posting.members = NumbersIn<uint64_t>(lines[2]);
   return posting;
 }
 
@@ -60,12 +84,15 @@ std::optional<Posting> Board::Poll() {
   return posting;
 }
 
-bool Board::ShowsKill() {
+bool Board::ShowsKill(const std::set<uint64_t>& processes) {
   const auto posted = ParsePosting(folder_.Read(name_).value_or(""));
-  return posted && posted->standing.kill && folder_.IsNew(name_);
+  return posted && posted->standing.kill && posted->Concerns(processes) && folder_.IsNew(name_);
 }
 
+void Board::HoldBack(Nanos now) { held_back_until_ = now + kTimeToReadPosting; }
+
 bool Board::Claim(Nanos now) {
+  if (now < held_back_until_) return false;
   if (refused_since_ && now - *refused_since_ > kLongestPhase) {
     latest_ = {.round = latest_.round + 1};
     refused_since_.reset();
@@ -86,8 +113,8 @@ bool Board::Claim(Nanos now) {
   return false;
 }
 
-void Board::Post(Phase phase, const Standing& standing) {
-  latest_ = {own_round_, phase, standing};
+void Board::Post(Phase phase, const Standing& standing, const std::vector<uint64_t>& members) {
+  latest_ = {own_round_, phase, standing, members};
   const bool posted = folder_.Write(name_, FormatPosting(latest_)).ok();
   if (posted && phase == Phase::kClosed) folder_.Remove(ClaimName(own_round_));
 }

@@ -136,13 +136,16 @@ Decision IncidentTracker::Decide(Nanos now, const Assessment& assessment, bool e
   Standing& next = decision.standing;
   if (assessment.fault) {
     const bool names_others = !assessment.culprits.empty() && assessment.culprits != next.culprits;
-    // Once we kill a job, what its ranks die of is no news.
-    if (!next.kill && (!next.announced || names_others)) {
+    const bool kills = now >= KillDue().value_or(kNever);
+    // A job is killed only for a fault that was told. What its ranks then die of is no news.
+    if (!next.kill &&
+        (!next.announced || names_others || (kills && assessment.kind != next.kind))) {
       decision.notice = Notice::kVerdict;
       next.announced = true;
       next.culprits = assessment.culprits;
+      next.kind = assessment.kind;
     }
-    next.kill |= now >= KillDue().value_or(kNever);
+    next.kill |= kills;
   } else if (next.announced && !next.kill &&
              (ended_well || (moved_since_announced_ && SilentSince()))) {
     decision.notice = Notice::kRecovery;

@@ -25,6 +25,7 @@ struct Assessment {
   std::vector<int> culprits;
   Nanos waited = 0;
   uint64_t site = 0;
+  Kind kind = Kind::kUnknown;
 
   bool operator==(const Assessment&) const = default;
 };
@@ -36,6 +37,9 @@ struct Standing {
   bool kill = false;          // --kill-after has run out.
   Nanos waited = 0;
   uint64_t site = 0;
+  Kind kind = Kind::kUnknown;  // As reported.
+  std::string host;            // Where it was reported.
+  std::string brief;           // What --verdict-file got there.
 
   bool operator==(const Standing&) const = default;
 };

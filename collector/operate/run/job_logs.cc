@@ -1,5 +1,6 @@
 #include "collector/operate/run/job_logs.h"
 
+#include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -9,45 +10,66 @@
 
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
+#include "collector/analysis/reported_verdict.h"
+#include "collector/model/catalogue.h"
+#include "collector/sources/files.h"
 #include "collector/sources/log/log_reader.h"
 
 namespace ncclspy {
 namespace {
 
-using LogOffsets = std::map<std::string, uint64_t>;
+using LogEnds = std::map<std::string, LogEnd>;
 
 constexpr Nanos kLogTimeout = 5 * kSecond;
 // Keeps the verdict prompt after weeks of logging.
 constexpr uint64_t kMostLogBytes = uint64_t{128} << 20;
 
-// Only regular files: reading a pipe or a terminal would take the job's output away.
-std::optional<uint64_t> SizeOfLog(const std::string& path) {
-  struct stat file{};
-  if (stat(path.c_str(), &file) != 0 || !S_ISREG(file.st_mode)) return std::nullopt;
-  return file.st_size;
+std::string BytesBefore(const std::string& path, uint64_t offset) {
+  const UniqueFd file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  std::string bytes(std::min<uint64_t>(offset, 4096), '\0');
+  bytes.resize(
+      std::max<ssize_t>(pread(file.get(), bytes.data(), bytes.size(), offset - bytes.size()), 0));
+  return bytes;
 }
 
-absl::StatusOr<LogOffsets> EndsOfLogs(LogOffsets logs) {
-  for (auto& [path, offset] : logs) offset = SizeOfLog(path).value_or(0);
+// Only regular files: reading a pipe or a terminal would take the job's output away.
+std::optional<LogEnd> EndOfLog(const std::string& path) {
+  struct stat file{};
+  if (stat(path.c_str(), &file) != 0 || !S_ISREG(file.st_mode)) return std::nullopt;
+  return LogEnd{static_cast<uint64_t>(file.st_size),
+                file.st_mtim.tv_sec * kSecond + file.st_mtim.tv_nsec,
+                BytesBefore(path, file.st_size)};
+}
+
+// The job may have emptied the log, as `tee` and `>` do, and have written as much again.
+uint64_t StartOfNewText(const std::string& path, const LogEnd& before, const LogEnd& now) {
+  const bool is_rewritten = BytesBefore(path, before.size) != before.last_bytes ||
+                            (now.size == before.size && now.modified != before.modified);
+  return is_rewritten ? 0 : before.size;
+}
+
+absl::StatusOr<LogEnds> EndsOfLogs(LogEnds logs) {
+  for (auto& [path, end] : logs) end = EndOfLog(path).value_or(LogEnd{});
   return logs;
 }
 
-absl::StatusOr<LogOffsets> StandardErrorAsLog() {
+absl::StatusOr<LogEnds> StandardErrorAsLog() {
   char path[PATH_MAX];
-  if (realpath("/proc/self/fd/2", path) == nullptr || !SizeOfLog(path)) return LogOffsets{};
-  return LogOffsets{{path, 0}};
+  if (realpath("/proc/self/fd/2", path) == nullptr || !EndOfLog(path)) return LogEnds{};
+  return LogEnds{{path, {}}};
 }
 
-absl::StatusOr<Evidence> ReadLogEvents(const LogOffsets& logs) {
+absl::StatusOr<Evidence> ReadLogEvents(const LogEnds& logs) {
   LogReader reader;
   std::vector<std::string> gaps;
-  for (const auto& [path, offset] : logs) {
-    const std::optional<uint64_t> size = SizeOfLog(path);
-    if (!size) {
+  for (const auto& [path, skipped] : logs) {
+    const std::optional<LogEnd> end = EndOfLog(path);
+    if (!end) {
       gaps.push_back(absl::StrCat("The log ", path, " is missing, or is not a regular file."));
       continue;
     }
-    const uint64_t tail = *size - std::min(*size, kMostLogBytes);
+    const uint64_t offset = StartOfNewText(path, skipped, *end);
+    const uint64_t tail = end->size - std::min(end->size, kMostLogBytes);
     if (tail > offset) gaps.push_back(absl::StrCat("Only the end of ", path, " was read."));
     const absl::Status read = reader.ReadFile(path, std::max(offset, tail));
     if (!read.ok() && !absl::IsInvalidArgument(read)) gaps.emplace_back(read.message());
@@ -58,20 +80,38 @@ absl::StatusOr<Evidence> ReadLogEvents(const LogOffsets& logs) {
 }  // namespace
 
 JobLogs::JobLogs(const std::vector<std::string>& paths) {
-  for (const std::string& path : paths) offsets_[path] = 0;
-  if (paths.empty()) offsets_ = guard_.Run(kLogTimeout, StandardErrorAsLog).value_or(offsets_);
+  for (const std::string& path : paths) skipped_[path] = {};
+  if (paths.empty()) skipped_ = guard_.Run(kLogTimeout, StandardErrorAsLog).value_or(skipped_);
   SkipToEnd();
 }
 
 void JobLogs::SkipToEnd() {
-  offsets_ =
-      guard_.Run(kLogTimeout, [logs = offsets_] { return EndsOfLogs(logs); }).value_or(offsets_);
+  skipped_ =
+      guard_.Run(kLogTimeout, [logs = skipped_] { return EndsOfLogs(logs); }).value_or(skipped_);
 }
 
 Evidence JobLogs::Read() {
-  auto events = guard_.Run(kLogTimeout, [logs = offsets_] { return ReadLogEvents(logs); });
+  auto events = guard_.Run(kLogTimeout, [logs = skipped_] { return ReadLogEvents(logs); });
   if (events.ok()) return *std::move(events);
   return {.gaps = {absl::StrCat("The job's log was not read: ", events.status().message(), ".")}};
+}
+
+std::string JobLogs::QuoteFirstError() {
+  const Job logged{.events = Read().events};
+  const Event* error = FirstReportedCause(logged);
+  // An exception counts as caught unless the log also shows its rank's end. That a rank ended, or
+  // that its peers then failed, says less than the exception does.
+  const Event* exception = FirstCaughtException(logged);
+  if (exception != nullptr && (error == nullptr || exception < error)) error = exception;
+  if (error == nullptr) {
+    const auto any = std::ranges::find(logged.events, Severity::kError, &Event::severity);
+    if (any == logged.events.end()) return "";
+    error = &*any;
+  }
+  const CatalogueEntry* entry = FindInCatalogue(error->code);
+  const bool has_remedy = entry != nullptr && error->role >= Role::kInit;
+  return absl::StrCat("The first error in the log: ", DescribeEvent(*error), ".",
+                      has_remedy ? " " + std::string(entry->fix) : "");
 }
 
 }  // namespace ncclspy

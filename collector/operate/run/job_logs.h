@@ -10,6 +10,13 @@
 
 namespace ncclspy {
 
+// Where a log ended at some moment, with what shows whether it has been written anew since.
+struct LogEnd {
+  uint64_t size = 0;
+  Nanos modified = 0;
+  std::string last_bytes;
+};
+
 // The files that a job logs to. They are read only when there is a failure to explain.
 class JobLogs {
  public:
@@ -22,9 +29,12 @@ class JobLogs {
   // Their events. The segments tell more about each rank than a log does.
   Evidence Read();
 
+  // A sentence that quotes the error that came first. Empty if they hold none.
+  std::string QuoteFirstError();
+
  private:
   GuardedCalls guard_;
-  std::map<std::string, uint64_t> offsets_;  // By path.
+  std::map<std::string, LogEnd> skipped_;  // By path.
 };
 
 }  // namespace ncclspy

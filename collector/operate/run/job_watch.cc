@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "collector/analysis/jobs.h"
+#include "collector/operate/activity.h"
 #include "collector/operate/inspect_suspects.h"
 #include "collector/operate/run/peer_snapshots.h"
 #include "collector/operate/run/say.h"
@@ -21,11 +22,7 @@ Assessment Assess(const std::optional<DiagnosedJob>& job) {
   const Verdict& verdict = job->diagnosis.verdict;
   // A job that was stopped as a whole, by Ctrl-C or at its time limit, needs no report.
   const bool fault = IsFault(verdict.kind) && verdict.code != "JOB_KILLED";
-  return {fault, verdict.culprits, verdict.waited, verdict.waiting_site};
-}
-
-size_t RanksElsewhere(const std::optional<DiagnosedJob>& job) {
-  return job ? std::ranges::count(job->job.ranks, -1, &Rank::process) : 0;
+  return {fault, verdict.culprits, verdict.waited, verdict.waiting_site, verdict.kind};
 }
 
 std::optional<Nanos> KillAfter(const RunOptions& options) {
@@ -44,7 +41,7 @@ JobWatch::JobWatch(WatchContext& context, const LocalJob& job)
 void JobWatch::Update(const LocalJob& job) {
   if (board_ == nullptr || job.key != job_.key) {
     board_ = std::make_unique<Board>(context_.folder, job.key);
-    context_.folder.NoteOld(job.key + ".");
+    context_.folder.NoteOld(job.file_prefix);
   }
   job_ = job;
   tracker_.Observe(SteadyNow(), job_.pulses);
@@ -55,16 +52,23 @@ Evidence JobWatch::Collect(Depth depth) {
   if (depth != Depth::kSegmentsOnly && !context_.options.no_inspect) {
     InspectSuspects(evidence, tracker_.options(),
                     {.verdict_only = depth == Depth::kVerdict,
-                     .oom_kills_at_start = context_.oom_kills_at_start});
+                     .oom_kills_at_start = context_.oom_kills_at_start,
+                     .is_of_interest = std::bind_front(&RunIdentity::Covers, &context_.identity)});
   }
   if (depth == Depth::kExplanation) evidence.Append(context_.logs.Read());
+  for (Event& event : evidence.events) {
+    event.job_of_process = evidence.processes.empty() ? 0 : KeyOf(evidence.processes.front());
+    event.covers_earlier_attempts = false;
+  }
   return evidence;
 }
 
 std::optional<DiagnosedJob> JobWatch::DiagnoseOwn(Evidence evidence) const {
-  const std::string& own = job_.pulses.front().process;
+  const auto is_own = [&](const Process& process) {
+    return job_.processes.contains(KeyOf(process));
+  };
   for (Job& job : JoinJobs(std::move(evidence))) {
-    if (std::ranges::count(job.processes, own, &Process::path) == 0) continue;
+    if (std::ranges::none_of(job.processes, is_own)) continue;
     Diagnosis diagnosis = Diagnose(job, tracker_.options());
     return DiagnosedJob{std::move(job), std::move(diagnosis)};
   }
@@ -76,9 +80,10 @@ std::string JobWatch::SnapshotPath() const { return JoinPath(context_.folder.pat
 // A kill is posted before it begins, but a launcher can spread it sooner than a watcher's next
 // poll.
 bool JobWatch::KeepsSnapshotFromBeforeKill() {
-  if (!tracker_.standing().kill && !(NeedsBoard() && board_->ShowsKill())) return false;
+  if (!tracker_.standing().kill && !(NeedsBoard() && board_->ShowsKill(job_.processes)))
+    return false;
   if (saved_as_.empty()) {  // Another wrapper on this node may have been its watcher.
-    const std::string name = SnapshotName(job_);
+    const std::string name = job_.snapshot_name;
     const auto saved = context_.folder.ListNew(name);
     if (saved.ok() && saved->contains(name)) saved_as_ = name;
   }
@@ -88,7 +93,7 @@ bool JobWatch::KeepsSnapshotFromBeforeKill() {
 // From the file, since another wrapper on this node may have been its watcher.
 std::string JobWatch::EncodeWithEarlierLooks(const Evidence& evidence, Saving saving) {
   if (!LacksLooks(evidence, saving)) return EncodeSnapshot(evidence);
-  const std::string name = saved_as_.empty() ? SnapshotName(job_) : saved_as_;
+  const std::string name = saved_as_.empty() ? job_.snapshot_name : saved_as_;
   Evidence completed = evidence;
   if (const auto earlier = context_.folder.Read(name); earlier.ok())
     KeepEarlierLooks(DecodeSnapshots(*earlier, name), saving, completed);
@@ -101,7 +106,7 @@ void JobWatch::Save(const Evidence& evidence, Saving saving) {
   // The order in which our own kill reaches the ranks would read as a crash.
   if (std::ranges::any_of(evidence.processes, &Process::ended) && KeepsSnapshotFromBeforeKill())
     return;
-  const std::string name = SnapshotName(job_);
+  const std::string name = job_.snapshot_name;
   const absl::Status saved = context_.folder.Write(name, EncodeWithEarlierLooks(evidence, saving));
   if (saved.ok()) {
     if (!saved_as_.empty() && saved_as_ != name) context_.folder.Remove(saved_as_);
@@ -143,14 +148,17 @@ void JobWatch::FollowBoard() {
   const std::optional<Posting> posting = board_->Poll();
   if (!posting) return;
   if (posting->phase == Phase::kClosed) {
-    tracker_.RecordLook(std::exchange(round_opened_, std::nullopt).value_or(now),
-                        posting->standing);
+    const Nanos began = std::exchange(round_opened_, std::nullopt).value_or(now);
+    if (!posting->Concerns(job_.processes)) return board_->HoldBack(now);
+    tracker_.RecordLook(began, posting->standing);
+    members_ = posting->members;
     had_incident_ |= posting->standing.announced;
     return;
   }
   round_opened_ = round_opened_.value_or(now);
   // During an incident, a shallow snapshot would replace the one that explains it.
-  const bool in_depth = posting->phase == Phase::kSaveInDepth || posting->standing.announced;
+  const bool in_depth = posting->phase == Phase::kSaveInDepth || posting->standing.announced ||
+                        tracker_.standing().announced;
   Save(Collect(in_depth ? Depth::kExplanation : Depth::kVerdict));
 }
 
@@ -170,11 +178,11 @@ bool JobWatch::TryFullLook(bool ended_well) {
   Evidence own;
   const auto look = [&](Phase phase, Depth depth) {
     if (job_.has_unseen_ranks) peers.ExpectAnswers();
-    if (shared) board_->Post(phase, tracker_.standing());
+    if (shared) board_->Post(phase, tracker_.standing(), members_);
     own = Collect(depth);
     std::optional<DiagnosedJob> local = DiagnoseOwn(own);
-    if (RanksElsewhere(local) == 0) return local;
-    Evidence merged = peers.Await(RanksElsewhere(local));
+    if (!local || !LacksRanks(local->job)) return local;
+    Evidence merged = peers.Await(own);
     merged.Append(Evidence(own));
     return DiagnoseOwn(std::move(merged));
   };
@@ -192,23 +200,23 @@ bool JobWatch::TryFullLook(bool ended_well) {
     decision.standing.site = first.site;
     job = std::move(explained);
   }
-  const bool kills = decision.standing.kill && !tracker_.standing().kill;
-  tracker_.RecordLook(began, decision.standing);
-  had_incident_ |= decision.standing.announced;
-
   if (decision.notice == Notice::kVerdict) {
     told_path_ = true;
-    const std::string all_nodes = JoinPath(context_.folder.path(), job_.key + ".*");
-    context_.announcer.TellVerdict(*job,
-                                   saved_as_.empty() ? ""
-                                   : peers.any()     ? all_nodes
-                                                     : SnapshotPath(),
-                                   job_.IsAlive());
+    const std::string all_nodes = peers.NamePattern();
+    const std::string evidence =
+        saved_as_.empty()
+            ? ""
+            : JoinPath(context_.folder.path(), all_nodes.empty() ? saved_as_ : all_nodes);
+    decision.standing.host = OwnHostName();
+    decision.standing.brief =
+        context_.announcer.TellVerdict(*job, evidence, job_.IsAlive() && !decision.standing.kill);
   } else if (decision.notice == Notice::kRecovery && job) {
     context_.announcer.TellRecovery(*job);
   }
-  if (kills) Say("the job has not moved, so it is being killed (--kill-after).");
-  if (shared) board_->Post(Phase::kClosed, decision.standing);
+  tracker_.RecordLook(began, decision.standing);
+  had_incident_ |= decision.standing.announced;
+  members_ = peers.Members();
+  if (shared) board_->Post(Phase::kClosed, decision.standing, members_);
   return true;
 }
 
@@ -227,7 +235,13 @@ void JobWatch::Step() {
 
 // A node whose own ranks are moving takes no such order from a file.
 bool JobWatch::ShouldKill() const {
-  return tracker_.standing().kill && context_.options.kill_after && tracker_.IsStuck(SteadyNow());
+  const Standing& standing = tracker_.standing();
+  return standing.announced && standing.kill && context_.options.kill_after &&
+         tracker_.IsStuck(SteadyNow());
+}
+
+void JobWatch::TellKill() {
+  if (!std::exchange(told_kill_, true)) context_.announcer.TellKill(tracker_.standing());
 }
 
 void JobWatch::Finish(bool ended_well, bool leads) {
@@ -240,7 +254,8 @@ void JobWatch::Finish(bool ended_well, bool leads) {
   const bool is_amiss = !ended_well || (local.fault && (is_whole || !local.culprits.empty()));
   if (!is_amiss && !had_incident_ && is_whole && context_.folder.is_default()) {
     board_->Remove();
-    context_.folder.Remove(SnapshotName(job_));
+    if (!saved_as_.empty()) context_.folder.Remove(saved_as_);
+    context_.folder.Remove(job_.snapshot_name);
     return;
   }
   if (!KeepsSnapshotFromBeforeKill()) Save(evidence, Saving::kAsJobEnds);

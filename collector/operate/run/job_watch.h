@@ -3,6 +3,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "collector/model/diagnosis.h"
 #include "collector/operate/run/announcer.h"
@@ -19,7 +20,7 @@ namespace ncclspy {
 // What the jobs of one wrapper share.
 struct WatchContext {
   const RunOptions& options;
-  bool has_siblings;
+  const RunIdentity& identity;
   OwnSegments segments;
   JobLogs logs;
   SaveFolder folder;
@@ -46,6 +47,8 @@ class JobWatch {
   void Finish(bool ended_well, bool leads);
 
   bool ShouldKill() const;
+  // Says that the job is being killed, and for which verdict. Only the first call does.
+  void TellKill();
 
  private:
   enum class Depth : uint8_t { kSegmentsOnly, kVerdict, kExplanation };
@@ -61,17 +64,19 @@ class JobWatch {
   bool TryFullLook(bool ended_well);
   void TellWhereSaved();
   std::string SnapshotPath() const;
-  bool NeedsBoard() const { return job_.has_unseen_ranks || context_.has_siblings; }
+  bool NeedsBoard() const { return job_.has_unseen_ranks || context_.identity.has_siblings; }
 
   WatchContext& context_;
   LocalJob job_;
   IncidentTracker tracker_;
   std::unique_ptr<Board> board_;
   std::optional<Nanos> round_opened_;  // When another watcher's round was first seen open.
+  std::vector<uint64_t> members_;      // As of the last round.
   Nanos next_save_;
   std::string saved_as_;  // Empty until this node is known to have a snapshot.
   bool had_incident_ = false;
   bool told_path_ = false;
+  bool told_kill_ = false;
   bool told_save_failure_ = false;
 };
 

@@ -8,6 +8,7 @@
 #include "collector/analysis/jobs.h"
 #include "collector/operate/activity.h"
 #include "collector/sources/live/clock.h"
+#include "collector/sources/snapshot/snapshot.h"
 
 namespace ncclspy {
 namespace {
@@ -18,26 +19,31 @@ std::string FileNamePart(std::string text) {
   return text.substr(0, 80);
 }
 
-std::string JobKey(const Job& job, const RunIdentity& identity) {
-  // What follows a tilde numbers this node's jobs of one id, so differs between nodes.
-  std::string id = FileNamePart(job.id.substr(0, job.id.find('~')));
+// Without the attempt: a node whose ranks did not fail does not count a restart. And without a
+// launcher there is only the ids of communicators, of which two nodes need not share any.
+std::string JobKey(const Job& job, const RunIdentity& identity, const Wrapping& wrapping) {
+  std::string key = HasLauncherId(job) ? FileNamePart(SharedId(job)) : "unnamed";
   // The steps of one Slurm job share its id, and may run side by side.
-  if (identity.has_siblings) absl::StrAppend(&id, "-", identity.launch.substr(0, 6));
-  return absl::StrCat(id, ".", job.attempt);
+  if (identity.has_siblings) absl::StrAppend(&key, "-", identity.step.substr(0, 6));
+  // Nested wrappers have flags of their own, so each level gives its own verdict.
+  return wrapping.runs_inside == 0 ? key : absl::StrCat("outer", wrapping.runs_inside, "-", key);
 }
 
 LocalJob DescribeLocalJob(const Job& job, const RunIdentity& identity) {
   const Process& first = *std::ranges::min_element(job.processes, {}, &Process::started);
   const std::string began = absl::FormatTime(
       "%Y%m%dT%H%M%S", absl::FromUnixNanos(first.started + first.unix_offset), absl::UTCTimeZone());
-  LocalJob local{.key = JobKey(job, identity),
-                 .node_tag = absl::StrCat(FileNamePart(first.host), ".", began, "-", first.pid),
-                 .ranks = job.ranks.size(),
-                 .has_unseen_ranks = HasUnseenRank(job),
+  LocalJob local{.key = JobKey(job, identity, identity.FindAround(first).value_or(Wrapping{})),
+                 .has_unseen_ranks = LacksRanks(job),
                  .has_first_rank = job.ranks.empty() || job.ranks.front().process >= 0};
+  local.file_prefix = local.key + (HasLauncherId(job) ? "." : "-");
+  local.snapshot_name = absl::StrCat(
+      local.file_prefix, HasLauncherId(job) ? "" : FileNamePart(SharedId(job)) + ".", job.attempt,
+      ".", FileNamePart(first.host), ".", began, "-", first.pid, kSnapshotExtension);
   for (const Process& process : job.processes) {
+    local.processes.insert(KeyOf(process));
     local.pulses.push_back({.process = process.path});
-    local.wrappers.insert(WrapperOf(process));
+    local.wrappers.insert(identity.FindAround(process).value_or(Wrapping{}).wrapper);
   }
   return local;
 }
@@ -62,12 +68,28 @@ Evidence OwnSegments::ReadCounters() {
   Evidence evidence = reader_.Read(paths, SegmentDetail::kCounters);
   std::erase_if(evidence.processes, [&](const Process& process) {
     // Launchers reuse their job numbers, so a sibling's process must also have lived in our time.
-    const bool is_ours =
-        WrapperOf(process) == identity_.wrapper ||
-        (identity_.Covers(process) && (!process.ended() || process.last_alive >= started_));
-    if (!is_ours) ignored_.insert(process.path);
+    const std::optional<Wrapping> wrapping = identity_.FindAround(process);
+    const bool is_ours = wrapping && (wrapping->wrapper == identity_.wrapper || !process.ended() ||
+                                      process.last_alive >= started_);
+    if (!is_ours) Ignore(process);
     return !is_ours;
   });
+  return evidence;
+}
+
+void OwnSegments::Ignore(const Process& process) {
+  ignored_.insert(process.path);
+  if (!process.ended() || HasFixedIds(process)) return;
+  for (const Membership& membership : process.memberships) spent_ids_.insert(membership.id);
+}
+
+// The earlier attempt that shows an id to be stale is not a part of this one's evidence.
+Evidence OwnSegments::Read(const LocalJob& job, SegmentDetail detail) {
+  Evidence evidence = reader_.Read(job.Paths(), detail);
+  for (Process& process : evidence.processes) {
+    for (Membership& membership : process.memberships)
+      membership.id_is_stale = membership.never_joined() && spent_ids_.contains(membership.id);
+  }
   return evidence;
 }
 
@@ -96,6 +118,8 @@ const std::vector<LocalJob>& OwnSegments::Poll() {
 
 void OwnSegments::Retire(const LocalJob& job) {
   for (const Pulse& pulse : job.pulses) ignored_.insert(pulse.process);
+  for (const Process& process : reader_.Read(job.Paths(), SegmentDetail::kCounters).processes)
+    Ignore(process);
 }
 
 }  // namespace ncclspy

@@ -13,9 +13,11 @@ namespace ncclspy {
 
 // This node's part of one attempt of one job.
 struct LocalJob {
-  std::string key;       // Equal on all its nodes, and fit for a file name.
-  std::string node_tag;  // Tells this node's part from the others, and from earlier runs.
-  size_t ranks = 0;
+  // Equal on all its nodes, and fit for a file name. Other attempts and jobs may have it too.
+  std::string key;
+  std::string file_prefix;  // Of the snapshots of every job with this key.
+  std::string snapshot_name;
+  std::set<uint64_t> processes;  // Their keys.
   bool has_unseen_ranks = false;
   bool has_first_rank = false;
   std::vector<Pulse> pulses;  // Named by their segments' paths.
@@ -36,17 +38,17 @@ class OwnSegments {
   void Retire(const LocalJob& job);
 
   bool has_seen_any() const { return has_seen_any_; }
-  Evidence Read(const LocalJob& job, SegmentDetail detail) {
-    return reader_.Read(job.Paths(), detail);
-  }
+  Evidence Read(const LocalJob& job, SegmentDetail detail);
 
  private:
   Evidence ReadCounters();
+  void Ignore(const Process& process);
 
   RunIdentity identity_;
   Nanos started_;
   SegmentReader reader_;
   std::set<std::string> ignored_;
+  std::set<std::string> spent_ids_;  // Of the communicators of ignored processes that have ended.
   std::map<std::string, size_t> memberships_when_joined_;  // By path.
   std::vector<LocalJob> jobs_;
   bool has_seen_any_ = false;

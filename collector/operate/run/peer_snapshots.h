@@ -2,6 +2,7 @@
 
 #include <map>
 #include <string>
+#include <vector>
 
 #include "collector/model/evidence.h"
 #include "collector/operate/run/own_segments.h"
@@ -9,9 +10,8 @@
 
 namespace ncclspy {
 
-std::string SnapshotName(const LocalJob& job);
-
-// The other nodes' snapshots of a job, for the leader of one round.
+// The other nodes' snapshots of a job, for the leader of one round. Names cannot tell one attempt's
+// from another's, so all with the job's key are read, and the peers are those that join its ranks.
 class PeerSnapshots {
  public:
   PeerSnapshots(SaveFolder& folder, const LocalJob& job) : folder_(folder), job_(job) {}
@@ -19,28 +19,31 @@ class PeerSnapshots {
   // Call this just before asking them to save: only what is written afterwards is an answer.
   void ExpectAnswers();
 
-  // Waits for the answers. `ranks_wanted` is how many ranks are not on this node. A node that does
-  // not answer is a gap, since an old sample of a rank at rest would look like a rank that is
-  // stuck.
-  Evidence Await(size_t ranks_wanted);
+  // Waits for the answers, and returns all that was read. A peer that does not answer is a gap,
+  // since an old sample of a rank at rest would look like a rank that is stuck.
+  Evidence Await(const Evidence& own);
 
-  bool any() const { return !peers_.empty(); }
+  // The keys of this node's processes, and of one process of each peer.
+  std::vector<uint64_t> Members() const;
+  // A pattern that fits the snapshots of this node and its peers. Empty if it has no peer.
+  std::string NamePattern() const;
 
  private:
-  struct Peer {
+  struct File {
     std::string stamp;
     Evidence evidence;
-    size_t ranks = 0;
-    bool ended = false;  // All its processes have, so its last snapshot stays true.
+    uint64_t member = 0;  // The key of one of its processes that is in our job; 0 if none is.
+    bool ended = false;   // All its processes have, so it stays true.
     bool answered = false;
     bool given_up = false;
   };
 
-  void Refresh();
+  bool Refresh();
+  bool FindPeers(const Evidence& own);
 
   SaveFolder& folder_;
   const LocalJob& job_;
-  std::map<std::string, Peer> peers_;  // By file name.
+  std::map<std::string, File> files_;  // By name.
   bool asked_before_ = false;
 };
 

@@ -6,9 +6,9 @@
 #include <memory>
 #include <random>
 
-#include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "collector/operate/installation.h"
+#include "collector/operate/preload_variables.h"
 #include "collector/operate/run/supervisor.h"
 #include "collector/operate/run/watcher.h"
 
@@ -16,6 +16,22 @@ namespace ncclspy {
 namespace {
 
 constexpr double kLongestSetting = 1e8;  // Seconds; three years still fit in Nanos many times.
+
+// The device may hold a descriptor, which must be closed before the job starts.
+uint64_t RandomNonce() {
+  std::random_device random;
+  return uint64_t{random()} << 32 | random();
+}
+
+// /proc may be missing or unreadable, and the job's own settings must survive that.
+Variables OwnEnvironment() {
+  Variables variables;
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    variables.insert(
+        std::pair<std::string, std::string>(absl::StrSplit(*entry, absl::MaxSplits('=', 1))));
+  }
+  return variables;
+}
 
 absl::StatusOr<int> RunUnderWatch(RunOptions options) {
   if (options.stall_after <= 0 || options.save_every <= 0) {
@@ -31,33 +47,15 @@ absl::StatusOr<int> RunUnderWatch(RunOptions options) {
                                          ". Move ncclspy to a path without spaces or colons.");
   }
 
-  std::random_device random;
-  const RunIdentity identity =
-      IdentifyRun(EnvironmentOf(getpid()), uint64_t{random()} << 32 | random());
-  const Variables variables = {{kRunVariable, identity.wrapper},
-                               {"LD_PRELOAD", WithPreload(OwnVariable("LD_PRELOAD"), *preload)}};
+  const Variables environment = OwnEnvironment();
+  const RunIdentity identity = IdentifyRun(environment, RandomNonce());
+  Variables variables = PreloadVariables(environment, *preload);
+  variables[kRunVariable] = identity.variable;
   return Supervise(options.command, variables,
                    [&](const WatcherLink& link) { WatchRun(options, identity, link); });
 }
 
 }  // namespace
-
-// Others keep their order and come first, as sanitizers insist. But a preloaded NCCL must come
-// after.
-std::string WithPreload(const std::string& existing, const std::string& preload) {
-  const auto is_named = [](std::string_view name) {
-    return [name](const std::string& path) {
-      return path.substr(path.rfind('/') + 1).starts_with(name);
-    };
-  };
-  std::vector<std::string> libraries =
-      absl::StrSplit(existing, absl::ByAnyChar(": "), absl::SkipEmpty());
-  std::erase_if(libraries, is_named("libncclspy.so"));
-  libraries.insert(std::min(std::ranges::find_if(libraries, is_named("libnccl.so")),
-                            std::ranges::find_if(libraries, is_named("librccl.so"))),
-                   preload);
-  return absl::StrJoin(libraries, ":");
-}
 
 Command RunCommand() {
   auto options = std::make_shared<RunOptions>();

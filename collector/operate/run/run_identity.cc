@@ -6,6 +6,7 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
 #include "collector/sources/live/launcher_variables.h"
 
 namespace ncclspy {
@@ -27,6 +28,10 @@ bool IsOneOfSeveral(const Variables& environment) {
   });
 }
 
+std::vector<std::string> WrappersIn(const std::string& value) {
+  return absl::StrSplit(value, ',', absl::SkipEmpty());
+}
+
 }  // namespace
 
 uint64_t StableHash(const std::string& text) {
@@ -36,21 +41,24 @@ uint64_t StableHash(const std::string& text) {
 
 RunIdentity IdentifyRun(const Variables& environment, uint64_t nonce) {
   const std::string launch = LaunchFingerprint(environment);
-  RunIdentity identity{.has_siblings = !launch.empty() && IsOneOfSeveral(environment)};
-  identity.launch = absl::StrCat(absl::Hex(identity.has_siblings ? StableHash(launch) : nonce));
+  const std::string outer = VariableIn(environment, kRunVariable);
+  RunIdentity identity{.runs_outside = WrappersIn(outer).size(),
+                       .has_siblings = !launch.empty() && IsOneOfSeveral(environment)};
+  if (identity.has_siblings) identity.step = absl::StrCat(absl::Hex(StableHash(launch)));
+  // A wrapper around this one sees the same launcher variables, and is no sibling.
+  identity.launch = absl::StrCat(absl::Hex(
+      identity.has_siblings ? StableHash(absl::StrCat(launch, identity.runs_outside)) : nonce));
   identity.wrapper = absl::StrCat(identity.launch, ".", absl::Hex(nonce));
+  identity.variable = absl::StrCat(identity.wrapper, outer.empty() ? "" : ",", outer);
   return identity;
 }
 
-std::string WrapperOf(const Process& process) {
-  for (const auto& [name, value] : process.settings) {
-    if (name == kRunVariable) return value;
+std::optional<Wrapping> RunIdentity::FindIn(const std::string& value) const {
+  const std::vector<std::string> wrappers = WrappersIn(value);
+  for (size_t inside = 0; inside < wrappers.size(); ++inside) {
+    if (wrappers[inside].starts_with(launch + ".")) return Wrapping{wrappers[inside], inside};
   }
-  return "";
-}
-
-bool RunIdentity::Covers(const Process& process) const {
-  return WrapperOf(process).starts_with(launch + ".");
+  return std::nullopt;
 }
 
 }  // namespace ncclspy

@@ -21,6 +21,9 @@ void SignalWitness::Start() {
   sigfillset(&all);
   sigprocmask(SIG_SETMASK, &all, nullptr);
   dup2(input.get(), STDIN_FILENO);
+  // cat refuses to start if its output is closed, and ours may be.
+  const int nowhere = open("/dev/null", O_WRONLY);
+  for (const int fd : {STDOUT_FILENO, STDERR_FILENO}) dup2(nowhere, fd);
   char* const no_variables[] = {nullptr};
   execle("/bin/cat", "cat", nullptr, no_variables);
   _exit(0);  // Without a witness, every signal is passed on.

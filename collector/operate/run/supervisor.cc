@@ -19,6 +19,8 @@ namespace {
 
 // Slurm signals a step's processes one after another.
 constexpr Nanos kWaitForWitness = 50 * kMillisecond;
+// Only a log on a filesystem that does not answer takes this long.
+constexpr Nanos kWaitForWatcher = 2 * kSecond;
 constexpr Nanos kGraceBeforeSigkill = 10 * kSecond;
 constexpr Nanos kLongestLastLook = 60 * kSecond;
 constexpr Nanos kLastLookWhenHurried = 5 * kSecond;
@@ -50,6 +52,7 @@ void KeepOnlyErrorsAnd(int kept) {
   KeepOnlyErrorsAnd(socket);
   const WatcherLink link(socket);
   watch(link);
+  FinishSaying();
   close(STDERR_FILENO);  // A thread that is stuck in the filesystem may keep this process alive.
   link.Send(Message::kClosed);
   _exit(0);
@@ -223,6 +226,8 @@ absl::StatusOr<int> Supervise(const std::vector<std::string>& command, const Var
   const pid_t watcher = fork();
   if (watcher == 0) BecomeWatcher(ends[1], watch);
   close(ends[1]);
+  WatcherLink link(ends[0]);
+  link.Receive(kWaitForWatcher);
 
   int status = 0;
   {
@@ -234,7 +239,7 @@ absl::StatusOr<int> Supervise(const std::vector<std::string>& command, const Var
       sigprocmask(SIG_SETMASK, &inherited_mask, nullptr);
       BecomeJob(command, variables);
     }
-    status = Supervisor(job, watcher, WatcherLink(ends[0]), std::move(signals)).Run(witness);
+    status = Supervisor(job, watcher, std::move(link), std::move(signals)).Run(witness);
   }
   if (WIFSIGNALED(status)) DieOf(WTERMSIG(status));
   return ShellStatus(status);

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <list>
 
+#include "absl/strings/str_cat.h"
 #include "collector/operate/run/job_watch.h"
 #include "collector/operate/run/say.h"
 #include "collector/operate/run/sibling_locks.h"
@@ -28,14 +29,15 @@ bool SharesProcess(const LocalJob& a, const LocalJob& b) {
 
 class Watcher {
  public:
-  Watcher(const RunOptions& options, const RunIdentity& identity, const WatcherLink& link)
+  Watcher(const RunOptions& options, const RunIdentity& identity, const WatcherLink& link,
+          JobLogs logs)
       : identity_(identity),
         link_(link),
         locks_(identity),
         context_{options,
-                 identity.has_siblings,
+                 identity,
                  OwnSegments(identity),
-                 JobLogs(options.logs),
+                 std::move(logs),
                  SaveFolder(options.save_dir),
                  Announcer(options),
                  CgroupOomKills(getpid())},
@@ -99,7 +101,9 @@ class Watcher {
     FinishReplacedJobs();
     for (JobWatch& watch : watches_) {
       watch.Step();
-      if (watch.ShouldKill()) Kill(watch.job());
+      if (!watch.ShouldKill()) continue;
+      watch.TellKill();
+      Kill(watch.job());
     }
     if (!context_.segments.has_seen_any() && SteadyNow() >= first_call_expected_) TellOfUnstarted();
   }
@@ -129,11 +133,22 @@ class Watcher {
     first_call_expected_ = std::numeric_limits<Nanos>::max();
     std::vector<int> pids;
     for (const UnstartedRank& rank : FindUnstartedRanks(ProcessTable(), {})) {
-      if (VariableIn(rank.environment, kRunVariable).starts_with(identity_.launch + ".")) {
-        pids.push_back(rank.pid);
-      }
+      if (identity_.Covers(rank.environment)) pids.push_back(rank.pid);
     }
-    if (!pids.empty()) Say(DescribeUnstarted(pids));
+    if (pids.empty()) return;
+    const std::string error = context_.logs.QuoteFirstError();
+    Say(DescribeUnstarted(pids) + (error.empty() ? "" : " " + error));
+  }
+
+  void TellOfNoCalls(bool ended_well) {
+    // Each sibling may have a log of its own.
+    const std::string error = leads_ || !ended_well ? context_.logs.QuoteFirstError() : "";
+    if (!error.empty()) {
+      Say("no NCCL call was recorded on this node. " + error);
+    } else if (leads_) {
+      Say("no NCCL call was recorded on this node. If there were some, `ncclspy doctor` tells "
+          "why.");
+    }
   }
 
   void SaveForLostSupervisor() {
@@ -148,10 +163,7 @@ class Watcher {
       // While the job goes on, a rank that has ended well is the leader's business.
       if (leads_ || !ended_well || !watch.job().IsAlive()) watch.Finish(ended_well, leads_);
     }
-    if (leads_ && !context_.segments.has_seen_any()) {
-      Say("no NCCL call was recorded on this node. If there were some, `ncclspy doctor` tells "
-          "why.");
-    }
+    if (!context_.segments.has_seen_any()) TellOfNoCalls(ended_well);
     context_.announcer.AwaitDeliveries(60 * kSecond);
   }
 
@@ -169,7 +181,13 @@ class Watcher {
 }  // namespace
 
 void WatchRun(const RunOptions& options, const RunIdentity& identity, const WatcherLink& link) {
-  Watcher(options, identity, link).Run();
+  JobLogs logs(options.logs);
+  link.Send(Message::kReady);
+  if (identity.runs_outside >= kMostNestedRuns) {
+    Say(absl::StrCat("more than ", kMostNestedRuns,
+                     " of `ncclspy run` are nested, so the outermost will not see this job."));
+  }
+  Watcher(options, identity, link, std::move(logs)).Run();
 }
 
 }  // namespace ncclspy

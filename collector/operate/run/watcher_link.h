@@ -16,6 +16,7 @@ enum class Message : char {
   kEndedWell = 'w',
   kEndedBadly = 'b',
   // From the watcher.
+  kReady = 'r',  // It has noted where the job's logs end, so the job may start writing.
   kKill = 'k',
   // From either: it is done, or gone.
   kClosed = 'c',

@@ -147,6 +147,16 @@ TEST(IncidentTracker, KillsOnlyAfterTheVerdictHasStood) {
   EXPECT_EQ(job.killed_at, 150);
 }
 
+TEST(IncidentTracker, TellsOfAnotherKindOfFaultBeforeKillingForIt) {
+  TrackedJob job(60 * kSecond);
+  job.lasting_fault = {.fault = true, .kind = Kind::kInit};
+  job.Idle(20);
+  job.lasting_fault->kind = Kind::kStalled;
+  job.Idle(200);
+  ASSERT_THAT(job.notices, ElementsAre(Notice::kVerdict, Notice::kVerdict));
+  EXPECT_EQ(job.killed_at, job.notice_times.back());
+}
+
 TEST(IncidentTracker, NeverKillsAJobThatMoves) {
   TrackedJob job(5 * kSecond);
   job.lasting_fault = {.fault = true, .culprits = {1}};

@@ -20,19 +20,22 @@ class SharedFolderTest : public testing::Test {
   std::string path_ = testing::TempDir() + "ncclspy-XXXXXX";
 };
 
-const Standing kAnnouncedStanding{true, {3, 5}, true, 12 * kSecond, UINT64_MAX};
+const Standing kAnnouncedStanding{
+    true,       {3, 5},         true,   12 * kSecond,
+    UINT64_MAX, Kind::kMissing, "gpu7", "missing: Rank 3.\nNext step.\n"};
+const std::vector<uint64_t> kMembers = {9, UINT64_MAX};
 
 TEST_F(SharedFolderTest, OneWatcherLeadsEachRoundAndTheOtherFollows) {
   SaveFolder first_folder(path_), second_folder(path_);
   Board first(first_folder, "job"), second(second_folder, "job");
   ASSERT_TRUE(first.Claim(0));
   EXPECT_FALSE(second.Claim(0));
-  first.Post(Phase::kSave, {});
-  EXPECT_EQ(second.Poll(), (Posting{1, Phase::kSave}));
+  first.Post(Phase::kSave, {}, kMembers);
+  EXPECT_EQ(second.Poll(), (Posting{1, Phase::kSave, {}, kMembers}));
   EXPECT_FALSE(second.Claim(0));
-  first.Post(Phase::kClosed, kAnnouncedStanding);
+  first.Post(Phase::kClosed, kAnnouncedStanding, kMembers);
   EXPECT_EQ(first.Poll(), std::nullopt);
-  EXPECT_EQ(second.Poll(), (Posting{1, Phase::kClosed, kAnnouncedStanding}));
+  EXPECT_EQ(second.Poll(), (Posting{1, Phase::kClosed, kAnnouncedStanding, kMembers}));
   EXPECT_EQ(second.Poll(), std::nullopt);
   EXPECT_TRUE(second.Claim(0));
   EXPECT_FALSE(first.Claim(0));
@@ -42,24 +45,36 @@ TEST_F(SharedFolderTest, AKillShowsBeforeItIsPolledAndInLaterRoundsButNotInALate
   SaveFolder first_folder(path_), second_folder(path_);
   Board first(first_folder, "job"), second(second_folder, "job");
   ASSERT_TRUE(first.Claim(0));
-  first.Post(Phase::kSave, {.announced = true});
-  EXPECT_FALSE(second.ShowsKill());
-  first.Post(Phase::kClosed, kAnnouncedStanding);
-  EXPECT_TRUE(second.ShowsKill());
-  EXPECT_EQ(second.Poll(), (Posting{1, Phase::kClosed, kAnnouncedStanding}));
+  first.Post(Phase::kSave, {.announced = true}, kMembers);
+  EXPECT_FALSE(second.ShowsKill({9}));
+  first.Post(Phase::kClosed, kAnnouncedStanding, kMembers);
+  EXPECT_TRUE(second.ShowsKill({9}));
+  EXPECT_EQ(second.Poll(), (Posting{1, Phase::kClosed, kAnnouncedStanding, kMembers}));
   ASSERT_TRUE(first.Claim(0));
-  first.Post(Phase::kSave, kAnnouncedStanding);
-  EXPECT_TRUE(second.ShowsKill());
+  first.Post(Phase::kSave, kAnnouncedStanding, kMembers);
+  EXPECT_TRUE(second.ShowsKill({9}));
 
   SaveFolder later_folder(path_);
-  EXPECT_FALSE(Board(later_folder, "job").ShowsKill());
+  EXPECT_FALSE(Board(later_folder, "job").ShowsKill({9}));
+}
+
+TEST_F(SharedFolderTest, AnotherAttemptsKillIsNotOursAndIsLeftPostedForAMoment) {
+  SaveFolder first_folder(path_), second_folder(path_);
+  Board theirs(first_folder, "job"), ours(second_folder, "job");
+  ASSERT_TRUE(theirs.Claim(0));
+  theirs.Post(Phase::kClosed, kAnnouncedStanding, kMembers);
+  EXPECT_FALSE(ours.ShowsKill({11}));
+  EXPECT_FALSE(ours.Poll().value_or(Posting{.members = {11}}).Concerns({11}));
+  ours.HoldBack(0);
+  EXPECT_FALSE(ours.Claim(0));
+  EXPECT_TRUE(ours.Claim(2 * kSecond));
 }
 
 TEST_F(SharedFolderTest, ARoundThatIsOverCannotBeClaimedAgain) {
   SaveFolder first_folder(path_), second_folder(path_);
   Board first(first_folder, "job"), late(second_folder, "job");
   ASSERT_TRUE(first.Claim(0));
-  first.Post(Phase::kClosed, kAnnouncedStanding);
+  first.Post(Phase::kClosed, kAnnouncedStanding, kMembers);
   EXPECT_FALSE(late.Claim(0));
 }
 
@@ -69,7 +84,7 @@ TEST_F(SharedFolderTest, AnotherTakesOverFromALeaderThatDied) {
     const std::string job = posted ? "posted" : "claimed";
     Board dead(first_folder, job), survivor(second_folder, job);
     ASSERT_TRUE(dead.Claim(0));
-    if (posted) dead.Post(Phase::kSave, {});
+    if (posted) dead.Post(Phase::kSave, {}, kMembers);
     survivor.Poll();
     EXPECT_FALSE(survivor.Claim(0));
     EXPECT_TRUE(survivor.Claim(60 * kSecond));
@@ -80,7 +95,7 @@ TEST_F(SharedFolderTest, AnEarlierRunsOrdersAreIgnored) {
   SaveFolder earlier_folder(path_);
   Board earlier(earlier_folder, "job");
   ASSERT_TRUE(earlier.Claim(0));
-  earlier.Post(Phase::kSaveInDepth, kAnnouncedStanding);
+  earlier.Post(Phase::kSaveInDepth, kAnnouncedStanding, kMembers);
 
   SaveFolder folder(path_);
   Board board(folder, "job");
