@@ -23,7 +23,8 @@ def test_it_needs_only_glibc():
 def test_it_exports_only_hooks():
     names = binutil("nm", "--dynamic", "--defined-only", "--format=just-symbols").split()
     others = {name for name in names if not re.match(r"nccl[A-Z]|cu(da)?Graph", name)}
-    assert others == {"cudaEventQuery", "dlsym", "dlclose", "_exit", "_Exit", "abort"}
+    hooks = {"cudaEventQuery", "dlsym", "dlclose", "_exit", "_Exit", "abort"}
+    assert others == hooks | {"__asan_default_options"}
 
 
 @pytest.mark.parametrize(

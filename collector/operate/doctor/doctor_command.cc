@@ -9,9 +9,11 @@
 #include "collector/model/names.h"
 #include "collector/model/wording.h"
 #include "collector/operate/doctor/host_checks.h"
+#include "collector/operate/doctor/load_order_checks.h"
 #include "collector/operate/doctor/program_checks.h"
 #include "collector/report/safe_text.h"
 #include "collector/sources/files.h"
+#include "collector/sources/live/procfs.h"
 #include "collector/sources/live/subprocess.h"
 
 namespace ncclspy {
@@ -39,6 +41,8 @@ absl::StatusOr<int> Doctor(const std::vector<std::string>& programs) {
   absl::StatusOr<Checks> checks =
       programs.empty() ? CheckDefaultPython() : CheckProgram(programs[0]);
   if (!checks.ok()) return checks.status();
+  for (Check& check : CheckOtherPreloads(OwnVariable("LD_PRELOAD")))
+    checks->push_back(std::move(check));
   for (Check& check : CheckHost()) checks->push_back(std::move(check));
 
   std::string text;

@@ -8,6 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "collector/operate/doctor/elf_linkage.h"
+#include "collector/operate/doctor/load_order_checks.h"
 #include "collector/sources/files.h"
 #include "collector/sources/live/subprocess.h"
 
@@ -129,7 +130,10 @@ Checks CheckBinary(const std::string& path, const ElfFacts& facts) {
                  ", so it ignores LD_PRELOAD.",
              "PRELOAD_UNUSABLE"}};
   }
-  return {LinkageCheck(path, StrongestLinkage(WithDependencies(path)))};
+  const std::vector<std::string> files = WithDependencies(path);
+  Checks checks = CheckLoadOrder(path, facts, files);
+  checks.insert(checks.begin(), LinkageCheck(path, StrongestLinkage(files)));
+  return checks;
 }
 
 bool IsNamedPython(const std::string& path) {
