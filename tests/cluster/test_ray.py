@@ -39,6 +39,7 @@ def start_ray(cluster, job):
 
 
 def drive(cluster, job, *runtime_env, preload=None):
+    job.guilty = {1}
     trained = job.output().count("trained")
     python = ["env", f"LD_PRELOAD={preload or ''}", CACHE / "ray/bin/python"]
     job.start([*cluster.on("node1"), *python, DRIVER, SIM / "libnccl.so.2", *runtime_env], QUIET)
@@ -61,5 +62,9 @@ def test_the_drivers_preload_reaches_actors_only_through_runtime_env(cluster, jo
     assert unseen.returncode == 2, unseen.stdout
 
     drive(cluster, job, f"LD_PRELOAD={PRELOAD}")
-    job.wait_for(lambda: cluster.collect("--node", host="node1").returncode == 1, "a fault")
-    assert blame(json.loads(cluster.collect("--node", host="node1").stdout)) == ("missing", [1])
+
+    def first_fault():
+        result = cluster.collect("--node", host="node1")
+        return result.returncode == 1 and json.loads(result.stdout)
+
+    assert blame(job.wait_for(first_fault, "a fault")) == ("missing", [1])

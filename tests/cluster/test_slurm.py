@@ -30,6 +30,7 @@ def test_two_node_torchrun_with_the_culprit_on_the_second(cluster, job):
         f"--node-rank=$SLURM_NODEID --master-addr=127.0.0.1 {TRAIN} loader"
     )
     wrapper = job.wrapper("--save-dir", job.saved, stall_after=8)
+    job.guilty, job.starts_slowly = {3}, True
     job.start([*cluster.on("login", job.folder), "srun", "-N2", *wrapper, "sh", "-c", torchrun])
 
     def verdicts():
@@ -68,6 +69,22 @@ def test_a_node_whose_slurmd_is_frozen_is_a_gap(cluster, job):
         report = report_of(cluster.collect("--slurm", running_job_id(cluster), "--timeout=5"))
     assert report["verdict"]["culprits"] == []
     assert any("Node node2" in gap and "no answer" in gap for gap in report["gaps"])
+
+
+def test_every_part_of_a_heterogeneous_step_is_gathered_and_watched(cluster, job):
+    task = [*job.wrapper("--save-dir", job.saved, stall_after=2), PROGRAM]
+    parts = ["-w", "node1", "-n1", *task, ":", "-w", "node2", "-n2", *task]
+    job.start([*cluster.on("login", job.folder), "srun", *parts])
+    job.wait_for_output("running", 3)
+    job.order(2, "sleep")
+    assert blame(job.wait_for_hook()) == ("missing", [2])
+
+    leader, second = sorted(map(int, running_job_id(cluster).split()))
+    report = report_of(cluster.collect("--slurm", leader))
+    assert (blame(report), report["gaps"]) == (("missing", [2]), [])
+    second_part = report_of(cluster.collect("--slurm", second))
+    assert [rank["state"] for rank in second_part["ranks"]] == ["unseen", "alive", "alive"]
+    assert job.headlines() == ["MISSING"]
 
 
 def test_one_wrapper_per_task_across_a_requeue(cluster, job):

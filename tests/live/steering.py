@@ -12,6 +12,7 @@ from harness import BUILD, COLLECT, DEADLINE, NCCLSPY, Job
 PROGRAM = BUILD / "tests/steered_job"
 SOURCE = Path(__file__).parent / "programs/steered_job.cc"
 STALL_AFTER = 1
+HARMLESS_ORDERS = ("go", "stop", "rest")
 HEADLINE = re.compile(r"^ncclspy: ([A-Z]{4,}) ", re.MULTILINE)
 LAUNCHER = [sys.executable, "-S", Path(__file__).parent / "programs/launcher.py"]
 
@@ -32,14 +33,32 @@ def blame(report):
     return report["verdict"]["kind"], report["verdict"]["culprits"]
 
 
+def error_codes(report):
+    return [finding["code"] for finding in report["findings"] if finding["severity"] == "error"]
+
+
 class SteeredJob(Job):
+    """A verdict that reaches the hook fails the test if it names a rank outside `guilty`."""
+
     def __init__(self, folder, env=None, preload=True):
         super().__init__(folder, env, preload)
         self.saved = self.folder / "saved"
         self.hook_folder = self.folder / "hook"
         self.hook_folder.mkdir()
+        self.guilty = set()
+        # On a busy machine, ranks that import PyTorch really do keep each other waiting at first.
+        self.starts_slowly = False
+
+    def __exit__(self, kind, *exception):
+        try:
+            if kind is None:
+                self.hook_calls()
+        finally:
+            super().__exit__(kind, *exception)
 
     def order(self, rank, word, wait=True):
+        if word not in HARMLESS_ORDERS:
+            self.guilty.add(rank)
         expected = f"rank {rank}: {word.split()[0]}\n"
         before = self.output().count(expected)
         draft = self.folder / "sim/draft"
@@ -74,13 +93,43 @@ class SteeredJob(Job):
         """The kinds of the verdicts printed so far."""
         return HEADLINE.findall(self.output())
 
+    def checked(self, report):
+        """The report, unless it names an innocent rank."""
+        verdict = report["verdict"]
+        assert set(verdict["culprits"]) <= self.guilty, f"{verdict}\n{self.output()[-6000:]}"
+        return report
+
     def hook_calls(self):
+        """Each event with its report, leaving out a slow start and the recovery from it."""
         files = sorted(path for path in self.hook_folder.iterdir() if path.name[0] != ".")
-        return [(path.suffix[1:], json.loads(path.read_text())) for path in files]
+        calls, after_slow_start = [], False
+        for path in files:
+            event, report = path.suffix[1:], json.loads(path.read_text())
+            is_slow_start = self.starts_slowly and "INIT_INCOMPLETE" in error_codes(report)
+            if not is_slow_start and not (after_slow_start and event == "recovery"):
+                calls.append((event, self.checked(report)))
+            after_slow_start = is_slow_start
+        return calls
 
     def wait_for_hook(self, calls=1):
         self.wait_for(lambda: len(self.hook_calls()) >= calls, f"{calls} calls of the hook")
         return self.hook_calls()[calls - 1][1]
+
+    def told(self):
+        """The kind and the culprits of each verdict that the hook was given."""
+        return [blame(report) for event, report in self.hook_calls() if event == "verdict"]
+
+    def sample_while_healthy(self, stall_after, collectives):
+        """Returns the reports until rank 0 has made that many. All must be healthy."""
+        reports = []
+
+        def has_made_them():
+            reports.append(self.collect(stall_after=stall_after))
+            assert blame(reports[-1]) == ("healthy", []), reports[-1]["verdict"]
+            return reports[-1]["communicators"][0]["members"][0]["collectives"] >= collectives
+
+        self.wait_for(has_made_them, f"{collectives} collectives")
+        return reports
 
     def snapshots(self):
         return sorted(self.saved.glob("*.ncclspy"))

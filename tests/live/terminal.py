@@ -18,7 +18,10 @@ class Terminal:
 
     def wait_to_show(self, pattern):
         def screen():
-            return self.do("capture-pane", "-p")
+            shown = self.do("capture-pane", "-p")
+            marked = {int(rank) for rank in re.findall(r"^> (\d+)", shown, re.MULTILINE)}
+            assert marked <= self.job.guilty, f"an innocent rank is blamed in\n{shown}"
+            return shown
 
         return self.job.wait_for(
             lambda: re.search(pattern, screen(), re.DOTALL), lambda: f"{pattern} in\n{screen()}"

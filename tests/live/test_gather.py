@@ -45,7 +45,7 @@ def wait_for_fault(job, *arguments, **options):
     def report():
         result = gather_pods(job, *arguments, **options)
         assert result.returncode in (0, 1), result.stderr
-        return result.returncode == 1 and json.loads(result.stdout)
+        return result.returncode == 1 and job.checked(json.loads(result.stdout))
 
     return job.wait_for(report, "a fault")
 

@@ -33,8 +33,8 @@ def status_field(pid, name):
 
 def test_a_moving_job_is_not_looked_at(job):
     job.start_running()
-    report = job.collect(stall_after=60)
-    assert [inspection_of(report, rank) for rank in (0, 1)] == [None, None]
+    for report in job.sample_while_healthy(stall_after=2, collectives=300):
+        assert [inspection_of(report, rank) for rank in (0, 1)] == [None, None]
 
 
 def test_a_sleeping_culprit_is_shown_with_its_loaders_folded(job):
@@ -88,7 +88,7 @@ def test_a_stopped_culprit_stays_stopped_until_continued(job):
 def test_ranks_at_rest_are_idle_not_stalled(job):
     job.start_running()
     job.order(0, "rest")
-    report = job.wait_for_report(lambda report: inspection_of(report, 1))
+    report = job.wait_for_report(lambda report: inspection_of(job.checked(report), 1))
     assert blame(report) == ("idle", [])
 
 

@@ -115,7 +115,7 @@ def test_watch_prints_plain_lines_off_a_terminal(job):
     assert "NO JOB" in ncclspy(job, "watch", "--count=1").stdout
     job.start_running(3)
     job.order(2, "sleep")
-    job.wait_for_verdict("missing")
+    job.wait_for_verdict("missing", [2])
     result = ncclspy(job, "watch", "--count=2", "--interval=0.1", "--stall-after=1")
     assert result.returncode == 1
     assert "\033" not in result.stdout

@@ -19,7 +19,8 @@ def job(tmp_path):
 
 
 def test_a_healthy_job_leaves_no_word_and_no_file(job):
-    job.run(stall_after=60)
+    job.run(stall_after=2)
+    job.sample_while_healthy(stall_after=2, collectives=300)
     job.order(0, "stop")
     job.wait_for_success()
     assert "ncclspy" not in job.output()
@@ -116,7 +117,7 @@ def test_a_stall_outlives_the_job(tmp_path):
 def test_periodic_snapshots_outlive_the_job_and_its_segments(job):
     job.run("--save-dir", job.saved, "--save-every", 0.3, stall_after=600)
     job.order(1, "sleep")
-    job.wait_for(lambda: job.snapshots() and collect_files(job.saved)["verdict"]["culprits"])
+    job.wait_for(lambda: job.snapshots() and blame(job.checked(collect_files(job.saved)))[1])
     job.kill()
     shutil.rmtree(job.segments)
     assert blame(collect_files(job.saved)) == ("missing", [1])

@@ -90,7 +90,8 @@ def test_a_node_without_the_others_blames_nobody(job):
 
 def test_a_blocked_folder_holds_up_neither_the_verdict_nor_the_job(job):
     job.run("--save-dir", job.saved, "--save-every", 0.2)
-    [snapshot] = job.wait_for(job.snapshots)
+    job.wait_for_output("snapshot saved")  # Before that, it may still be renamed.
+    [snapshot] = job.snapshots()
     while not snapshot.is_fifo():  # Opening a pipe that nobody reads blocks, as a dead mount does.
         os.mkfifo(job.saved / "pipe")
         os.replace(job.saved / "pipe", snapshot)

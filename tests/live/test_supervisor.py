@@ -64,9 +64,25 @@ def test_signal_dispositions_and_descriptors_are_inherited(job):
         assert (wrapped.returncode, wrapped.stdout) == (0, plain.stdout)
 
 
-@pytest.mark.parametrize("send", [os.kill, os.killpg])
-def test_a_signal_arrives_exactly_once(job, send):
-    wrapper = job.start(["setsid", *RUN, sys.executable, COUNT_SIGNALS])
+@pytest.mark.parametrize("closed", ["<&-", ">&-", "<&- >&-"])
+def test_closed_descriptors_stay_closed_for_the_job(job, closed):
+    show = [
+        "sh",
+        "-c",
+        'for n in 0 1 2; do [ -e /proc/$$/fd/$n ] && open="$open $n"; done; echo $open >&2',
+    ]
+    closing = ["sh", "-c", f'exec "$@" {closed}', "sh"]
+    plain, wrapped = (run(job, [*closing, *c]).stderr.splitlines() for c in (show, [*RUN, *show]))
+    assert wrapped[:-1] == plain
+
+
+@pytest.mark.parametrize(
+    ("send", "closed"), [(os.kill, ""), (os.killpg, ""), (os.killpg, "<&- >&-")]
+)
+def test_a_signal_arrives_exactly_once(job, send, closed):
+    closing = ["sh", "-c", f'exec "$@" {closed}', "sh"]
+    reopening = ["sh", "-c", 'exec "$@" >&2', "sh"]
+    wrapper = job.start([*closing, "setsid", *RUN, *reopening, sys.executable, COUNT_SIGNALS])
     job.wait_for_output("ready")
     for times in (1, 2):
         send(wrapper.pid, signal.SIGRTMIN)

@@ -89,17 +89,31 @@ size_t Obey(Votes& votes) {
   return word == "mismatch" ? 1 : 2;
 }
 
+ncclComm_t Join(const std::string& name, int size, int rank) {
+  ncclComm_t comm = nullptr;
+  SIM_CHECK(ncclCommInitRank(&comm, size, ncclspy::sim::ShareId(name, rank == 0), rank));
+  return comm;
+}
+
 }  // namespace
 
 int main() {
   if (NumberFromEnvironment("UNTRACEABLE", 0) != 0) prctl(PR_SET_DUMPABLE, 0);
   Votes votes;
-  Obey(votes);
+  if (NumberFromEnvironment("OBEY_LATE", 0) == 0) Obey(votes);
   SIM_CHECK(cudaSetDevice(kRank));
-  ncclComm_t comm = nullptr;
-  const std::string attempt =
-      "world" + std::to_string(NumberFromEnvironment("SLURM_RESTART_COUNT", 0));
-  SIM_CHECK(ncclCommInitRank(&comm, kRanks, ncclspy::sim::ShareId(attempt, kRank == 0), kRank));
+  // As under Ray or JAX, no launcher's variable is there for the preload to see.
+  if (const int per_node = NumberFromEnvironment("UNLAUNCHED_RANKS_PER_NODE", 0); per_node > 0) {
+    for (const char* name : {"RANK", "LOCAL_RANK", "WORLD_SIZE", "MASTER_ADDR"}) unsetenv(name);
+    Join("node" + std::to_string(kRank / per_node), per_node, kRank % per_node);
+  }
+  const char* id_name = std::getenv("ID_NAME");
+  const std::string attempt = std::to_string(NumberFromEnvironment("SLURM_RESTART_COUNT", 0));
+  // Each group has one rank in so many.
+  const int groups = NumberFromEnvironment("GROUPS_ACROSS_NODES", 1);
+  ncclComm_t comm =
+      Join((id_name != nullptr ? id_name : "world" + attempt) + std::to_string(kRank % groups),
+           kRanks / groups, kRank / groups);
   const int step_us = NumberFromEnvironment("STEP_MICROSECONDS", 10'000);
   for (long step = 0; votes.stop == 0; ++step) {
     votes = {};
