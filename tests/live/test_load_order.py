@@ -95,6 +95,13 @@ def test_another_wrapper_of_dlsym_hides_nothing_and_still_works(job, by_path):
     assert (result.returncode, result.stderr, recorded(job)) == (0, "", 1)
 
 
+def test_run_names_a_wrapper_of_dlsym_that_the_job_puts_first_again(job):
+    shim = build(job, "libshim.so", SHIM, "-shared", "-fPIC")
+    script = f"LD_PRELOAD={shim}:$LD_PRELOAD exec sleep infinity"
+    job.start([NCCLSPY, "run", "--", "sh", "-c", script])
+    job.wait_for_output(f"{shim} wraps dlsym and comes before the preload")
+
+
 def test_doctor_warns_of_a_dlsym_that_comes_first(job):
     shim = build(job, "libshim.so", SHIM, "-shared", "-fPIC")
     program = build(job, "program", LOADING)

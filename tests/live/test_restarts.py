@@ -77,6 +77,7 @@ def test_nodes_without_a_launcher_whose_first_communicator_is_their_own(job, gro
     [culprit] = report["verdict"]["culprits"]
     assert (report["verdict"]["kind"], report["job"]["size"]) == ("missing", 4)
     assert "SleepUntilOrdered" in str(report["ranks"][culprit]["inspection"])
+    assert [rank["state"] for rank in report["ranks"]] == ["alive"] * 4
 
 
 def test_one_runs_exception_is_not_in_the_next_runs_report(job):

@@ -6,6 +6,7 @@
 #include <list>
 
 #include "absl/strings/str_cat.h"
+#include "collector/operate/run/hidden_calls.h"
 #include "collector/operate/run/job_watch.h"
 #include "collector/operate/run/say.h"
 #include "collector/operate/run/sibling_locks.h"
@@ -105,7 +106,9 @@ class Watcher {
       watch.TellKill();
       Kill(watch.job());
     }
-    if (!context_.segments.has_seen_any() && SteadyNow() >= first_call_expected_) TellOfUnstarted();
+    if (context_.segments.has_seen_any()) return;
+    hidden_calls_.Step(getppid(), SteadyNow());
+    if (SteadyNow() >= first_call_expected_) TellOfUnstarted();
   }
 
   // A restarted job's earlier attempt, or the earlier jobs of a script.
@@ -174,6 +177,7 @@ class Watcher {
   Nanos stall_after_;
   Nanos tick_;
   Nanos first_call_expected_;
+  HiddenCallsCheck hidden_calls_;
   bool leads_ = false;
   std::list<JobWatch> watches_;
 };
