@@ -95,6 +95,29 @@ TEST(CudaTest, TheLegacyStreamWaitsForBlockingStreams) {
   ASSERT_OK(cudaStreamSynchronize(nullptr));
 }
 
+TEST(CudaTest, AResetFinishesWorkAndReleasesOnlyItsOwnDevice) {
+  static int registered = 0;
+  void* memory[2] = {};
+  cudaStream_t streams[2] = {};
+  for (int device : {0, 1}) {
+    ASSERT_OK(cudaSetDevice(8 + device));  // No other test uses these.
+    ASSERT_OK(cudaMalloc(&memory[device], 64));
+    ASSERT_OK(cudaStreamCreate(&streams[device]));
+  }
+  ASSERT_OK(cudaHostRegister(&registered, sizeof registered, 0));
+  ASSERT_OK(cudaMemsetAsync(&registered, 1, 1, streams[1]));
+  ASSERT_OK(cudaDeviceReset());
+
+  EXPECT_EQ(registered, 1);
+  EXPECT_EQ(cudaHostUnregister(&registered), cudaErrorHostMemoryNotRegistered);
+  EXPECT_EQ(cudaFree(memory[1]), cudaErrorInvalidValue);
+  EXPECT_EQ(cudaStreamQuery(streams[1]), cudaErrorInvalidResourceHandle);
+  ASSERT_OK(cudaStreamSynchronize(nullptr));
+  ASSERT_OK(cudaFree(memory[0]));
+  ASSERT_OK(cudaStreamDestroy(streams[0]));
+  ASSERT_OK(cudaSetDevice(0));
+}
+
 TEST(CudaTest, DevicesHaveIdentitiesAndEntryPointsHaveVersions) {
   char bus[16];
   ASSERT_OK(cuDeviceGetPCIBusId(bus, sizeof bus, 2));

@@ -67,6 +67,12 @@ endforeach()
 ncclspy_sim_library(redirect redirect.so redirect.c)
 target_link_libraries(ncclspy_sim_redirect PRIVATE ${CMAKE_DL_LIBS})
 
+# For PYTHONPATH: lets PyTorch compute.
+foreach(file IN ITEMS sitecustomize.py ncclspy_sim_kernels.py)
+  configure_file(python/${file} ${PROJECT_BINARY_DIR}/${sim_folder}/python/${file} COPYONLY)
+  install(FILES python/${file} DESTINATION ${sim_folder}/python)
+endforeach()
+
 # Unoptimised and with debug information, so that the demo's verdict has the job's lines.
 add_executable(ncclspy_demo_job demo/train.cc)
 target_link_libraries(ncclspy_demo_job PRIVATE ncclspy_sim_nccl ncclspy_sim_cudart)

@@ -47,6 +47,12 @@ cudaError_t cudaSetDevice(int device) {
 cudaError_t cudaDeviceSynchronize() {
   return IN_CONTEXT(sim::SynchronizeDevice(sim::CurrentDevice()));
 }
+cudaError_t cudaDeviceReset() {
+  if (const cudaError_t error = cudaDeviceSynchronize()) return error;
+  sim::DestroyStreamsOf(sim::CurrentDevice());
+  sim::ReleaseMemoryOf(sim::CurrentDevice());
+  return cudaSuccess;
+}
 cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int device) {
   REQUIRE_DEVICE(device);
   *value = sim::DeviceAttribute(static_cast<CUdevice_attribute>(attribute), device);

@@ -73,6 +73,16 @@ CUresult Free(void* pointer) {
   return CUDA_SUCCESS;
 }
 
+void ReleaseMemoryOf(int device) {
+  const std::lock_guard lock(Memory().mutex);
+  std::erase_if(Memory().ranges, [&](const auto& entry) {
+    const auto& [start, range] = entry;
+    if (range.device != device) return false;
+    if (range.kind != MemoryKind::kRegistered) munmap(reinterpret_cast<void*>(start), range.size);
+    return true;
+  });
+}
+
 CUresult RegisterHostMemory(void* pointer, size_t size) {
   if (pointer == nullptr || size == 0) return CUDA_ERROR_INVALID_VALUE;
   if (const CUresult error = CheckUnsafeCall()) return error;

@@ -19,6 +19,8 @@ struct MemoryRange {
 CUresult Allocate(void** pointer, size_t size, MemoryKind kind);
 // Waits for the device first, as CUDA does.
 CUresult Free(void* pointer);
+// Frees what was allocated, and unregisters what was registered, in the context of that device.
+void ReleaseMemoryOf(int device);
 CUresult RegisterHostMemory(void* pointer, size_t size);
 CUresult UnregisterHostMemory(void* pointer);
 // Empty for ordinary, pageable memory.

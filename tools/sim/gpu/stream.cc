@@ -26,7 +26,8 @@ struct Capture {
 
 struct CUstream_st {
   int device;
-  bool blocking;  // Takes turns with the legacy default stream.
+  bool blocking;           // Takes turns with the legacy default stream.
+  bool is_default = true;  // The legacy or a per-thread stream, and not one that was created.
   int priority = 0;
   std::shared_ptr<ncclspy::sim::Worker> worker = std::make_shared<ncclspy::sim::Worker>();
   std::shared_ptr<ncclspy::sim::Capture> capture;
@@ -138,6 +139,7 @@ CUresult CreateStream(CUstream* stream, bool blocking, int priority) {
   if (CurrentDevice() == kNoDevice) return CUDA_ERROR_INVALID_CONTEXT;
   const StateLock lock(State().mutex);
   *stream = NewStream(CurrentDevice(), blocking);
+  (*stream)->is_default = false;
   (*stream)->priority = priority;
   return CUDA_SUCCESS;
 }
@@ -147,6 +149,13 @@ CUresult DestroyStream(CUstream stream) {
   if (State().all.erase(stream) == 0) return CUDA_ERROR_INVALID_HANDLE;
   delete stream;
   return CUDA_SUCCESS;
+}
+
+void DestroyStreamsOf(int device) {
+  const StateLock lock(State().mutex);
+  for (CUstream stream : std::set(State().all)) {
+    if (stream->device == device && !stream->is_default) DestroyStream(stream);
+  }
 }
 
 CUresult GetStreamDevice(CUstream handle, int* device) {

@@ -18,6 +18,8 @@ using Kernel = std::function<Work()>;
 
 CUresult CreateStream(CUstream* stream, bool blocking, int priority);
 CUresult DestroyStream(CUstream stream);
+// All but the default streams.
+void DestroyStreamsOf(int device);
 CUresult GetStreamDevice(CUstream stream, int* device);
 CUresult GetStreamPriority(CUstream stream, int* priority);
 CUresult Launch(CUstream stream, Kernel kernel);
