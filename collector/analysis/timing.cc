@@ -1,6 +1,7 @@
 #include "collector/analysis/timing.h"
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 #include <string>
 
@@ -17,6 +18,8 @@ constexpr size_t kLatestCalls = 256;
 constexpr size_t kFewestArrivals = 8;
 constexpr Nanos kLeastLateness = 5 * kMillisecond;
 constexpr size_t kMostStragglers = 3;
+// Low, because each call site of each communicator gets a try at every look.
+constexpr double kMostChance = 1e-4;
 
 // A member's latest collectives, latest first.
 std::vector<const Call*> LatestCollectives(const Job& job, const Member& member) {
@@ -48,6 +51,55 @@ std::optional<Nanos> Lag(const Job& job, const Member& a, const Member& b) {
   }
   if (lags.empty()) return std::nullopt;
   return Median(std::move(lags));
+}
+
+// The chance that one of `ranks` equal ranks is last in at least `times` of `rounds`.
+double ChanceOfBeingLast(size_t ranks, size_t times, size_t rounds) {
+  const double p = 1.0 / static_cast<double>(ranks);
+  double exactly = std::pow(p, rounds);  // The binomial term for `k`.
+  double at_least = 0;
+  for (size_t k = rounds; k >= times; --k) {
+    at_least += exactly;
+    exactly *= static_cast<double>(k) / static_cast<double>(rounds - k + 1) * (1 - p) / p;
+  }
+  return at_least / p;
+}
+
+// Whether the call's site comes round in every step of the job. A checkpoint instead makes a burst
+// of calls, in which the rank that writes is rightly last. So at the pace at which the site recurs
+// while it is in use, its calls must span at least half of the process's collectives.
+bool IsInMainLoop(const Process& process, const Call& call) {
+  const uint64_t site = SiteOf(process, &call);
+  std::vector<size_t> positions;  // Of the site's calls, among the latest collectives.
+  size_t latest = 0;
+  for (size_t i = process.calls.size() - std::min(process.calls.size(), kLatestCalls);
+       i < process.calls.size(); ++i) {
+    const Call& other = process.calls[i];
+    if (!IsCollective(other.op)) continue;
+    if (other.membership == call.membership && SiteOf(process, &other) == site)
+      positions.push_back(latest);
+    ++latest;
+  }
+  size_t gaps = 0;
+  size_t spanned = 0;
+  for (size_t i = 1; i < positions.size(); ++i) {
+    const size_t gap = positions[i] - positions[i - 1];
+    if (gap * (kFewestArrivals - 1) > latest) continue;  // A break between bursts.
+    ++gaps;
+    spanned += gap;
+  }
+  if (gaps == 0) return false;
+
+  // One burst can fill the latest calls, so the whole run decides, where it was counted.
+  uint64_t from_site = 0;
+  for (const SiteCount& count : process.memberships[call.membership].site_counts) {
+    if (count.stack != kNoStack && process.stacks[count.stack]->site == site)
+      from_site += count.calls;
+  }
+  if (from_site < positions.size()) return 2 * spanned >= latest;
+  uint64_t issued = 0;
+  for (const Membership& membership : process.memberships) issued += membership.collectives.issued;
+  return 2 * from_site * spanned >= issued * gaps;
 }
 
 struct Straggler {
@@ -93,10 +145,12 @@ std::optional<Straggler> StragglerAmong(const Job& job, const std::vector<const 
     for (const auto& [member, late] : lateness) {
       const Nanos typical = Median(late);
       if (late.size() * 10 < rounds.size() * 8 ||
-          typical < std::max(kLeastLateness, worst ? worst->late : 0))
+          typical < std::max(kLeastLateness, worst ? worst->late : 0) ||
+          ChanceOfBeingLast(members.size(), late.size(), rounds.size()) > kMostChance)
         continue;
       const Call* call = (*std::ranges::find(rounds, member, &Arrivals::last))->call;
-      worst = {member, call, typical, late.size(), rounds.size()};
+      if (IsInMainLoop(job.ProcessOf(*member), *call))
+        worst = {member, call, typical, late.size(), rounds.size()};
     }
   }
   return worst;
