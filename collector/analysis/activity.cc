@@ -149,6 +149,18 @@ bool Context::IsDraining(int process) const {
          activity.still() < Patience(process, IsOver(process));
 }
 
+bool Context::AwaitsWatchdog(int process) const {
+  const Activity& activity = activities[process];
+  if (!has_watchdog || IsOver(process) || activity.quiet() >= options.stall_after + kPollGap)
+    return false;
+  Nanos last_word = activity.last_call;
+  if (activity.unfinished_membership >= 0) {
+    const auto& memberships = job.processes[process].memberships;
+    last_word = std::max(last_word, memberships[activity.unfinished_membership].last_poll);
+  }
+  return activity.end - last_word < kPollGap / 2;
+}
+
 bool Context::IsFrozen(int process) const {
   const Process& subject = job.processes[process];
   return !was_suspended && subject.source == Source::kSegment &&

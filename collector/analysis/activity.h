@@ -41,6 +41,9 @@ struct Context {
   bool HasStopped(int process) const;
   // Whether its GPU is still working through a queue, although its host has fallen quiet.
   bool IsDraining(int process) const;
+  // Whether it is too early to tell if it is stuck in its last operation: its watchdog has not had
+  // a look since, or has only begun to find work unfinished.
+  bool AwaitsWatchdog(int process) const;
   // Alive, but its heartbeat has stopped while others run: SIGSTOP, a debugger or a frozen cgroup.
   bool IsFrozen(int process) const;
 

@@ -19,6 +19,26 @@ bool TimedOut(const Process& process) {
   return std::ranges::any_of(process.memberships, &Membership::timed_out);
 }
 
+// The ranks that have exited cleanly and after which nobody has called NCCL. `quiet` is the time
+// since the latest call of a rank that lives on.
+std::vector<int> RanksThatLeftLast(const Job& job, Nanos quiet) {
+  std::vector<int> ranks;
+  for (const Rank& rank : job.ranks) {
+    if (rank.process < 0) continue;
+    const Process& process = job.processes[rank.process];
+    if (EndedCleanly(process) && process.sampled - process.last_alive <= quiet)
+      ranks.push_back(rank.rank);
+  }
+  return ranks;
+}
+
+bool HasClosedEverything(const Process& process) {
+  return !process.memberships.empty() && !process.memberships_incomplete &&
+         std::ranges::none_of(process.memberships, [](const Membership& m) {
+           return m.state == CommState::kReady || m.state == CommState::kCreating;
+         });
+}
+
 Verdict Idle(const Context& context, Nanos quiet, bool all_seen) {
   Verdict verdict{.kind = Kind::kIdle, .confidence = Confidence::kLikely};
   verdict.summary =
@@ -86,6 +106,12 @@ Verdict DescribeCalm(const Context& context, const Absences& absences,
     verdict.summary = absl::StrCat(
         "All calls match so far; others have waited ", FormatDuration(absences.longest.waited),
         " for ", FormatRanks(absences.longest.awaited), ", which is not a fault yet.");
+  } else if (const std::vector<int> left = RanksThatLeftLast(job, quiet); !left.empty()) {
+    // As under Lightning, whose rank 0 is the launcher and does not wait for the other ranks.
+    verdict.summary = absl::StrCat("All calls match; ", FormatRanks(left),
+                                   " ended cleanly, and no rank has called NCCL since.");
+  } else if (std::ranges::all_of(processes, HasClosedEverything)) {
+    verdict.summary = "All calls match, and the ranks have closed their communicators.";
   } else {
     verdict.summary = "All calls match, and the job is moving.";
   }

@@ -69,7 +69,7 @@ Cause CauseOfMismatch(const Context& context, const Track& track, const Mismatch
                       Effort effort) {
   const Job& job = context.job;
   const uint64_t index = mismatch.index;
-  Cause cause = JudgeCamps(job, track, index,
+  Cause cause = JudgeCamps(context, track, index,
                            mismatch.last_index ? CampsByHash(job, track, *mismatch.last_index)
                                                : CampsByArguments(job, track, index),
                            effort);
@@ -100,8 +100,9 @@ Cause CauseOfMismatch(const Context& context, const Track& track, const Mismatch
   return cause;
 }
 
-Cause CauseOfShift(const Job& job, const Track& track, const Shift& shift, Effort effort) {
-  Cause cause = JudgeCamps(job, track, shift.index, {shift.ahead, shift.behind}, effort);
+Cause CauseOfShift(const Context& context, const Track& track, const Shift& shift, Effort effort) {
+  const Job& job = context.job;
+  Cause cause = JudgeCamps(context, track, shift.index, {shift.ahead, shift.behind}, effort);
   const bool skipped =
       !std::ranges::binary_search(cause.culprits, shift.behind.front()->member->rank);
   const Slot& witness = *shift.behind.front();
@@ -200,7 +201,7 @@ std::vector<Cause> BlameDivergences(const Context& context, const Tracks& tracks
     if (disagrees && mismatch->second.last_index.value_or(mismatch->second.index) <= shift.index)
       continue;
     if (shift.has_innocent_reading && !disagrees && !CountsBearOut(context, shift, hang)) continue;
-    Cause cause = CauseOfShift(context.job, tracks.tracks[shift.track], shift, effort);
+    Cause cause = CauseOfShift(context, tracks.tracks[shift.track], shift, effort);
     if (disagrees || hang != Hang::kNone || !mismatches.empty()) {
       if (disagrees) open.erase(mismatch);
       causes.push_back(std::move(cause));

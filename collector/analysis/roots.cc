@@ -170,7 +170,7 @@ class RootFinder {
     const Process& process = context_.job.processes[waiter];
     if (!context_.IsOver(waiter) && !context_.IsOver(absent)) {
       const auto learned = context_.options.patience_at_site.find(SiteOf(process, call));
-      return waited >= context_.options.stall_after &&
+      return waited >= context_.options.stall_after && !context_.AwaitsWatchdog(absent) &&
              (learned == context_.options.patience_at_site.end() || waited >= learned->second);
     }
     // A waiter that finished normally was served, by a rank whose sample may just be older.

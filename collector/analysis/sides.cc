@@ -173,6 +173,25 @@ void Blame(const Job& job, std::vector<Contender>& contenders, size_t voters, Ef
   cause.confidence = why.empty() && 2 * most > voters ? Confidence::kCertain : Confidence::kLikely;
 }
 
+// The ranks that have not reached `index`, and are still running towards it.
+std::vector<int> RanksOnTheirWay(const Context& context, const Track& track, uint64_t index) {
+  std::vector<int> ranks;
+  for (const Slot& slot : track.slots) {
+    const int p = slot.member->process;
+    if (slot.issued < index && !context.IsOver(p) && !context.HasStopped(p))
+      ranks.push_back(slot.member->rank);
+  }
+  return Ascending(std::move(ranks));
+}
+
+// By how many ranks the largest camp outnumbers the next.
+size_t LeadOfLargest(const std::vector<Camp>& camps) {
+  std::vector<size_t> sizes = {0};
+  for (const Camp& camp : camps) sizes.push_back(camp.size());
+  std::ranges::sort(sizes, std::greater<>());
+  return sizes[0] - sizes[1];
+}
+
 }  // namespace
 
 std::vector<Camp> CampsByArguments(const Job& job, const Track& track, uint64_t index) {
@@ -210,15 +229,23 @@ std::vector<Camp> CampsByArguments(const Job& job, const Track& track, uint64_t 
   return camps;
 }
 
-Cause JudgeCamps(const Job& job, const Track& track, uint64_t index, const std::vector<Camp>& camps,
-                 Effort effort) {
+Cause JudgeCamps(const Context& context, const Track& track, uint64_t index,
+                 const std::vector<Camp>& camps, Effort effort) {
+  const Job& job = context.job;
   Cause cause{.kind = Kind::kMismatch, .first_divergence = PositionOn(job, track, index)};
   std::vector<Contender> contenders;
   contenders.reserve(camps.size());
   for (const Camp& camp : camps) contenders.push_back(ContenderOf(job, camp, index));
   if (contenders.empty()) return cause;
   const int size = track.kind == Lane::kSends ? 2 : job.communicators[track.communicator].size;
-  Blame(job, contenders, std::max<size_t>(size, track.slots.size()), effort, cause);
+  const std::vector<int> coming = RanksOnTheirWay(context, track, index);
+  if (coming.empty() || LeadOfLargest(camps) > coming.size()) {
+    Blame(job, contenders, std::max<size_t>(size, track.slots.size()), effort, cause);
+  } else {
+    cause.confidence = Confidence::kUnknown;
+    cause.reasons.push_back(RanksThat(coming, "has", "have") +
+                            " not got there yet, and may show which side is the intended one.");
+  }
 
   std::vector<Side>& sides = cause.first_divergence->sides;
   for (Contender& contender : contenders) sides.push_back(std::move(contender.side));

@@ -17,8 +17,9 @@ using Camp = std::vector<const Slot*>;
 std::vector<Camp> CampsByArguments(const Job& job, const Track& track, uint64_t index);
 
 // A mismatch verdict without its code and summary: the sides at `index`, and who is to blame.
-Cause JudgeCamps(const Job& job, const Track& track, uint64_t index, const std::vector<Camp>& camps,
-                 Effort effort);
+// Nobody is while ranks that are still on their way to `index` could turn the vote.
+Cause JudgeCamps(const Context& context, const Track& track, uint64_t index,
+                 const std::vector<Camp>& camps, Effort effort);
 
 // The position on a track, without sides.
 Divergence PositionOn(const Job& job, const Track& track, uint64_t index);
