@@ -1,3 +1,4 @@
+import collections
 import contextlib
 import json
 import os
@@ -6,8 +7,10 @@ import shutil
 import socket
 import subprocess
 import tempfile
+import time
 from pathlib import Path
 
+from harness.blame import BlameCheck, WrongBlame
 from harness.gpus import on_real_gpus, real_gpus, sharing_a_gpu
 from harness.paths import COLLECT, PRELOAD, TORCH_PYTHON, TORCH_SIM
 from harness.processes import ProcessTree
@@ -16,6 +19,9 @@ from harness.waiting import DEADLINE, wait_for
 # What the machine running the tests may have set, and would change a job.
 _FOREIGN = ("NCCL", "TORCH", "SLURM_", "OMPI_", "PMI", "MASTER_", "LOCAL_", "CUDA_VISIBLE_DEVICES")
 _FOREIGN += ("RANK", "WORLD_SIZE", "LD_PRELOAD", "LD_AUDIT")
+
+# `is_delay`: the report is about a rank that was really late, and not about the test's fault.
+_Sample = collections.namedtuple("_Sample", "report errors is_delay")
 
 
 def free_port():
@@ -41,6 +47,10 @@ class Job:
             self.segments = Path(tempfile.mkdtemp(prefix="ncclspy-test-", dir="/dev/shm"))
         self.port = free_port()
         self.processes = []
+        self.blame = BlameCheck()
+        self._judges_reports = False
+        self._sample_stall_after = None
+        self._next_sample = 0
         self._logs = []
         self._tree = ProcessTree()
         (self.folder / "sim").mkdir(parents=True, exist_ok=True)
@@ -66,9 +76,13 @@ class Job:
             merged |= on_real_gpus(merged)
         return {name: str(value) for name, value in merged.items() if value is not None}
 
-    def torch_environment(self, env=None):
-        """What to add so that PyTorch loads the simulator in place of NVIDIA's libraries."""
+    def torch_environment(self, env=None, computes=False):
+        """What to add so that PyTorch loads the simulator in place of NVIDIA's libraries.
+
+        With `computes` its operators give real values, and each waits for the stream first.
+        """
         return {
+            **({"PYTHONPATH": TORCH_SIM / "python"} if computes else {}),
             "LD_AUDIT": TORCH_SIM / "redirect.so",
             "OMP_NUM_THREADS": 1,
             "GLOO_SOCKET_IFNAME": "lo",
@@ -90,6 +104,7 @@ class Job:
             )
         self._tree.add(process.pid)
         self.processes.append(process)
+        self.blame.meter.read(started.pid for started in self.processes)
         if log not in self._logs:
             self._logs.append(log)
         return process
@@ -134,17 +149,34 @@ class Job:
         for process in self.processes:
             process.wait()
 
+    def watch(self, guilty=(), stall_after=1):
+        """From now on every wait samples the job, and a report that names another rank fails.
+
+        A rank that really kept others waiting for `stall_after`, because it computed or the
+        machine was busy, is not taken for innocent.
+        """
+        self.blame.guilty_ranks |= set(guilty)
+        self._judges_reports = True
+        self._sample_stall_after = stall_after
+
+    def watch_healthy(self, stall_after=1):
+        """Like `watch`, and a fault that names nobody fails too."""
+        self.watch(stall_after=stall_after)
+        self.blame.is_healthy = True
+
     def wait_for(self, condition, describe="a condition", timeout=DEADLINE):
         """Like harness.wait_for, but shows the job's output, and gives up when the job ends."""
 
         def explain():
             what = describe() if callable(describe) else describe
-            return f"{what}\n--- the job's output ends:\n{self.output()[-6000:]}"
+            return f"{what}\n{self._end_of_output()}"
 
         def check():
             running = self.pids()
             value = condition()
             assert value or running, f"the job ended before {explain()}"
+            if self._judges_reports and not value and time.monotonic() >= self._next_sample:
+                self._sample((), self._sample_stall_after)
             return value
 
         return wait_for(check, explain, timeout)
@@ -172,9 +204,9 @@ class Job:
 
     def collect(self, *arguments, stall_after=1):
         """The JSON report of `--node`."""
-        result = self._collect(arguments, stall_after)
-        assert result.returncode in (0, 1), f"status {result.returncode}: {result.stderr}"
-        return json.loads(result.stdout)
+        sample = self._sample(arguments, stall_after)
+        assert sample.report, f"no verdict: {sample.errors}"
+        return sample.report
 
     def wait_for_report(self, accept, *arguments, stall_after=1, timeout=DEADLINE):
         """Collects until `accept(report)` is true, and returns that report."""
@@ -182,25 +214,50 @@ class Job:
 
         def check():
             nonlocal last
-            result = self._collect(arguments, stall_after)
-            assert result.returncode in (0, 1, 2), f"status {result.returncode}: {result.stderr}"
-            if result.returncode == 2:  # No segment yet.
-                last = result.stderr
-                return None
-            report = json.loads(result.stdout)
-            last = json.dumps(report["verdict"])[:3000]
-            return report if accept(report) else None
+            report, errors, is_delay = self._sample(arguments, stall_after)
+            last = json.dumps(report["verdict"])[:3000] if report else errors
+            return report if report and not is_delay and accept(report) else None
 
         return self.wait_for(check, lambda: f"the expected report. The last said {last}", timeout)
 
     def wait_for_verdict(self, kind, culprits=None, **options):
+        """Where `culprits` is given, a report on the way that names another rank fails."""
+
         def accept(report):
             verdict = report["verdict"]
             return verdict["kind"] == kind and culprits in (None, verdict["culprits"])
 
-        return self.wait_for_report(accept, **options)
+        if culprits is None or self._judges_reports:
+            return self.wait_for_report(accept, **options)
+        self.watch(culprits, options.get("stall_after", 1))
+        try:
+            return self.wait_for_report(accept, **options)
+        finally:  # The test may go on to another fault.
+            self._judges_reports = False
+            self.blame.guilty_ranks.clear()
 
-    def _collect(self, arguments, stall_after):
-        return self.run_collector(
+    def judge(self, report, stall_after, asked_at):
+        """As BlameCheck.judge, for a report on this job that has just come."""
+        self.blame.meter.read(self.pids())
+        try:
+            return self.blame.judge(report, stall_after, asked_at)
+        except WrongBlame as wrong:
+            (self.folder / "wrong-report.json").write_text(json.dumps(report, indent=1))
+            raise WrongBlame(f"{wrong}\n{self._end_of_output()}") from None
+
+    def _end_of_output(self):
+        return f"--- the job's output ends:\n{self.output()[-6000:]}"
+
+    def _sample(self, arguments, stall_after):
+        began = time.monotonic()
+        result = self.run_collector(
             "--node", "--format", "json", "--stall-after", stall_after, *arguments
         )
+        assert result.returncode in (0, 1, 2), f"status {result.returncode}: {result.stderr}"
+        # Samples that nobody asked for leave the job most of a CPU.
+        self._next_sample = time.monotonic() + 2 * (time.monotonic() - began)
+        if result.returncode == 2:  # No segment yet.
+            return _Sample(None, result.stderr, False)
+        report = json.loads(result.stdout)
+        is_delay = self._judges_reports and self.judge(report, stall_after, began)
+        return _Sample(report, result.stderr, is_delay)

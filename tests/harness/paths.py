@@ -16,3 +16,4 @@ _USER_CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
 CACHE = Path(os.environ.get("NCCLSPY_CACHE", _USER_CACHE / "ncclspy"))
 # From `scripts/setup torch`, unless a machine with GPUs has its own.
 TORCH_PYTHON = Path(os.environ.get("NCCLSPY_TEST_PYTHON", CACHE / "torch/bin/python"))
+FRAMEWORKS_PYTHON = CACHE / "frameworks/bin/python"  # From `scripts/setup frameworks`.

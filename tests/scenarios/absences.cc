@@ -66,6 +66,15 @@ SCENARIO(OneElementAllReduce) {
   Hang();
 }
 
+// Run it so that a collective stalls on one rank. The others get past it, and wait in the next.
+SCENARIO(TrainingUnderWatchdog) {
+  ncclComm_t world = JoinWorld();
+  for (int step = 0; step < 30; ++step) {
+    AllReduce(world, 256);
+    SyncWithWatchdog(world);
+  }
+}
+
 SCENARIO(KernelNeverEnds) {
   ncclComm_t world = JoinWorld();
   Train(world, 10);

@@ -126,6 +126,15 @@ SCENARIO(AllPause) {
   Finish(world);
 }
 
+// The culprit keeps a CPU busy until the test opens the gate "computed".
+SCENARIO(RankComputes) {
+  ncclComm_t world = JoinWorld();
+  Train(world, 5);
+  while (IsCulprit() && !IsOpen("computed")) continue;
+  Train(world);
+  Finish(world);
+}
+
 SCENARIO(Straggler) {
   ncclComm_t world = JoinWorld();
   for (int step = 0; step < 40; ++step) {

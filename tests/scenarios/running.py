@@ -13,7 +13,7 @@ from harness.gpus import real_gpus
 
 PROGRAM = BUILD / "tests/scenario"
 STALL_AFTER = 3 if real_gpus() else 0.3  # Real NCCL takes seconds to connect.
-# For reports that must find no fault: longer than a loaded machine can starve a rank.
+# For a report on a wait that is not to count as a fault yet.
 PATIENT = 600
 # A wrong verdict shows only once this runs out, so shorten it while debugging.
 TIMEOUT = float(os.environ.get("NCCLSPY_SCENARIO_TIMEOUT", DEADLINE / 3))
@@ -99,10 +99,18 @@ class Verdict:
 
 
 class Scenario(Job):
-    def launch(self, name, *arguments, ranks=4, culprit=None, env=None, **options):
-        return self.start_ranks(
+    """Sampled whenever the test waits. No report may name a rank that is not guilty."""
+
+    def launch(self, name, *arguments, ranks=4, culprit=None, guilty=None, env=None, **options):
+        """`culprit` is told to misbehave, and is the one guilty rank unless `guilty` lists them."""
+        self.watch(guilty or (), STALL_AFTER)
+        processes = self.start_ranks(
             [PROGRAM, name, *arguments], ranks, {"CULPRIT": culprit, **(env or {})}, **options
         )
+        if guilty is None:
+            started = zip(options.get("only") or range(ranks), processes)
+            self.blame.guilty_processes |= {p.pid: rank for rank, p in started if rank == culprit}
+        return processes
 
     def open(self, gate):
         (self.folder / gate).touch()
@@ -132,9 +140,18 @@ class Scenario(Job):
         return result.stdout + result.stderr
 
     def outlast_stall_after(self):
-        time.sleep(2 * STALL_AFTER)
+        end = time.monotonic() + 2 * STALL_AFTER
+        while time.monotonic() < end:
+            self.collect(stall_after=STALL_AFTER)
+            time.sleep(STALL_AFTER / 6)
 
-    def ends_healthy(self, may_warn=False):
+    def stays_healthy(self):
+        """Samples for long enough that a wait could become a fault."""
+        self.watch_healthy(STALL_AFTER)
+        self.outlast_stall_after()
+
+    def ends_healthy(self, may_warn=False, stall_after=STALL_AFTER):
+        self.watch_healthy(stall_after)
         self.wait_for_success()
         report = self.collect(stall_after=STALL_AFTER)
         assert_no_fault(report, may_warn=may_warn)

@@ -67,7 +67,7 @@ def test_rank_that_closes_its_connections_is_the_cause_of_the_network_errors(job
 
 
 def test_victims_lead_to_the_culprit_through_four_kinds_of_communicator(job):
-    job.launch("FourKindsOfParallelism", ranks=16, rank_env={5: {"STUCK": 1}})
+    job.launch("FourKindsOfParallelism", ranks=16, guilty=[5], rank_env={5: {"STUCK": 1}})
     job.wait_for_output("at hang")
     # Tensor, expert, data and pipeline edges in turn.
     chain = {(4, 5), (6, 4), (2, 6), (14, 6)}
@@ -80,7 +80,7 @@ def test_victims_lead_to_the_culprit_through_four_kinds_of_communicator(job):
 
 def test_independent_culprits_are_all_named(job):
     stuck = {"STUCK": 1}
-    job.launch("FourKindsOfParallelism", ranks=16, rank_env={0: stuck, 7: stuck})
+    job.launch("FourKindsOfParallelism", ranks=16, guilty=[0, 7], rank_env={0: stuck, 7: stuck})
     job.wait_for_output("at hang", times=2)
     job.expect(Verdict("missing", [0, 7]))
 
@@ -104,6 +104,11 @@ def test_collective_that_finishes_on_only_some_ranks(job, env):
     job.open("timeout")
     wait_for_exits(ranks[1:3])
     job.expect(stalled)
+
+
+def test_rank_that_a_collective_stalled_on_is_not_missing_from_the_next_even_at_first(job):
+    job.launch("TrainingUnderWatchdog", env={"NCCLSPY_SIM_STALL": "21:1"})
+    job.expect(Verdict("stalled", [], "OPERATION_STALLED"))
 
 
 def test_collective_that_all_started_points_at_the_transport(job):
@@ -134,7 +139,7 @@ def test_stream_that_never_reached_the_call(job):
 
 
 def test_stuck_stream_without_progress_blames_nobody(job):
-    job.launch("KernelNeverEnds", culprit=2)
+    job.launch("KernelNeverEnds", culprit=2, guilty=[])
     job.expect(Verdict("stalled", []))
 
 
@@ -143,4 +148,3 @@ def test_network_error_is_the_cause_and_not_the_rank_that_met_it(job):
     wait_for_exits([ranks[1]])
     report = job.wait_until(lambda report: report["verdict"]["kind"] == "environment")
     assert finding(report, "NCCL_ERROR")["ranks"] == [1]
-    assert set(report["verdict"]["culprits"]) <= {1}

@@ -17,7 +17,7 @@ def test_sizes_that_disagree(job):
 
 
 def test_rank_number_claimed_twice(job):
-    job.launch("FaultyInit", "rank", culprit=3)
+    job.launch("FaultyInit", "rank", culprit=3, guilty=[2, 3])
     report = job.wait_until(lambda report: "DUPLICATE_RANK" in codes(report, "error"))
     assert report["verdict"]["kind"] == "init"
     assert report["verdict"]["culprits"] in ([3], [2, 3])
@@ -25,7 +25,7 @@ def test_rank_number_claimed_twice(job):
 
 def test_two_ranks_on_one_gpu(job):
     one_gpu = sharing_a_gpu(2)
-    wait_for_exits(job.launch("FaultyInit", rank_env={2: one_gpu, 3: one_gpu})[2:])
+    wait_for_exits(job.launch("FaultyInit", guilty=[2, 3], rank_env={2: one_gpu, 3: one_gpu})[2:])
     report = job.collect()
     assert report["verdict"]["kind"] == "init"
     assert "Ranks 2-3" in finding(report, "DUPLICATE_GPU")["message"]
@@ -39,7 +39,7 @@ def test_ranks_that_may_share_a_gpu_do_not_hide_the_one_that_never_joins(job):
 
 
 def test_mixed_nccl_versions(job):
-    job.launch("FaultyInit", rank_env={1: {"NCCLSPY_SIM_NCCL_VERSION": 22705}})
+    job.launch("FaultyInit", guilty=[1], rank_env={1: {"NCCLSPY_SIM_NCCL_VERSION": 22705}})
     job.wait()
     job.expect_now(Verdict("init", [1], "NCCL_VERSION_MISMATCH"))
 

@@ -20,12 +20,12 @@ def test_communicators_in_opposite_orders(job, ranks, waiting):
 
 
 def test_opposite_order_that_did_not_deadlock_is_a_warning(job):
-    job.launch("OppositeOrder", "streams", culprit=1)
+    job.launch("OppositeOrder", "streams", culprit=1, guilty=[])
     assert "ORDER_HAZARD" in codes(job.ends_healthy(may_warn=True), "warning")
 
 
 def test_opposite_order_that_did_not_deadlock_does_not_take_the_blame_for_a_later_hang(job):
-    job.launch("OppositeOrder", "streams", culprit=1, rank_env={3: {"STUCK": 1}})
+    job.launch("OppositeOrder", "streams", culprit=1, guilty=[3], rank_env={3: {"STUCK": 1}})
     job.wait_for_output("at hang")
     job.expect(Verdict("missing", [3], "RANK_MISSING"))
 

@@ -4,10 +4,8 @@ import pytest
 
 from harness.gpus import require_gpus
 from scenarios.running import (
-    PATIENT,
     STALL_AFTER,
     Verdict,
-    all_have_issued,
     assert_no_fault,
     wait_for_exits,
 )
@@ -47,11 +45,8 @@ def test_unusual_but_correct_job(job, name):
 
 @pytest.mark.parametrize(("seen_by", "progress"), [("watchdog", 0), ("markers", 1)])
 def test_queue_that_outlasts_stall_after_but_moves_is_no_stall(job, seen_by, progress):
-    ranks = job.launch("LongQueue", seen_by, ranks=2, env={"NCCLSPY_GPU_PROGRESS": progress})
-    job.wait_until(all_have_issued(34, ranks=2), stall_after=PATIENT)
-    while all(rank.poll() is None for rank in ranks):
-        assert_no_fault(job.collect(stall_after=1.5), ("healthy", "idle"), may_warn=True)
-    job.ends_healthy()
+    job.launch("LongQueue", seen_by, ranks=2, env={"NCCLSPY_GPU_PROGRESS": progress})
+    job.ends_healthy(stall_after=1.5)  # The queue takes 3 s, in steps of 0.1 s.
 
 
 def test_ranks_that_finish_before_rank_zero(job):
@@ -64,13 +59,13 @@ def test_ranks_that_finish_before_rank_zero(job):
 
 
 def test_one_rank_fails_after_the_last_collective(job):
-    job.launch("FailsAfterTraining", "2")
+    job.launch("FailsAfterTraining", "2", guilty=[2])
     job.wait()
     job.expect_now(Verdict("crashed", [2]))
 
 
 def test_all_ranks_fail_together(job):
-    job.launch("FailsAfterTraining", "0123")
+    job.launch("FailsAfterTraining", "0123", guilty=range(4))
     job.wait()
     verdict = job.collect()["verdict"]
     assert verdict["kind"] in ("crashed", "unknown")
@@ -92,6 +87,7 @@ def test_standing_receive_ends_healthy(job):
 def test_waiting_for_ranks_that_are_working_is_no_fault(job):
     job.launch("SubgroupWorksWhileOthersWait")
     job.wait_until(lambda report: any(site["calls"] > 500 for site in report["sites"]))
+    job.stays_healthy()
     assert_no_fault(job.wait_until(lambda report: report["verdict"]["kind"] == "healthy"))
     job.open("evaluated")
     job.ends_healthy()
@@ -108,7 +104,7 @@ def test_one_process_with_several_gpus(job):
 
 def test_one_gpu_of_a_process_gets_a_wrong_count(job):
     require_gpus(4)
-    job.launch("OneProcessManyGpus", "2", ranks=1, env=NO_LAUNCHER)
+    job.launch("OneProcessManyGpus", "2", ranks=1, guilty=[2], env=NO_LAUNCHER)
     job.expect(Verdict("mismatch", [2], index=7))
 
 

@@ -51,4 +51,5 @@ def test_crash_soon_after_a_pause_of_the_host(job):
     ranks[3].kill()
     time.sleep(0.3)
     job.kill()
-    job.expect_now(Verdict("crashed", [3]))
+    # On a busy machine all this can take so long that the death would pass for the end of a hang.
+    assert Verdict("crashed", [3]).fits(job.collect(stall_after=PATIENT)), job.text()

@@ -12,8 +12,9 @@ JOBS = Path(__file__).parent / "jobs"
 class TorchJob(Job):
     """One of the scripts in jobs/ under torchrun, with its log and Flight Recorder dumps."""
 
-    def __init__(self, folder, script, arguments, ranks, env):
+    def __init__(self, folder, script, arguments, ranks, guilty, env):
         super().__init__(folder)
+        self.watch(guilty)
         self.script = JOBS / f"{script}.py"
         self.ranks = ranks
         self.log = self.folder / "torchrun.log"
@@ -73,7 +74,8 @@ class TorchJob(Job):
 def torchrun(tmp_path):
     with contextlib.ExitStack() as stack:
 
-        def start(script, *arguments, ranks, **env):
-            return stack.enter_context(TorchJob(tmp_path, script, arguments, ranks, env))
+        def start(script, *arguments, ranks, guilty=(), **env):
+            """Any sample that names a rank other than those in `guilty` fails the test."""
+            return stack.enter_context(TorchJob(tmp_path, script, arguments, ranks, guilty, env))
 
         yield start

@@ -17,7 +17,7 @@ def outcome(verdict):
 
 @pytest.mark.parametrize("culprit", range(4))
 def test_a_sleeping_rank_is_missing(torchrun, culprit):
-    job = torchrun("lost_rank", culprit, "sleep", ranks=4)
+    job = torchrun("lost_rank", culprit, "sleep", ranks=4, guilty=[culprit])
     job.wait_for_faulty_step()
     for verdict in job.verdicts_live_and_killed("missing", [culprit]):
         assert verdict["first_divergence"]["index"] == FAULTY_INDEX
@@ -27,7 +27,7 @@ def test_a_sleeping_rank_is_missing(torchrun, culprit):
 
 @pytest.mark.parametrize("culprit", [0, 2])
 def test_it_is_still_that_rank_after_the_watchdog_kills_a_waiting_one(torchrun, culprit):
-    job = torchrun("lost_rank", culprit, "sleep", ranks=3, **WATCHDOG)
+    job = torchrun("lost_rank", culprit, "sleep", ranks=3, guilty=[culprit], **WATCHDOG)
     assert job.wait() == [1]
     assert TIMED_OUT.search(job.output())
     assert outcome(job.collect()["verdict"]) == ("missing", [culprit])
@@ -41,7 +41,7 @@ def test_it_is_still_that_rank_after_the_watchdog_kills_a_waiting_one(torchrun, 
 
 @pytest.mark.parametrize("culprit", [0, 1])
 def test_a_failed_checkpoint_enters_a_barrier_alone(torchrun, culprit):
-    job = torchrun("failed_checkpoint", culprit, ranks=2)
+    job = torchrun("failed_checkpoint", culprit, ranks=2, guilty=[culprit])
     job.wait_for_faulty_step()
     for verdict in job.verdicts_live_and_killed("mismatch", [culprit]):
         assert job.is_at_line(verdict, culprit, "barrier")
@@ -50,7 +50,7 @@ def test_a_failed_checkpoint_enters_a_barrier_alone(torchrun, culprit):
 
 
 def test_a_killed_rank_crashed_although_torchrun_kills_the_rest(torchrun):
-    job = torchrun("lost_rank", 1, "die", ranks=3)
+    job = torchrun("lost_rank", 1, "die", ranks=3, guilty=[1])
     assert job.wait() == [1]
     assert outcome(job.collect()["verdict"]) == ("crashed", [1])
     assert job.culprits_from(job.log) == [1]
@@ -89,7 +89,7 @@ def test_it_is_still_stalled_after_the_watchdogs_abort(torchrun):
     ],
 )
 def test_a_common_mistake_is_traced_to_its_line(torchrun, script, culprit):
-    job = torchrun(script, ranks=3)
+    job = torchrun(script, ranks=3, guilty=[culprit])
     job.wait_for_faulty_step()
     for verdict in job.verdicts_live_and_killed("mismatch", [culprit]):
         assert job.is_at_line(verdict, culprit, "fault")
@@ -97,7 +97,7 @@ def test_a_common_mistake_is_traced_to_its_line(torchrun, script, culprit):
 
 
 def test_a_pipeline_stage_that_drops_a_batch_deadlocks(torchrun):
-    job = torchrun("pipeline", ranks=3)
+    job = torchrun("pipeline", ranks=3, guilty=[1])
     job.wait_for_faulty_step()
     job.verdicts_live_and_killed("deadlock", [1])
     assert all(culprits in ([1], []) for culprits in job.dump_culprits())

@@ -1,6 +1,7 @@
 """Jobs with no fault."""
 
 import re
+import time
 
 import pytest
 
@@ -28,6 +29,7 @@ def calls_made(job):
 
 def test_ddp_is_healthy_and_counted_and_only_its_ranks_leave_segments(torchrun):
     job = torchrun("healthy_ddp", "finish", ranks=2)
+    job.watch_healthy()
     job.wait_for_success()
     report = job.collect()
     assert_healthy(report)
@@ -39,6 +41,7 @@ def test_ddp_is_healthy_and_counted_and_only_its_ranks_leave_segments(torchrun):
 
 def test_fsdp2_with_eager_init_a_split_and_a_graph_is_healthy_and_counted(torchrun):
     job = torchrun("healthy_fsdp", ranks=3)
+    job.watch_healthy()
     job.wait_for_success()
     report = job.collect()
     assert_healthy(report)
@@ -48,15 +51,18 @@ def test_fsdp2_with_eager_init_a_split_and_a_graph_is_healthy_and_counted(torchr
 
 def test_a_moving_job_is_healthy_and_has_no_culprit_when_killed(torchrun):
     job = torchrun("healthy_ddp", "endless", ranks=2)
+    job.watch_healthy(stall_after=0.5)
     job.wait_for_faulty_step()
     for _ in range(10):
-        assert_healthy(job.collect(stall_after=60))
+        job.wait_for_verdict("healthy", stall_after=0.5)
+        time.sleep(0.1)
     job.kill()
     assert job.collect()["verdict"]["culprits"] == []
 
 
 def test_ranks_that_pause_with_nothing_pending_are_idle(torchrun):
     job = torchrun("same_calls", ranks=2)
+    job.watch_healthy()
     job.wait_for_output("got the last result", times=2)
     job.wait_for_verdict("idle")
     # PyTorch's watchdog goes on polling an idle communicator, which must not look like work.
