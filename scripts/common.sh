@@ -5,6 +5,8 @@ set -euo pipefail
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 export NCCLSPY_BUILD=${NCCLSPY_BUILD:-$root/build}
 export NCCLSPY_CACHE=${NCCLSPY_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/ncclspy}
+# shellcheck disable=SC2034  # The set-up scripts read it.
+torch_version=2.16.0
 
 say() { printf '==> %s\n' "$*" >&2; }
 

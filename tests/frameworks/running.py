@@ -1,0 +1,145 @@
+"""Runs the scripts in jobs/ as a user would, under `ncclspy run`."""
+
+import json
+import linecache
+import os
+import re
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness import BUILD, NCCLSPY, Job
+from harness.paths import FRAMEWORKS_PYTHON
+
+SCRIPTS = Path(__file__).parent / "jobs"
+SAMPLE_STALL_AFTER = 1
+TIMEOUT = 480  # The first job on a new machine compiles its framework's Python files.
+
+
+@dataclass(frozen=True)
+class Recipe:
+    script: str
+    ranks: int
+    arguments: tuple = ()
+    launcher: str = "torchrun"
+
+
+RECIPES = {
+    "trainer_ddp": Recipe("with_trainer.py", 2, ("ddp",)),
+    "trainer_fsdp2": Recipe("with_trainer.py", 2, ("fsdp2",)),
+    "accelerate": Recipe("with_accelerate.py", 3, launcher="accelerate"),
+    "lightning": Recipe("with_lightning.py", 2, launcher="python"),
+    "zero2": Recipe("with_deepspeed.py", 2, ("2",), launcher="deepspeed"),
+    "zero3": Recipe("with_deepspeed.py", 2, ("3",)),
+    "megatron": Recipe("with_megatron.py", 4),
+    "dtensor": Recipe("with_dtensor.py", 4),
+    "pipeline": Recipe("with_pipeline.py", 3),
+}
+
+
+class FrameworkJob(Job):
+    """Sampled whenever the test waits. No report may name a rank that is not `guilty`."""
+
+    def __init__(self, folder, name, bug=None, guilty=(), ranks=None):
+        programs = FRAMEWORKS_PYTHON.parent  # py-spy is among them.
+        super().__init__(folder, {"PATH": f"{programs}:{os.environ['PATH']}"}, preload=False)
+        self.recipe = RECIPES[name]
+        self.ranks = ranks or self.recipe.ranks
+        self.script = SCRIPTS / self.recipe.script
+        self.snapshots = self.folder / "snapshots"
+        self.had_real_delay = False  # A rank was so slow that `run` rightly said so.
+        self._announcements = {}
+        # For `run`. A healthy job has the default, and a hung one need not take that long.
+        self.stall_after = 3 if bug else 10
+        if bug:
+            self.watch(guilty, SAMPLE_STALL_AFTER)
+        else:
+            self.watch_healthy(SAMPLE_STALL_AFTER)
+        hook = "cat > event.part && mv event.part $NCCLSPY_EVENT.$(date +%s%N).json"
+        run = [NCCLSPY, "run", "--stall-after", self.stall_after, "--save-dir", self.snapshots]
+        self.run = self.start(
+            [*run, "--on-verdict", hook, "--", *self._command()], self._variables(bug), "run"
+        )
+
+    def _command(self):
+        ranks, job = self.ranks, [self.script, *self.recipe.arguments]
+        launchers = {
+            "python": [],
+            "torchrun": ["-m", "torch.distributed.run", f"--nproc-per-node={ranks}"]
+            + ["--master-addr=127.0.0.1", f"--master-port={self.port}"],
+            "accelerate": ["-m", "accelerate.commands.launch", "--multi_gpu"]
+            + [f"--num_processes={ranks}", "--main_process_ip=127.0.0.1"]
+            + [f"--main_process_port={self.port}"],
+            "deepspeed": ["-m", "deepspeed.launcher.runner", f"--num_gpus={ranks}"]
+            + ["--hostfile=absent", "--master_addr=127.0.0.1", f"--master_port={self.port}"],
+        }
+        return [FRAMEWORKS_PYTHON, *launchers[self.recipe.launcher], *job]
+
+    def _variables(self, bug):
+        variables = {
+            "PLANTED_BUG": bug,
+            "NCCLSPY_SIM_DEVICES": self.ranks,
+            "LD_PRELOAD": BUILD / "tests/libloopback_only.so",
+            "TORCH_COMPILE_DISABLE": 1,  # Triton's kernels are not simulated.
+            "CUDA_HOME": self.folder / "no-toolkit",  # So that no job comes to need nvcc.
+            "HF_HUB_OFFLINE": 1,
+            "DO_NOT_TRACK": 1,
+            # The frameworks then neither read the user's settings nor leave caches there.
+            "HOME": self.folder,
+            "XDG_CACHE_HOME": None,
+            "HF_HOME": None,
+            "PYTHONDONTWRITEBYTECODE": None,  # Each rank would compile each framework anew.
+        }
+        if self.recipe.launcher == "python":
+            variables |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": self.port}
+        return self.torch_environment(variables, computes=True)
+
+    def printed(self):
+        """What `run` and the preload have printed, apart from where the snapshot went."""
+        return "".join(re.findall(r"ncclspy(?:\[\d+\])?:(?! snapshot saved:).*\n", self.output()))
+
+    def announcements(self):
+        """The reports that `run` has announced, oldest first. Each is judged like a sample."""
+        for file in sorted(self.folder.glob("verdict.*.json")):
+            if file not in self._announcements:
+                report = self._announcements[file] = json.loads(file.read_text())
+                # `run` read the evidence a little before it had inspected the ranks and reported.
+                age = time.time() - report["collected"] + self.stall_after
+                self.had_real_delay |= self.judge(report, self.stall_after, time.monotonic() - age)
+        return list(self._announcements.values())
+
+    def wait_for_announcement(self, kind, culprits):
+        def expected():
+            for report in self.announcements():
+                if (report["verdict"]["kind"], report["verdict"]["culprits"]) == (kind, culprits):
+                    return report
+                # Only a slow start may be announced first, since the user acts on what is said.
+                assert report["verdict"]["kind"] in ("missing", "init", "stalled"), self.printed()
+
+        return self.wait_for(expected, f"`run` to announce {kind} {culprits}", TIMEOUT)
+
+    def wait_for_end(self):
+        def has_ended():
+            self.announcements()
+            return self.run.poll() is not None
+
+        self.wait_for(has_ended, "the job to end", TIMEOUT)
+        self.announcements()
+        assert self.run.returncode == 0, self.output()
+
+    def saved_report(self):
+        """From the snapshot that `run` saved."""
+        result = self.run_collector(
+            "--format=json", "--stall-after", self.stall_after, self.snapshots
+        )
+        assert result.returncode in (0, 1), result.stderr
+        return json.loads(result.stdout)
+
+
+def is_at_line(call, label):
+    """Whether the call came through a line in jobs/ that ends with `# line: LABEL`."""
+    return any(
+        linecache.getline(frame["file"], frame["line"]).endswith(f"# line: {label}\n")
+        for frame in call["stack"]
+        if Path(frame.get("file", "")).parent == SCRIPTS
+    )
