@@ -24,8 +24,11 @@ Evidence SampleEvidence(int rank = 0) {
   process.inspection = {RunState::kDiskWait, 0.25, std::nullopt, {{process.stacks[0], {7, 8}}}};
   process.memberships[0].global_ranks = std::make_shared<std::vector<int>>(std::vector{4, 9});
   process.memberships[0].peers = {{.peer = 1, .sends = {.issued = 6, .completed = 5}}};
-  const Event event = {
-      .code = "CODE", .text = {'a', '\0', '\xff'}, .ranks = {3, 1}, .traceback = process.stacks[0]};
+  const Event event = {.code = "CODE",
+                       .text = {'a', '\0', '\xff'},
+                       .ranks = {3, 1},
+                       .traceback = process.stacks[0],
+                       .job_of_process = KeyOf(process)};
   return {{process}, {event}, {"A gap."}};
 }
 
