@@ -734,7 +734,9 @@ CatalogueEntries RecordingCodes() {
                 "kernels, Gloo, NVSHMEM.",
        .confirm = "Look for custom all-reduce, DeepEP or symmetric memory in the framework's "
                   "start-up log.",
-       .fix = "While debugging vLLM or SGLang, pass --disable-custom-all-reduce.",
+       .fix = "While debugging vLLM or SGLang, pass --disable-custom-all-reduce. For vLLM, also "
+              "pass -cc.pass_config.fuse_allreduce_rms=false, and set "
+              "VLLM_ALLREDUCE_USE_FLASHINFER=0 and VLLM_ALLREDUCE_USE_SYMM_MEM=0.",
        .severity = Severity::kWarning},
       {.code = "PRELOAD_UNUSABLE",
        .cause =
@@ -745,10 +747,11 @@ CatalogueEntries RecordingCodes() {
            "Start a dynamically linked program with `ncclspy run`, or put $(ncclspy lib) first in "
            "LD_PRELOAD, and unset NCCLSPY_DISABLE."},
       {.code = "SEGMENT_DIR_UNUSABLE",
-       .cause = "The segment folder is a link, belongs to someone else, or cannot be written.",
-       .confirm = "Run `ls -ld` on it.",
-       .fix =
-           "Set NCCLSPY_DIR to a local folder of your own, for the job and the collector alike."},
+       .cause = "The segment folder is a link, belongs to someone else or cannot be written, or is "
+                "on a file system that can harm the job, such as NFS or btrfs.",
+       .confirm = "Run `ls -ld` and `stat -f` on it.",
+       .fix = "Set NCCLSPY_DIR to a folder of your own on tmpfs, ext4 or XFS, for the job and the "
+              "collector alike."},
       {.code = "STALE_SEGMENTS",
        .cause = "Segments of finished jobs take up shared memory.",
        .confirm = "`ncclspy-collect --node --all` reports on them.",

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from harness import DEADLINE, NCCLSPY, SIM
+from harness import DEADLINE, NCCLSPY, ROOT, SIM
 from live.steering import PROGRAM, SteeredJob, line_of
 
 
@@ -63,6 +63,10 @@ def test_doctor_finds_frameworks_without_importing_them(job):
     result = ncclspy(job, "doctor", script, env={"PYTHONPATH": job.folder})
     assert "PyTorch has NCCL linked in statically" in result.stdout
     assert "NCCL_BYPASSED: " in result.stdout
+    # Each of these alone takes vLLM's all-reduce around NCCL, and the recipe must name them too.
+    recipe = (ROOT / "docs/frameworks.md").read_text()
+    for switch in ("custom-all-reduce", "fuse_allreduce_rms=false", "FLASHINFER=0", "SYMM_MEM=0"):
+        assert switch in result.stdout and switch in recipe
 
 
 @pytest.mark.parametrize(

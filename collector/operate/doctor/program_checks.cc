@@ -29,7 +29,10 @@ constexpr Framework kFrameworks[] = {
     {"tensorflow", "TensorFlow", "libtensorflow_*.so.*", nullptr},
     {"horovod", "Horovod", "*/mpi_lib*.so", nullptr},
     {"cupy_backends", "CuPy", "cuda/libs/nccl*.so", nullptr},
-    {"vllm", "vLLM", "", "its custom all-reduce, unless given --disable-custom-all-reduce"},
+    {"vllm", "vLLM", "",
+     "its own, FlashInfer's, a fused and a symmetric-memory all-reduce, unless given "
+     "--disable-custom-all-reduce -cc.pass_config.fuse_allreduce_rms=false, with "
+     "VLLM_ALLREDUCE_USE_FLASHINFER=0 and VLLM_ALLREDUCE_USE_SYMM_MEM=0"},
     {"sglang", "SGLang", "", "its custom all-reduce, unless given --disable-custom-all-reduce"},
     {"deep_ep", "DeepEP", "", "its dispatch and combine kernels"},
 };
