@@ -69,6 +69,7 @@ def test_the_wheel_brings_py_spy_and_its_licences(wheel, from_wheel):
 def test_needs_no_library_but_its_own_and_the_systems(prefix):
     patterns = ["bin/ncclspy*", "lib/*.so", "lib/ncclspy/**/*"]
     binaries = [path for pattern in patterns for path in prefix.glob(pattern) if path.is_file()]
+    binaries = [path for path in binaries if path.suffix not in (".py", ".pyc")]
     assert len(binaries) > 10
     for binary in binaries:
         assert str(TOOLCHAIN) not in run("readelf", "--dynamic", binary)
