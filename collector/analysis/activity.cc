@@ -13,6 +13,7 @@ namespace {
 constexpr Nanos kShortestHang = kSecond;
 // PyTorch's slowest watchdog looks once a second.
 constexpr Nanos kPollGap = 2500 * kMillisecond;
+constexpr Nanos kNextPollIsDue = 1500 * kMillisecond;
 
 Nanos ReturnTime(const Call& call) {
   // A call that failed after blocking was ended by an abort, which is no progress.
@@ -154,11 +155,9 @@ bool Context::AwaitsWatchdog(int process) const {
   if (!has_watchdog || IsOver(process) || activity.quiet() >= options.stall_after + kPollGap)
     return false;
   Nanos last_word = activity.last_call;
-  if (activity.unfinished_membership >= 0) {
-    const auto& memberships = job.processes[process].memberships;
-    last_word = std::max(last_word, memberships[activity.unfinished_membership].last_poll);
-  }
-  return activity.end - last_word < kPollGap / 2;
+  for (const Membership& membership : job.processes[process].memberships)
+    last_word = std::max(last_word, membership.last_poll);
+  return activity.end - last_word < kNextPollIsDue;
 }
 
 bool Context::IsFrozen(int process) const {

@@ -58,9 +58,16 @@ TEST(EarlyLooksTest, ARankIsNotMissingWhileItsWatchdogBeginsToFindWorkUnfinished
   ExpectVerdict(JudgeImpatiently(RankBehindIsPolledFor(1.5)), Kind::kStalled, {});
 }
 
+TEST(EarlyLooksTest, NorBetweenTheFirstAndTheSecondPollOfASlowWatchdog) {
+  JobScript job = RankBehindIsPolledFor(0.9);
+  job.at(1).memberships[0].polls_began = job.now;
+  job.Wait(0.95);
+  ExpectVerdict(JudgeImpatiently(job), Kind::kHealthy, {});
+}
+
 TEST(EarlyLooksTest, ItIsMissingOnceThePollsHaveEnded) {
   JobScript job = RankBehindIsPolledFor(0.3);
-  job.Wait(1.5);
+  job.Wait(2);
   ExpectVerdict(JudgeImpatiently(job), Kind::kMissing, {1});
 }
 
