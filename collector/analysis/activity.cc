@@ -152,12 +152,21 @@ bool Context::IsDraining(int process) const {
 
 bool Context::AwaitsWatchdog(int process) const {
   const Activity& activity = activities[process];
-  if (!has_watchdog || IsOver(process) || activity.quiet() >= options.stall_after + kPollGap)
+  if (!has_watchdog || IsOver(process) || activity.quiet() >= options.stall_after + 2 * kPollGap)
     return false;
   Nanos last_word = activity.last_call;
   for (const Membership& membership : job.processes[process].memberships)
     last_word = std::max(last_word, membership.last_poll);
-  return activity.end - last_word < kNextPollIsDue;
+  if (activity.end - last_word < kNextPollIsDue) return true;
+  if (activity.quiet() >= kPollGap) return false;
+  // A slow watchdog's first poll can come two rounds after the call, unlike a quick one's.
+  for (size_t p = 0; p < activities.size(); ++p) {
+    const int polled = activities[p].unfinished_membership;
+    if (polled >= 0 && job.processes[p].memberships[polled].polls_began <
+                           activities[p].last_call + kShortestHang / 2)
+      return false;
+  }
+  return true;
 }
 
 bool Context::IsFrozen(int process) const {

@@ -65,6 +65,15 @@ TEST(EarlyLooksTest, NorBetweenTheFirstAndTheSecondPollOfASlowWatchdog) {
   ExpectVerdict(JudgeImpatiently(job), Kind::kHealthy, {});
 }
 
+TEST(EarlyLooksTest, NorBeforeASlowWatchdogsFirstPoll) {
+  JobScript job(3);
+  job.Train(5);
+  job.AllReduce({0, 2}, 10, 1000);
+  job.Wait(1.9);
+  job.at(0).memberships[0].polls_began = job.at(0).memberships[0].last_poll = job.now;
+  ExpectVerdict(JudgeImpatiently(job), Kind::kHealthy, {});
+}
+
 TEST(EarlyLooksTest, ItIsMissingOnceThePollsHaveEnded) {
   JobScript job = RankBehindIsPolledFor(0.3);
   job.Wait(2);
