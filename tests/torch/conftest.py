@@ -50,9 +50,9 @@ class TorchJob(Job):
         (number,) = [n for n, text in enumerate(lines, 1) if text.endswith(f"# line: {name}")]
         return number
 
-    def verdicts_live_and_killed(self, kind, culprits):
+    def verdicts_live_and_killed(self, kind, culprits, stall_after=1):
         """Waits for this verdict, dumps, kills everything, and checks that it has not changed."""
-        live = self.wait_for_verdict(kind, culprits, timeout=60)["verdict"]
+        live = self.wait_for_verdict(kind, culprits, stall_after=stall_after, timeout=60)["verdict"]
         self.dump()
         self.kill()
         dead = self.collect()["verdict"]

@@ -65,8 +65,10 @@ def test_a_collective_that_finishes_on_only_some_ranks_is_stalled(torchrun):
 
 def test_the_rank_it_stalled_on_is_not_blamed_when_the_others_go_on(torchrun):
     job = torchrun("lost_rank", -1, "sleep", ranks=3, NCCLSPY_SIM_STALL=f"{FAULTY_INDEX}:1")
+    # Until the job's first recorded poll, about 2 s in, nothing shows that it has a watchdog.
+    job.watch(stall_after=4)
     job.wait_for_faulty_step()
-    job.verdicts_live_and_killed("stalled", [])
+    job.verdicts_live_and_killed("stalled", [], stall_after=4)
 
 
 def test_it_is_still_stalled_after_the_watchdogs_abort(torchrun):
