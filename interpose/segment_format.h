@@ -153,7 +153,7 @@ struct Process {
   uint64_t ended;
   // Live.
   uint64_t losses[24];
-  uint64_t first_communicator_key;  // The key of the first communicator that it made.
+  uint64_t first_communicator_key;  // Only in format 1.
   PythonSupport python;
   GpuTracking gpu_tracking;
   // Written once.

@@ -734,9 +734,8 @@ CatalogueEntries RecordingCodes() {
                 "kernels, Gloo, NVSHMEM.",
        .confirm = "Look for custom all-reduce, DeepEP or symmetric memory in the framework's "
                   "start-up log.",
-       .fix = "While debugging vLLM or SGLang, pass --disable-custom-all-reduce. For vLLM, also "
-              "pass -cc.pass_config.fuse_allreduce_rms=false, and set "
-              "VLLM_ALLREDUCE_USE_FLASHINFER=0 and VLLM_ALLREDUCE_USE_SYMM_MEM=0.",
+       .fix = "While debugging vLLM or SGLang, pass --disable-custom-all-reduce. vLLM has three "
+              "more ways around NCCL: `ncclspy doctor` names the switch for each.",
        .severity = Severity::kWarning},
       {.code = "PRELOAD_UNUSABLE",
        .cause =

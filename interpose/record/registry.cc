@@ -127,7 +127,6 @@ Communicator* Registry::Add(segment::Communicator record, const Library& library
   added->library = &library;
   added->awaited_at = out;
   if (out != nullptr) Store(awaited_count_, awaited_count_ + 1);
-  Claim(pools_->file->process().first_communicator_key, record.key);
   return added;
 }
 
