@@ -23,7 +23,7 @@ ncclspy_layer(sources ncclspy_model PkgConfig::dw PkgConfig::re2 PkgConfig::zlib
               nlohmann_json::nlohmann_json)
 ncclspy_layer(analysis ncclspy_model)
 ncclspy_layer(report ncclspy_model)
-ncclspy_layer(operate ncclspy_sources ncclspy_analysis ncclspy_report)
+ncclspy_layer(operate ncclspy_sources ncclspy_analysis ncclspy_report ${CMAKE_DL_LIBS})
 target_include_directories(ncclspy_model INTERFACE ${PROJECT_BINARY_DIR}/generated)
 
 include(report/html/EmbedPage.cmake)
