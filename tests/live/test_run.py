@@ -5,10 +5,11 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 
 import pytest
 
-from harness import COLLECT
+from harness import BUILD, COLLECT
 from live.steering import LAUNCHER, PROGRAM, SteeredJob, blame, collect_files
 
 
@@ -23,6 +24,30 @@ def test_a_healthy_job_leaves_no_word_and_no_file(job):
     job.sample_while_healthy(stall_after=2, collectives=300)
     job.order(0, "stop")
     job.wait_for_success()
+    assert "ncclspy" not in job.output()
+    assert not (job.folder / "ncclspy-snapshots").exists()
+
+
+def test_so_does_one_whose_first_rank_is_the_command_and_ends_first(job):
+    script = f"""if True:
+        import ctypes, os, time
+        joined, lifeline = os.pipe(), os.pipe()
+        rank = int(os.fork() == 0)
+        os.environ.update(RANK=str(rank), WORLD_SIZE="2")
+        class UniqueId(ctypes.Structure):
+            _fields_ = [("bytes", ctypes.c_char * 128)]
+        nccl = ctypes.CDLL({str(BUILD / "tests/libinstant_nccl.so")!r})
+        nccl.ncclCommInitRank(ctypes.byref(ctypes.c_void_p()), 2, UniqueId(), rank)
+        if rank == 0:
+            os.read(joined[0], 1)
+        else:
+            os.write(joined[1], b"x")
+            os.close(lifeline[1])
+            os.read(lifeline[0], 1)  # Until rank 0 has ended.
+            time.sleep(0.5)"""
+    job.start([*job.wrapper(stall_after=10), sys.executable, "-c", script], {"LD_PRELOAD": None})
+    job.wait_for_success()
+    assert len(job.collect()["ranks"]) == 2
     assert "ncclspy" not in job.output()
     assert not (job.folder / "ncclspy-snapshots").exists()
 

@@ -22,6 +22,7 @@ constexpr Nanos kLongestTick = 500 * kMillisecond;
 constexpr Nanos kLongestOverrun = 5 * kSecond;
 // Loading data or a checkpoint often takes minutes before the first NCCL call.
 constexpr int kStallsBeforeFirstCall = 30;
+constexpr Nanos kWaitForLastRanks = 5 * kSecond;
 
 bool SharesProcess(const LocalJob& a, const LocalJob& b) {
   return std::ranges::find_first_of(a.pulses, b.pulses, {}, &Pulse::process, &Pulse::process) !=
@@ -159,9 +160,23 @@ class Watcher {
     for (JobWatch& watch : watches_) watch.SaveNow();
   }
 
+  // Under Lightning the command is rank 0 itself, and it does not wait for the ranks that it
+  // starts.
+  void AwaitLastRanks() {
+    const auto is_ending = [](const JobWatch& watch) {
+      return watch.job().IsAlive() && !std::ranges::all_of(watch.job().pulses, &Pulse::alive);
+    };
+    const Nanos deadline = SteadyNow() + kWaitForLastRanks;
+    while (std::ranges::any_of(watches_, is_ending) && SteadyNow() < deadline) {
+      SleepFor(kShortestTick);
+      FollowJobs();
+    }
+  }
+
   void Finish(bool ended_well) {
     while (!locks_.TryToFinish()) SleepFor(kShortestTick);
     FollowJobs();
+    if (ended_well && !identity_.has_siblings) AwaitLastRanks();
     for (JobWatch& watch : watches_) {
       // While the job goes on, a rank that has ended well is the leader's business.
       if (leads_ || !ended_well || !watch.job().IsAlive()) watch.Finish(ended_well, leads_);
