@@ -1,6 +1,5 @@
 #include "interpose/base/warn.h"
 
-#include <fcntl.h>
 #include <poll.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -29,15 +28,12 @@ bool standard_error_was_noted = false;
   Store(standard_error_was_noted, true);
 }
 
-// A job that closes descriptor 2 finds its next data file there. So that descriptor counts as
-// standard error only if it still is the first file, or looks as a redirection to a log does: open
-// for appending, and passed on to children.
-bool IsStandardErrorALog() {
+// A job that closes descriptor 2 finds its next data file there, and nothing tells that from a log.
+bool StandardErrorIsTheFirst() {
   if (!Load(standard_error_was_noted)) return true;  // Another library's constructor runs first.
   struct stat now;
-  if (fstat(STDERR_FILENO, &now) != 0) return false;
-  return (now.st_dev == first_standard_error.st_dev && now.st_ino == first_standard_error.st_ino) ||
-         ((fcntl(STDERR_FILENO, F_GETFL) & O_APPEND) != 0 && fcntl(STDERR_FILENO, F_GETFD) == 0);
+  return fstat(STDERR_FILENO, &now) == 0 && now.st_dev == first_standard_error.st_dev &&
+         now.st_ino == first_standard_error.st_ino;
 }
 
 // A line is shorter than PIPE_BUF, so it fits any pipe that has room at all.
@@ -72,7 +68,7 @@ void Warn(Cause cause, const char* format, ...) {
   if ((__atomic_fetch_or(&warned_causes, bit, __ATOMIC_RELAXED) & bit) != 0) return;
 
   const KeepHostState keep;
-  if (!IsStandardErrorALog() || !StandardErrorHasRoom()) return;
+  if (!StandardErrorIsTheFirst() || !StandardErrorHasRoom()) return;
   char line[1024];
   const int prefix = std::snprintf(line, sizeof(line), "ncclspy[%d]: ", getpid());
   va_list arguments;

@@ -22,7 +22,7 @@ enum class Cause {
 };
 
 // Prints one line on standard error, the first time for each cause. It drops the line rather than
-// wait for a full pipe, or write into a file that has only taken standard error's number.
+// wait for a full pipe, or write into another file than the process started with.
 [[gnu::cold, gnu::noinline, gnu::format(printf, 2, 3)]] void Warn(Cause cause, const char* format,
                                                                   ...);
 

@@ -2,8 +2,11 @@
 #include "interpose/hooks/hooks.h"
 
 #include <cerrno>
+#include <csignal>
 
+#include "interpose/base/host_state.h"
 #include "interpose/base/loader.h"
+#include "interpose/base/memory.h"
 #include "interpose/hooks/targets.h"
 #include "interpose/record/creation.h"
 #include "interpose/record/observers.h"
@@ -19,23 +22,45 @@ constexpr int kNone = DataCall::kNone;
 constexpr int kExport = -1;  // In place of a stand-in's number.
 constexpr int kCudaNotSupported = 801;
 
-// The observed call that this thread is inside. NCCL calls its own API, and that must count once.
+// The observed call that this thread is inside. A call within it is only passed on: NCCL calls its
+// own API, which must count once, and a signal handler may have interrupted a lock's holder.
 struct ActiveCall {
   const Library* library;
   uintptr_t stack_pointer;
+  const uintptr_t* copy_in_frame;  // Of `stack_pointer`, in the hook's frame.
 };
 [[gnu::tls_model("initial-exec")]] constinit thread_local ActiveCall active_call = {};
 
-bool HasHookOnStack(const FrameState& caller) {
+bool IsOnSignalStack() {
+  const KeepHostState keep;
+  stack_t stack;
+  return sigaltstack(nullptr, &stack) == 0 && (stack.ss_flags & SS_ONSTACK) != 0;
+}
+
+// A walk that ends sooner, as at a signal handler, proves nothing. Not inlined, since a signal
+// stack may have no room for it.
+[[gnu::noinline]] bool StackPassesOverActiveCall(const FrameState& caller) {
   NativeStack stack;
   Unwind(caller, &stack);
   for (uint32_t i = 0; i < stack.size; ++i) {
-    if (IsOwnAddress(stack.frames[i].return_address)) return true;
+    if (IsOwnAddress(stack.frames[i].return_address)) return false;
+    if (stack.frames[i].stack_pointer >= active_call.stack_pointer) return true;
   }
   return false;
 }
 
 // No destructor runs when an exception or a longjmp leaves a hook, so `active_call` may be stale.
+bool IsInsideActiveCall(const FrameState& caller) {
+  const Library& active = *active_call.library;
+  if (caller.stack_pointer < active_call.stack_pointer && caller.return_address >= active.begin &&
+      caller.return_address < active.end) {
+    return true;
+  }
+  return HoldsPointer(reinterpret_cast<void* const*>(active_call.copy_in_frame),
+                      reinterpret_cast<void*>(active_call.stack_pointer)) &&
+         (IsOnSignalStack() || !StackPassesOverActiveCall(caller));
+}
+
 [[gnu::noinline]] Target TargetWithinCall(Hook hook, int stand_in, Target target,
                                           const FrameState& caller) {
   const Library& active = *active_call.library;
@@ -45,11 +70,7 @@ bool HasHookOnStack(const FrameState& caller) {
             nullptr};
   }
   if (target.library == nullptr) return target;
-  if (caller.stack_pointer < active_call.stack_pointer &&
-      ((caller.return_address >= active.begin && caller.return_address < active.end) ||
-       HasHookOnStack(caller))) {
-    return {target.function, nullptr};
-  }
+  if (IsInsideActiveCall(caller)) return {target.function, nullptr};
   active_call = {};
   ThreadState* thread = ThreadState::Current();
   if (thread != nullptr && thread->pinned->state == segment::CallState::kInCall) {
@@ -83,7 +104,7 @@ template <typename Observer, typename Forward>
 
   const Invocation invocation = {caller, *target.library};
   int& error = errno;
-  active_call = {target.library, caller.stack_pointer};
+  active_call = {target.library, caller.stack_pointer, &caller.stack_pointer};
   const int error_before = error;
   observer.Before(invocation);
   error = error_before;

@@ -78,16 +78,14 @@
   X(ncclDevCommCreate, (CommHandle comm, const void* needs, void* out), (comm, needs, out), ManagementCall(Op::kDevCommCreate, comm)) \
   X(ncclDevCommDestroy, (CommHandle comm, const void* device_comm), (comm, device_comm), ManagementCall(Op::kDevCommDestroy, comm))
 
-// Some forks of NCCL have a call of this name with one more parameter, so the last ones are passed
-// on as whole words. A caller that gave fewer only has a word of its own stack copied.
-#define NCCLSPY_ALL_TO_ALL_V(X, name) \
-  X(name, (const void* in, const size_t* in_counts, const size_t* in_offsets, void* out, const size_t* out_counts, const size_t* out_offsets, uintptr_t dtype, CommHandle comm, StreamHandle stream, uintptr_t more), \
-    (in, in_counts, in_offsets, out, out_counts, out_offsets, dtype, comm, stream, more), DataCall(Op::kAllToAllV, comm, stream, 0, static_cast<int>(dtype), kNone, kNone))
-
+// VCCL has an ncclAlltoAllv too, with one more parameter before the type, so the last four are
+// passed on as whole words. RCCL's caller only has a word of its own stack copied.
 #define NCCLSPY_RCCL_HOOKS(X) \
   NCCLSPY_PLAIN(NCCLSPY_WITHOUT_TWIN, X, ncclAllToAll, kAllToAll) \
-  NCCLSPY_ALL_TO_ALL_V(X, ncclAllToAllv) \
-  NCCLSPY_ALL_TO_ALL_V(X, ncclAlltoAllv) \
+  X(ncclAllToAllv, (const void* in, const size_t* in_counts, const size_t* in_offsets, void* out, const size_t* out_counts, const size_t* out_offsets, int dtype, CommHandle comm, StreamHandle stream), \
+    (in, in_counts, in_offsets, out, out_counts, out_offsets, dtype, comm, stream), DataCall(Op::kAllToAllV, comm, stream, 0, dtype, kNone, kNone)) \
+  X(ncclAlltoAllv, (const void* in, const size_t* in_counts, const size_t* in_offsets, void* out, const size_t* out_counts, const size_t* out_offsets, uintptr_t dtype, CommHandle comm, StreamHandle stream, uintptr_t more), \
+    (in, in_counts, in_offsets, out, out_counts, out_offsets, dtype, comm, stream, more), RcclDataCall(Op::kAllToAllV, comm, stream, 0, static_cast<int>(dtype), kNone, kNone)) \
   X(ncclAllReduceWithBias, (const void* in, void* out, size_t count, int dtype, int reduction, CommHandle comm, StreamHandle stream, const void* bias), \
     (in, out, count, dtype, reduction, comm, stream, bias), DataCall(Op::kAllReduce, comm, stream, count, dtype, reduction, kNone))
 

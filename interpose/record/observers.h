@@ -55,6 +55,16 @@ class DataCall : public SimpleCall {
   StreamHandle stream_;
 };
 
+// One whose name stands for other parameters in other libraries.
+class RcclDataCall : public DataCall {
+ public:
+  using DataCall::DataCall;
+
+  void Before(const Invocation& invocation) {
+    if (invocation.library.is_rccl) DataCall::Before(invocation);
+  }
+};
+
 // Any other call on a communicator that exists.
 class ManagementCall : public SimpleCall {
  public:

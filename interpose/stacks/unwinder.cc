@@ -4,6 +4,7 @@
 // files.
 #include "interpose/stacks/unwinder.h"
 
+#include "interpose/base/loader.h"
 #include "interpose/base/memory.h"
 #include "interpose/stacks/frame_rule.h"
 
@@ -47,8 +48,12 @@ class StackWalk {
     return true;
   }
 
+  // Only over a frame that is readable to its top, since the cache searches it.
   bool MoveTo(const FrameState& caller) {
-    if (caller.stack_pointer <= frame_.stack_pointer || caller.return_address == 0) return false;
+    uintptr_t last_word = 0;
+    if (caller.return_address == 0 || !Read(caller.stack_pointer - kStackWord, &last_word)) {
+      return false;
+    }
     frame_ = caller;
     frame_.return_address = PlainAddress(caller.return_address);
     return true;
@@ -85,6 +90,10 @@ void Unwind(const FrameState& caller, NativeStack* stack) {
   do {
     stack->frames[stack->size++] = walk.frame();
   } while (!stack->truncated() && walk.Step());
+  // An address in no module names nothing. It may be junk from beyond the stack's end, which the
+  // cache would read again after the job has unmapped it.
+  LoadedModule module;
+  if (stack->size > 1 && !FindModule(walk.frame().return_address - 1, &module)) --stack->size;
 }
 
 }  // namespace ncclspy::preload

@@ -14,10 +14,11 @@ add_library(other_nccl SHARED libraries/other_nccl.c)
 add_library(other_nccl_user MODULE libraries/other_nccl_user.c)
 target_link_libraries(other_nccl_user PRIVATE other_nccl ${CMAKE_DL_LIBS})
 add_library(rccl SHARED libraries/other_nccl.c libraries/rccl_calls.c)
+add_library(vccl SHARED libraries/other_nccl.c libraries/vccl_calls.c)
 add_library(instant_nccl SHARED libraries/instant_nccl.c)
-set_target_properties(other_nccl other_nccl_user rccl instant_nccl PROPERTIES
+set_target_properties(other_nccl other_nccl_user rccl vccl instant_nccl PROPERTIES
                       LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
-add_dependencies(preload_test other_nccl_user rccl instant_nccl)
+add_dependencies(preload_test other_nccl_user rccl vccl instant_nccl)
 target_compile_definitions(preload_test PRIVATE OTHER_NCCL="$<TARGET_FILE:other_nccl>"
                            OTHER_NCCL_USER="$<TARGET_FILE:other_nccl_user>")
 

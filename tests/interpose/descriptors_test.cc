@@ -1,7 +1,6 @@
 // The job's descriptors are the job's, whatever it does with their numbers.
 #include <fcntl.h>
 
-#include <csignal>
 #include <filesystem>
 #include <fstream>
 
@@ -47,7 +46,7 @@ bool FilesKeepTheirPlaces(int flags) {
 
 void ExpectFilesIntact(const std::function<bool(int flags)>& job) {
   setenv("NCCLSPY_SEGMENT_SIZE", "256K", 1);
-  for (const int flags : {O_RDWR, O_WRONLY, O_RDONLY, O_WRONLY | O_APPEND | O_CLOEXEC}) {
+  for (const int flags : {O_RDWR, O_WRONLY, O_RDONLY, O_WRONLY | O_APPEND}) {
     for (int number = 0; number < kJobFiles; ++number) std::ofstream(JobFile(number)) << kJobData;
     EXPECT_EQ(StatusOfChild([&] { _exit(job(flags) ? 0 : 1); }), 0) << flags;
     for (int number = 0; number < kJobFiles; ++number) {
@@ -83,28 +82,6 @@ TEST(Descriptors, OnlyTheSegmentStaysOpenAndNeverAsAStandardStream) {
     _exit(open_ones);
   });
   EXPECT_EQ(WEXITSTATUS(status), 1);
-}
-
-// Returns the end to read from.
-int PipeAsStandardError() {
-  int ends[2];
-  SIM_CHECK(pipe(ends) || fcntl(ends[1], F_SETFL, O_APPEND));
-  dup2(ends[1], STDERR_FILENO);
-  return ends[0];
-}
-
-TEST(Descriptors, AWarningIntoAClosedPipeDoesNotKillTheJob) {
-  setenv("NCCLSPY_SEGMENT_SIZE", "bad", 1);
-  signal(SIGPIPE, SIG_DFL);
-  close(PipeAsStandardError());
-  EXPECT_EQ(OtherNccl().Broadcast(), ncclSuccess);
-}
-
-TEST(Descriptors, AWarningDoesNotWaitForAFullPipe) {
-  setenv("NCCLSPY_SEGMENT_SIZE", "bad", 1);
-  const std::string filling(fcntl(PipeAsStandardError(), F_GETPIPE_SZ), 'x');
-  ASSERT_EQ(write(STDERR_FILENO, filling.data(), filling.size()), filling.size());
-  EXPECT_EQ(OtherNccl().Broadcast(), ncclSuccess);
 }
 
 }  // namespace

@@ -86,18 +86,19 @@ TEST(Folder, AFileSystemThatCanHarmTheJobGivesOneWarning) {
 }
 
 TEST(Folder, DeletingItMidRunGivesOneWarning) {
-  const std::string log = SegmentFolder() + ".log";
-  ASSERT_NE(std::freopen(log.c_str(), "a", stderr), nullptr);
-  const OtherNccl other;
-  const Recording recording;
-  fs::remove_all(SegmentFolder());
-  WaitUntil([&] { return fs::file_size(log) != 0; });
-  const auto one_line = fs::file_size(log);
-  const uint64_t beat = recording.process().heartbeat;
-  WaitUntil([&] {
-    return other.Broadcast() == ncclSuccess && recording.process().heartbeat > beat + 600'000'000;
+  const auto warnings = WarningsOf([] {
+    const auto written = [] { return fs::file_size("/proc/self/fd/2"); };
+    const auto before = written();
+    const OtherNccl other;
+    const Recording recording;
+    fs::remove_all(SegmentFolder());
+    WaitUntil([&] { return written() != before; });
+    const uint64_t beat = recording.process().heartbeat;
+    WaitUntil([&] {
+      return other.Broadcast() == ncclSuccess && recording.process().heartbeat > beat + 600'000'000;
+    });
   });
-  EXPECT_EQ(fs::file_size(log), one_line);
+  EXPECT_THAT(warnings, ElementsAre(HasSubstr("deleted")));
 }
 
 TEST(Settings, AFileSizeLimitShrinksTheSegment) {

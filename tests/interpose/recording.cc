@@ -38,21 +38,6 @@ int StatusOfChild(const std::function<void()>& body) {
   return status;
 }
 
-std::vector<std::string> WarningsOf(const std::function<void()>& body) {
-  const int first = dup(STDERR_FILENO);
-  const int log = memfd_create("warnings", 0);
-  fcntl(log, F_SETFL, O_APPEND);
-  dup2(log, STDERR_FILENO);
-  body();
-  dup2(first, STDERR_FILENO);
-  std::ifstream text("/proc/self/fd/" + std::to_string(log));
-  close(first);
-  close(log);
-  std::vector<std::string> lines;
-  for (std::string line; std::getline(text, line);) lines.push_back(line);
-  return lines;
-}
-
 void WaitUntil(const std::function<bool()>& condition) {
   const auto deadline = std::chrono::steady_clock::now() + std::chrono::minutes(2);
   while (!condition()) {

@@ -24,7 +24,7 @@ std::vector<std::string> SegmentPaths();
 // Runs `body` in a forked child, and returns its wait status. It exits 1 if an expectation failed.
 int StatusOfChild(const std::function<void()>& body);
 
-// What `body` writes to standard error, in lines.
+// What the preload writes to standard error during `body`, in lines.
 std::vector<std::string> WarningsOf(const std::function<void()>& body);
 
 void WaitUntil(const std::function<bool()>& condition);

@@ -1,6 +1,7 @@
 // A cached native stack must always equal a fresh unwind.
 #include <execinfo.h>
 #include <link.h>
+#include <sys/mman.h>
 
 #include <memory>
 #include <random>
@@ -116,7 +117,7 @@ TEST(Stacks, AJunkReturnAddressEndsTheStack) {
   for (const uintptr_t junk : {0x1UL, 0xdeadbeefUL, 0xabababababababab, ~0UL}) {
     CallBelowJunk(other, junk, junk);
     const Recording recording;
-    EXPECT_THAT(recording.NativeFramesOf(recording.DataCalls().back().stack), SizeIs(3));
+    EXPECT_THAT(recording.NativeFramesOf(recording.DataCalls().back().stack), SizeIs(2));
   }
 }
 
@@ -134,6 +135,50 @@ TEST(Stacks, StaleWordsAboveACoroutineHarmNothing) {
     CallBelowJunk(other, frame_pointers[random() % 4], code[i % 3] - 8192 + random() % 16384);
   }
   EXPECT_EQ(Recording().SequenceOf(1).accepted, kCalls);
+}
+
+// A coroutine's stack, directly below other memory. Its frames are made up, with real addresses.
+class StackBelowABuffer : public testing::Test {
+ protected:
+  static constexpr size_t kWords = 64 * 1024;
+
+  StackBelowABuffer() {
+    CallThrough({{Shape::kLarge}, {Shape::kPlainA}}, CompareWithCache);
+    code_ = {trial.stack.frames[0].return_address, trial.stack.frames[1].return_address};
+  }
+
+  void FreeBuffer() { mprotect(buffer_, kWords * sizeof(uintptr_t), PROT_NONE); }
+
+  FrameState FrameAt(size_t words_below_buffer) const {
+    return {code_[0], reinterpret_cast<uintptr_t>(buffer_ - words_below_buffer), 0};
+  }
+
+  std::vector<uintptr_t> code_;
+  uintptr_t* stack_ =
+      static_cast<uintptr_t*>(mmap(nullptr, 2 * kWords * sizeof(uintptr_t), PROT_READ | PROT_WRITE,
+                                   MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+  uintptr_t* buffer_ = stack_ + kWords;
+};
+
+TEST_F(StackBelowABuffer, IsRecognisedAfterTheBufferIsFreed) {
+  std::fill_n(buffer_, kWords, 0xabababababababab);
+  CompareWithCache(FrameAt(0));
+  FreeBuffer();
+  CompareWithCache(FrameAt(0));
+  EXPECT_EQ(std::pair(trial.hits, trial.wrong), std::pair(1, 0));
+}
+
+TEST_F(StackBelowABuffer, HasNoFrameThatReachesIntoIt) {
+  FreeBuffer();
+  for (const uintptr_t address : code_) {
+    std::fill_n(stack_, kWords, address);
+    for (size_t words = 2; words < 64; words += 2) {
+      trial = {};
+      CompareWithCache(FrameAt(words));
+      EXPECT_LE(trial.stack.frames[trial.stack.size - 1].stack_pointer, FrameAt(0).stack_pointer);
+    }
+    EXPECT_GT(trial.stack.size, 2);
+  }
 }
 
 TEST(Stacks, TheSegmentHoldsWhatBacktraceSees) {

@@ -1,5 +1,7 @@
 """The library as a file, and inside programs that have no use for it."""
 
+import fcntl
+import os
 import re
 import subprocess
 import sys
@@ -47,6 +49,25 @@ def test_ordinary_programs_are_unchanged(command, tmp_path):
             assert not job.segments.exists()
     assert outcomes[0] == outcomes[1]
     assert outcomes[0][1]
+
+
+@pytest.mark.parametrize("pipe", ["open", "closed", "full"])
+def test_a_warning_into_a_pipe_neither_kills_nor_stops_the_job(pipe, tmp_path):
+    script = f"""if True:
+        import ctypes, signal
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+        ctypes.CDLL({str(BUILD / "tests/libother_nccl_user.so")!r}).BroadcastOnce(5)"""
+    env = {"LD_PRELOAD": PRELOAD, "NCCLSPY_DIR": tmp_path, "NCCLSPY_SEGMENT_SIZE": "bad"}
+    ends = os.pipe()
+    with open(ends[0], "rb") as reader, open(ends[1], "wb", buffering=0) as writer:
+        if pipe == "closed":
+            reader.close()
+        elif pipe == "full":
+            writer.write(bytes(fcntl.fcntl(writer, fcntl.F_GETPIPE_SZ)))
+        subprocess.run([sys.executable, "-c", script], env=env, stderr=writer, check=True)
+        writer.close()
+        if pipe == "open":
+            assert b"NCCLSPY_SEGMENT_SIZE" in reader.read()
 
 
 def test_a_privately_loaded_module_reaches_its_own_nccl(tmp_path):
@@ -100,6 +121,19 @@ def test_rccls_own_calls_are_recorded_and_get_their_arguments(tmp_path):
         words = lambda *numbers: [c_void_p(number) for number in numbers]
         assert rccl.ncclAllReduceWithBias(*words(1, 2, 3, 4, 5), comm, *words(7, 8)) == 0
         assert rccl.ncclAlltoAllv(*words(1, 2, 3, 4, 5, 6, 7), comm, *words(9)) == 0
-        assert rccl.ncclAllToAllv(*words(1, 2, 3, 4, 5, 6, 7 << 32), comm, *words(9, 10)) == 0"""
+        assert rccl.ncclAllToAllv(*words(1, 2, 3, 4, 5, 6, 7), comm, *words(9)) == 0"""
     _, warnings, (segment,) = run_program(tmp_path, [sys.executable, "-c", script])
     assert (segment.ops(), warnings) == ([INIT, ALL_REDUCE, ALL_TO_ALL_V, ALL_TO_ALL_V], [])
+
+
+def test_a_forks_call_of_the_same_name_is_only_passed_on(tmp_path):
+    """Its type lies where RCCL's communicator does, and must not be taken for the awaited one."""
+    script = f"""if True:
+        from ctypes import CDLL, byref, c_void_p
+        vccl, comm, child = CDLL({str(BUILD / "tests/libvccl.so")!r}), c_void_p(), c_void_p()
+        vccl.ncclCommInitAll(byref(comm), 1, None)
+        vccl.ncclCommSplit(comm, 0, 0, byref(child), None)
+        assert vccl.ncclAlltoAllv(*map(c_void_p, [1, 2, 3, 4, 5, 6, 7 << 32, 8, 9, 10])) == 0"""
+    _, warnings, (segment,) = run_program(tmp_path, [sys.executable, "-c", script])
+    assert ALL_TO_ALL_V not in segment.ops()
+    assert warnings == []

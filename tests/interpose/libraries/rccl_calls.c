@@ -16,10 +16,9 @@ int ncclAlltoAllv(uintptr_t in, uintptr_t in_counts, uintptr_t in_offsets, uintp
          out_offsets != 6 || dtype != 7 || stream != 9 || ncclBcast(0, 1, 0, 0, comm, 0);
 }
 
-// As in a fork of NCCL: a pointer where RCCL has the type, and a tenth argument.
 int ncclAllToAllv(uintptr_t in, uintptr_t in_counts, uintptr_t in_offsets, uintptr_t out,
-                  uintptr_t out_counts, uintptr_t out_offsets, uintptr_t pointer, void* comm,
-                  uintptr_t stream, uintptr_t tenth) {
-  return tenth != 10 || ncclAlltoAllv(in, in_counts, in_offsets, out, out_counts, out_offsets,
-                                      (int)(pointer >> 32), comm, stream);
+                  uintptr_t out_counts, uintptr_t out_offsets, int dtype, void* comm,
+                  uintptr_t stream) {
+  return ncclAlltoAllv(in, in_counts, in_offsets, out, out_counts, out_offsets, dtype, comm,
+                       stream);
 }

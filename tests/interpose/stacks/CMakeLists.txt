@@ -1,7 +1,8 @@
 # Optimised and without frame pointers, as the libraries that call NCCL are. It is a library of its
 # own because the unwinder needs a private libgcc.
 set(preload ${PROJECT_SOURCE_DIR}/interpose)
-add_library(ncclspy_stack_shapes SHARED shapes.cc ${preload}/base/memory.cc
+add_library(ncclspy_stack_shapes SHARED shapes.cc ${preload}/base/loader.cc
+            ${preload}/base/memory.cc
             ${preload}/stacks/frame_rule.cc ${preload}/stacks/native_cache.cc
             ${preload}/stacks/unwinder.cc)
 target_compile_options(ncclspy_stack_shapes PRIVATE -O2 -fomit-frame-pointer -fno-exceptions)
