@@ -85,7 +85,7 @@
   X(ncclAllToAllv, (const void* in, const size_t* in_counts, const size_t* in_offsets, void* out, const size_t* out_counts, const size_t* out_offsets, int dtype, CommHandle comm, StreamHandle stream), \
     (in, in_counts, in_offsets, out, out_counts, out_offsets, dtype, comm, stream), DataCall(Op::kAllToAllV, comm, stream, 0, dtype, kNone, kNone)) \
   X(ncclAlltoAllv, (const void* in, const size_t* in_counts, const size_t* in_offsets, void* out, const size_t* out_counts, const size_t* out_offsets, uintptr_t dtype, CommHandle comm, StreamHandle stream, uintptr_t more), \
-    (in, in_counts, in_offsets, out, out_counts, out_offsets, dtype, comm, stream, more), RcclDataCall(Op::kAllToAllV, comm, stream, 0, static_cast<int>(dtype), kNone, kNone)) \
+    (in, in_counts, in_offsets, out, out_counts, out_offsets, dtype, comm, stream, more), RcclDataCall(DataCall(Op::kAllToAllV, comm, stream, 0, static_cast<int>(dtype), kNone, kNone))) \
   X(ncclAllReduceWithBias, (const void* in, void* out, size_t count, int dtype, int reduction, CommHandle comm, StreamHandle stream, const void* bias), \
     (in, out, count, dtype, reduction, comm, stream, bias), DataCall(Op::kAllReduce, comm, stream, count, dtype, reduction, kNone))
 

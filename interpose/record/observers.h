@@ -56,13 +56,17 @@ class DataCall : public SimpleCall {
 };
 
 // One whose name stands for other parameters in other libraries.
-class RcclDataCall : public DataCall {
+class RcclDataCall {
  public:
-  using DataCall::DataCall;
+  explicit RcclDataCall(const DataCall& call) : call_(call) {}
 
   void Before(const Invocation& invocation) {
-    if (invocation.library.is_rccl) DataCall::Before(invocation);
+    if (invocation.library.is_rccl) call_.Before(invocation);
   }
+  void After(const Invocation& invocation, int result) { call_.After(invocation, result); }
+
+ private:
+  DataCall call_;
 };
 
 // Any other call on a communicator that exists.
