@@ -1,6 +1,6 @@
 import pytest
 
-from scenarios.running import Verdict, call_of, location, passes_through
+from scenarios.running import Verdict, all_have_issued, call_of, location, passes_through
 
 COMPLETES = {"NCCLSPY_SIM_MISMATCH": "complete"}
 FREE = {"NCCLSPY_SIM_FREE": 1}
@@ -18,7 +18,7 @@ FREE = {"NCCLSPY_SIM_FREE": 1}
 )
 def test_changed_argument(job, argument, wrong, right):
     job.launch("ChangedArgument", argument, culprit=2)
-    job.wait_until(lambda r: all(m["collectives"] >= 31 for m in r["communicators"][0]["members"]))
+    job.wait_until(all_have_issued(31, ranks=4))
     report = job.expect(Verdict("mismatch", [2], "CALL_MISMATCH", index=31))
     assert report["verdict"]["confidence"] == "certain"
     assert call_of(report, 2)[argument] == wrong
