@@ -19,7 +19,8 @@ endfunction()
 
 ncclspy_layer(model absl::strings absl::str_format absl::flat_hash_map absl::flat_hash_set
               absl::statusor absl::cleanup absl::time Threads::Threads)
-ncclspy_layer(sources ncclspy_model PkgConfig::dw PkgConfig::re2 PkgConfig::zlib PkgConfig::zstd
+ncclspy_layer(base ncclspy_model)
+ncclspy_layer(sources ncclspy_base PkgConfig::dw PkgConfig::re2 PkgConfig::zlib PkgConfig::zstd
               nlohmann_json::nlohmann_json)
 ncclspy_layer(analysis ncclspy_model)
 ncclspy_layer(report ncclspy_model)

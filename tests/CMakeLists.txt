@@ -1,9 +1,10 @@
 find_package(GTest REQUIRED)
 option(NCCLSPY_TEST_UNITY "Compile unit tests in batches" ON)
 
-# Adds a GoogleTest program from this folder's sources. The remaining arguments are its libraries.
+# Adds a GoogleTest program from the tests in this folder and below. The remaining arguments are its
+# libraries.
 function(ncclspy_unit_test name)
-  file(GLOB sources CONFIGURE_DEPENDS *.cc)
+  file(GLOB sources CONFIGURE_DEPENDS *.cc */*_test.cc)
   add_executable(${name} ${sources})
   target_link_libraries(${name} PRIVATE GTest::gmock GTest::gtest_main ${ARGN})
   # Parsing GoogleTest once and not optimising it keeps the build short.

@@ -4,20 +4,20 @@
 #include <iterator>
 #include <set>
 
-#include "collector/analysis/absences.h"
-#include "collector/analysis/calm.h"
-#include "collector/analysis/configuration.h"
-#include "collector/analysis/creation.h"
-#include "collector/analysis/deadlocks.h"
-#include "collector/analysis/deaths.h"
-#include "collector/analysis/divergences.h"
-#include "collector/analysis/gaps.h"
-#include "collector/analysis/nccl_errors.h"
-#include "collector/analysis/reported_causes.h"
-#include "collector/analysis/stale_ids.h"
-#include "collector/analysis/stalls.h"
-#include "collector/analysis/timeline.h"
-#include "collector/analysis/timing.h"
+#include "collector/analysis/explain/gaps.h"
+#include "collector/analysis/explain/timeline.h"
+#include "collector/analysis/rules/absences.h"
+#include "collector/analysis/rules/calm.h"
+#include "collector/analysis/rules/configuration.h"
+#include "collector/analysis/rules/creation.h"
+#include "collector/analysis/rules/deadlocks.h"
+#include "collector/analysis/rules/deaths.h"
+#include "collector/analysis/rules/divergences.h"
+#include "collector/analysis/rules/nccl_errors.h"
+#include "collector/analysis/rules/reported_causes.h"
+#include "collector/analysis/rules/stale_ids.h"
+#include "collector/analysis/rules/stalls.h"
+#include "collector/analysis/slowdown/timing.h"
 
 namespace ncclspy {
 namespace {
@@ -29,8 +29,9 @@ void AppendFindings(std::vector<Finding>& findings, std::vector<Finding> more) {
 }
 
 // Ranks that were stopped after a crash, or that took part in a divergence, look absent too.
-bool IsIndependent(const Job& job, const Cause& absence, const std::vector<Cause>& earlier) {
-  const auto explains = [&](const Cause& cause, int rank) {
+bool IsIndependent(const Job& job, const Candidate& absence,
+                   const std::vector<Candidate>& earlier) {
+  const auto explains = [&](const Candidate& cause, int rank) {
     if (cause.kind == Kind::kInit ||
         (cause.kind == Kind::kCrashed && job.ProcessOfRank(rank)->ended()))
       return true;
@@ -39,36 +40,36 @@ bool IsIndependent(const Job& job, const Cause& absence, const std::vector<Cause
              return std::ranges::binary_search(side.ranks, rank);
            });
   };
-  return std::ranges::none_of(earlier, [&](const Cause& cause) {
+  return std::ranges::none_of(earlier, [&](const Candidate& cause) {
     return std::ranges::any_of(absence.culprits, [&](int rank) { return explains(cause, rank); });
   });
 }
 
 // Everything that went wrong, the earliest first.
-std::vector<Cause> FindCauses(const Situation& situation, const Alignment& alignment,
-                              const Absences& absences, std::vector<Finding>& warnings) {
-  const Context& context = situation.context;
+std::vector<Candidate> FindCauses(const ReplayedJob& replayed, const Alignment& alignment,
+                                  const Absences& absences, std::vector<Finding>& warnings) {
+  const Context& context = replayed.context;
   // The waits and the deaths that follow from it would look like faults of their own.
-  if (std::optional<Cause> stale_id = FindStaleId(context)) return {*std::move(stale_id)};
-  const std::optional<Cause> stall = FindStall(situation);
-  const std::optional<Cause> crash = FindCrash(situation, warnings);
-  std::optional<Cause> deadlock = FindDeadlock(situation, stall.has_value());
-  std::optional<Cause> absence = absences.cause;
+  if (std::optional<Candidate> stale_id = FindStaleId(context)) return {*std::move(stale_id)};
+  const std::optional<Candidate> stall = FindStall(replayed);
+  const std::optional<Candidate> crash = FindCrash(replayed, warnings);
+  std::optional<Candidate> deadlock = FindDeadlock(replayed, stall.has_value());
+  std::optional<Candidate> absence = absences.cause;
   if (!deadlock && !crash && absence && absence->confidence != Confidence::kCertain) {
-    deadlock = FindHiddenDeadlock(situation, absence->culprits);
+    deadlock = FindHiddenDeadlock(replayed, absence->culprits);
     if (deadlock) absence.reset();
   }
   const Hang hang = deadlock                       ? Hang::kDeadlock
                     : (absence || stall) && !crash ? Hang::kOther
                                                    : Hang::kNone;
-  std::vector<Cause> causes =
-      BlameDivergences(context, situation.tracks, alignment.mismatches, hang, warnings);
-  const auto add = [&](const std::optional<Cause>& cause) {
+  std::vector<Candidate> causes =
+      BlameDivergences(context, replayed.pairings, alignment.mismatches, hang, warnings);
+  const auto add = [&](const std::optional<Candidate>& cause) {
     if (cause) causes.push_back(*cause);
   };
   if (causes.empty()) add(FindCreationConflict(context));
   // A rank that fails because NCCL told it to is a witness, not a culprit.
-  const std::optional<Cause> nccl_error = FindFatalNcclError(context);
+  const std::optional<Candidate> nccl_error = FindFatalNcclError(context);
   const bool reported_error =
       crash && nccl_error &&
       std::ranges::any_of(context.job.ProcessOfRank(crash->culprits.front())->errors,
@@ -81,17 +82,18 @@ std::vector<Cause> FindCauses(const Situation& situation, const Alignment& align
   for (const auto* fallback : {&nccl_error, &stall, &absences.behind_unseen}) {
     if (causes.empty()) add(*fallback);
   }
-  if (causes.empty()) add(FindCommonFailure(situation));
-  if (!deadlock) AppendFindings(warnings, FindOrderHazards(situation));
+  if (causes.empty()) add(FindCommonFailure(replayed));
+  if (!deadlock) AppendFindings(warnings, FindOrderHazards(replayed));
   return causes;
 }
 
-std::vector<Wait> WaitsBehindMismatches(const Situation& situation) {
-  std::vector<int> nodes;
-  for (int node = 0; node < std::ssize(situation.standstill.places); ++node) {
-    if (situation.standstill.places[node].state == Place::kMismatched) nodes.push_back(node);
+std::vector<Wait> WaitsBehindMismatches(const ReplayedJob& replayed) {
+  std::vector<int> rank_indices;
+  for (int rank_index = 0; rank_index < std::ssize(replayed.graph.stops); ++rank_index) {
+    if (replayed.graph.stops[rank_index].state == StopPoint::kMismatched)
+      rank_indices.push_back(rank_index);
   }
-  return situation.WaitsLeadingTo(nodes);
+  return replayed.WaitsLeadingTo(rank_indices);
 }
 
 std::vector<std::string> HostsOf(const Job& job, const std::vector<int>& ranks) {
@@ -107,24 +109,25 @@ std::vector<std::string> HostsOf(const Job& job, const std::vector<int>& ranks) 
 
 Diagnosis Diagnose(const Job& job, const DiagnosisOptions& options) {
   const Context context(job, options);
-  Tracks tracks = LayTracks(context);
-  const Alignment alignment = Align(context, tracks);
+  Pairings pairings = PairCalls(context);
+  const Alignment alignment = Align(context, pairings);
   std::map<int, uint64_t> mismatched;
-  for (const Mismatch& mismatch : alignment.mismatches) mismatched[mismatch.track] = mismatch.index;
-  const Standstill standstill = Replay(context, tracks, mismatched);
-  const Situation situation{context, tracks, standstill};
+  for (const Mismatch& mismatch : alignment.mismatches)
+    mismatched[mismatch.pairing] = mismatch.index;
+  const WaitGraph graph = Replay(context, pairings, mismatched);
+  const ReplayedJob replayed{context, pairings, graph};
 
   std::vector<Finding> warnings = alignment.warnings;
-  const Absences absences = FindAbsences(situation, warnings);
-  std::vector<Cause> causes = FindCauses(situation, alignment, absences, warnings);
+  const Absences absences = FindAbsences(replayed, warnings);
+  std::vector<Candidate> causes = FindCauses(replayed, alignment, absences, warnings);
   causes.resize(std::min(causes.size(), kMostCauses));
 
   Diagnosis diagnosis{.verdict = causes.empty() ? DescribeCalm(context, absences, warnings)
                                                 : causes.front()};
   Verdict& verdict = diagnosis.verdict;
-  if (verdict.kind == Kind::kMismatch) verdict.waits = WaitsBehindMismatches(situation);
+  if (verdict.kind == Kind::kMismatch) verdict.waits = WaitsBehindMismatches(replayed);
   if (causes.empty() && IsFault(verdict.kind)) causes.push_back(verdict);
-  for (const Cause& cause : causes)
+  for (const Candidate& cause : causes)
     diagnosis.findings.push_back({cause.code, Severity::kError, cause.summary, cause.culprits});
   AppendFindings(warnings, FindConfigurationDifferences(job));
   AppendFindings(warnings, ListNcclErrors(job));

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "collector/analysis/lanes.h"
+#include "collector/model/queries.h"
 
 namespace ncclspy {
 

@@ -8,12 +8,12 @@
 #include <set>
 
 #include "absl/strings/str_cat.h"
-#include "collector/analysis/jobs.h"
+#include "collector/analysis/join/jobs.h"
+#include "collector/base/files.h"
 #include "collector/model/wording.h"
 #include "collector/operate/activity.h"
 #include "collector/operate/own_folder.h"
 #include "collector/report/safe_text.h"
-#include "collector/sources/files.h"
 #include "collector/sources/segment/reader.h"
 
 namespace ncclspy {

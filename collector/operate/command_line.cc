@@ -12,9 +12,9 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "collector/base/files.h"
 #include "collector/operate/commands.h"
 #include "collector/report/safe_text.h"
-#include "collector/sources/files.h"
 
 namespace ncclspy {
 namespace {

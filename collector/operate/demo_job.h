@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
-#include "collector/sources/files.h"
+#include "collector/base/files.h"
 
 namespace ncclspy {
 

@@ -12,8 +12,8 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
+#include "collector/base/files.h"
 #include "collector/model/catalogue.h"
-#include "collector/sources/files.h"
 
 namespace ncclspy {
 namespace {

@@ -7,11 +7,11 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "collector/base/concurrently.h"
+#include "collector/base/files.h"
+#include "collector/base/subprocess.h"
 #include "collector/model/wording.h"
 #include "collector/operate/gather/transports.h"
-#include "collector/sources/files.h"
-#include "collector/sources/live/concurrently.h"
-#include "collector/sources/live/subprocess.h"
 #include "collector/sources/snapshot/snapshot.h"
 
 namespace ncclspy {

@@ -6,7 +6,7 @@
 #include <set>
 
 #include "absl/strings/str_cat.h"
-#include "collector/analysis/jobs.h"
+#include "collector/analysis/join/jobs.h"
 #include "collector/operate/activity.h"
 #include "collector/sources/live/host_facts.h"
 #include "collector/sources/live/inspector.h"

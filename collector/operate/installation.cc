@@ -5,7 +5,7 @@
 #include <climits>
 
 #include "absl/strings/str_cat.h"
-#include "collector/sources/files.h"
+#include "collector/base/files.h"
 
 namespace ncclspy {
 

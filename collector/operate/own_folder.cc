@@ -3,7 +3,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "collector/sources/files.h"
+#include "collector/base/files.h"
 
 namespace ncclspy {
 

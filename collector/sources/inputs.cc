@@ -12,12 +12,12 @@
 #include <set>
 
 #include "absl/strings/str_cat.h"
+#include "collector/base/files.h"
+#include "collector/base/parallel.h"
 #include "collector/model/wording.h"
-#include "collector/sources/files.h"
 #include "collector/sources/flight_recorder/merge.h"
 #include "collector/sources/log/log_reader.h"
 #include "collector/sources/normalise.h"
-#include "collector/sources/parallel.h"
 #include "collector/sources/pools.h"
 #include "collector/sources/segment/reader.h"
 #include "collector/sources/snapshot/snapshot.h"

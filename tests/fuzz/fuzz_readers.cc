@@ -5,14 +5,14 @@
 #include <map>
 
 #include "collector/analysis/diagnose.h"
-#include "collector/analysis/jobs.h"
+#include "collector/analysis/join/jobs.h"
 #include "collector/sources/flight_recorder/merge.h"
 #include "collector/sources/log/log_reader.h"
 #include "collector/sources/normalise.h"
 #include "collector/sources/pools.h"
 #include "collector/sources/segment/reader.h"
 #include "collector/sources/snapshot/snapshot.h"
-#include "tests/collector/readers/snapshot_blocks.h"
+#include "tests/collector/sources/snapshot_blocks.h"
 #include "tests/fuzz/parts.h"
 
 namespace ncclspy::testing {

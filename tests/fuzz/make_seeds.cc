@@ -1,12 +1,12 @@
 // make_seeds FOLDER: writes the fuzzer's first inputs to FOLDER/segment and FOLDER/snapshot.
 #include <cstdlib>
 
-#include "collector/sources/files.h"
+#include "collector/base/files.h"
 #include "collector/sources/segment/reader.h"
 #include "collector/sources/snapshot/snapshot.h"
-#include "tests/collector/readers/segment_builder.h"
-#include "tests/collector/readers/snapshot_blocks.h"
 #include "tests/collector/scale/synthetic_job.h"
+#include "tests/collector/sources/segment_builder.h"
+#include "tests/collector/sources/snapshot_blocks.h"
 #include "tests/fuzz/parts.h"
 
 namespace ncclspy::testing {

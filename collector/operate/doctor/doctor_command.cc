@@ -5,6 +5,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "collector/base/files.h"
+#include "collector/base/subprocess.h"
 #include "collector/model/catalogue.h"
 #include "collector/model/names.h"
 #include "collector/model/wording.h"
@@ -12,9 +14,7 @@
 #include "collector/operate/doctor/load_order_checks.h"
 #include "collector/operate/doctor/program_checks.h"
 #include "collector/report/safe_text.h"
-#include "collector/sources/files.h"
 #include "collector/sources/live/procfs.h"
-#include "collector/sources/live/subprocess.h"
 
 namespace ncclspy {
 namespace {

@@ -8,7 +8,7 @@
 #include <memory>
 #include <string_view>
 
-#include "collector/sources/files.h"
+#include "collector/base/files.h"
 
 namespace ncclspy {
 namespace {

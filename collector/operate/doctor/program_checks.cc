@@ -7,10 +7,10 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "collector/base/files.h"
+#include "collector/base/subprocess.h"
 #include "collector/operate/doctor/elf_linkage.h"
 #include "collector/operate/doctor/load_order_checks.h"
-#include "collector/sources/files.h"
-#include "collector/sources/live/subprocess.h"
 
 namespace ncclspy {
 namespace {

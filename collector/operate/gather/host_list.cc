@@ -11,7 +11,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
-#include "collector/sources/files.h"
+#include "collector/base/files.h"
 
 namespace ncclspy {
 namespace {

@@ -6,13 +6,13 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "collector/base/clock.h"
+#include "collector/base/files.h"
+#include "collector/base/subprocess.h"
 #include "collector/operate/run/guarded_calls.h"
 #include "collector/operate/run/say.h"
 #include "collector/report/report.h"
 #include "collector/report/safe_text.h"
-#include "collector/sources/files.h"
-#include "collector/sources/live/clock.h"
-#include "collector/sources/live/subprocess.h"
 
 namespace ncclspy {
 namespace {

@@ -10,9 +10,9 @@
 
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
-#include "collector/analysis/reported_verdict.h"
+#include "collector/analysis/rules/reported_verdict.h"
+#include "collector/base/files.h"
 #include "collector/model/catalogue.h"
-#include "collector/sources/files.h"
 #include "collector/sources/log/log_reader.h"
 
 namespace ncclspy {

@@ -3,13 +3,13 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
-#include "collector/analysis/jobs.h"
+#include "collector/analysis/join/jobs.h"
+#include "collector/base/clock.h"
+#include "collector/base/files.h"
 #include "collector/operate/activity.h"
 #include "collector/operate/inspect_suspects.h"
 #include "collector/operate/run/peer_snapshots.h"
 #include "collector/operate/run/say.h"
-#include "collector/sources/files.h"
-#include "collector/sources/live/clock.h"
 #include "collector/sources/snapshot/snapshot.h"
 
 namespace ncclspy {

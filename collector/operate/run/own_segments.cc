@@ -5,9 +5,9 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/time.h"
-#include "collector/analysis/jobs.h"
+#include "collector/analysis/join/jobs.h"
+#include "collector/base/clock.h"
 #include "collector/operate/activity.h"
-#include "collector/sources/live/clock.h"
 #include "collector/sources/snapshot/snapshot.h"
 
 namespace ncclspy {

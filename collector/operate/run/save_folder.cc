@@ -8,8 +8,8 @@
 #include <climits>
 
 #include "absl/strings/str_cat.h"
+#include "collector/base/files.h"
 #include "collector/operate/own_folder.h"
-#include "collector/sources/files.h"
 
 namespace ncclspy {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <string>
 
+#include "collector/base/files.h"
 #include "collector/operate/run/run_identity.h"
-#include "collector/sources/files.h"
 
 namespace ncclspy {
 

@@ -2,7 +2,7 @@
 
 #include <sys/types.h>
 
-#include "collector/sources/files.h"
+#include "collector/base/files.h"
 
 namespace ncclspy {
 

@@ -10,9 +10,9 @@
 #include <csignal>
 #include <cstdlib>
 
+#include "collector/base/subprocess.h"
 #include "collector/operate/run/say.h"
 #include "collector/operate/run/signal_witness.h"
-#include "collector/sources/live/subprocess.h"
 
 namespace ncclspy {
 namespace {

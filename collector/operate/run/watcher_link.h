@@ -5,8 +5,8 @@
 
 #include <optional>
 
-#include "collector/sources/files.h"
-#include "collector/sources/live/clock.h"
+#include "collector/base/clock.h"
+#include "collector/base/files.h"
 
 namespace ncclspy {
 

@@ -8,9 +8,9 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
+#include "collector/base/clock.h"
 #include "collector/model/names.h"
 #include "collector/report/safe_text.h"
-#include "collector/sources/live/clock.h"
 
 namespace ncclspy {
 namespace {

@@ -8,8 +8,8 @@
 #include <string>
 #include <vector>
 
+#include "collector/base/files.h"
 #include "collector/model/time.h"
-#include "collector/sources/files.h"
 
 namespace ncclspy {
 

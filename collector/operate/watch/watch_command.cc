@@ -7,13 +7,13 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
+#include "collector/base/clock.h"
 #include "collector/model/wording.h"
 #include "collector/operate/activity.h"
 #include "collector/operate/collect.h"
 #include "collector/operate/inspect_suspects.h"
 #include "collector/operate/watch/watch_view.h"
 #include "collector/report/report.h"
-#include "collector/sources/live/clock.h"
 #include "collector/sources/live/procfs.h"
 #include "collector/sources/segment/reader.h"
 

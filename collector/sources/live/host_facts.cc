@@ -7,7 +7,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
-#include "collector/sources/files.h"
+#include "collector/base/files.h"
 #include "collector/sources/live/procfs.h"
 
 namespace ncclspy {

@@ -6,8 +6,8 @@
 #include <memory>
 
 #include "absl/strings/str_cat.h"
-#include "collector/sources/live/clock.h"
-#include "collector/sources/live/concurrently.h"
+#include "collector/base/clock.h"
+#include "collector/base/concurrently.h"
 #include "collector/sources/live/native_threads.h"
 #include "collector/sources/live/python_stacks.h"
 #include "collector/sources/live/thread_sample.h"

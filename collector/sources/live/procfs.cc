@@ -10,7 +10,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
-#include "collector/sources/files.h"
+#include "collector/base/files.h"
 
 namespace ncclspy {
 namespace {
@@ -89,16 +89,6 @@ Variables EnvironmentOf(int pid) {
         std::pair<std::string, std::string>(absl::StrSplit(entry, absl::MaxSplits('=', 1))));
   }
   return variables;
-}
-
-std::string VariableIn(const Variables& variables, const std::string& name) {
-  const auto found = variables.find(name);
-  return found == variables.end() ? "" : found->second;
-}
-
-std::string OwnVariable(const std::string& name) {
-  const char* value = std::getenv(name.c_str());
-  return value == nullptr ? "" : value;
 }
 
 bool HasMapped(int pid, const std::string& fragment) {

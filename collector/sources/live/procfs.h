@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "collector/base/variables.h"
 #include "collector/model/process.h"
 
 // Small readers of /proc. A process may vanish at any moment, so what cannot be read is empty.
@@ -37,12 +38,7 @@ std::optional<TaskStat> StatOfThread(int pid, int thread);
 // The main thread comes first.
 std::vector<int> ThreadsOf(int pid);
 
-using Variables = std::map<std::string, std::string>;
 Variables EnvironmentOf(int pid);
-
-// Empty when the variable is not set.
-std::string VariableIn(const Variables& variables, const std::string& name);
-std::string OwnVariable(const std::string& name);
 
 // Whether the path of one of the process's mapped files contains `fragment`.
 bool HasMapped(int pid, const std::string& fragment);

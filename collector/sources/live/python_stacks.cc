@@ -5,9 +5,9 @@
 #include <climits>
 #include <nlohmann/json.hpp>
 
-#include "collector/sources/files.h"
+#include "collector/base/files.h"
+#include "collector/base/subprocess.h"
 #include "collector/sources/live/procfs.h"
-#include "collector/sources/live/subprocess.h"
 
 namespace ncclspy {
 namespace {

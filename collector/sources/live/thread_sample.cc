@@ -13,8 +13,8 @@
 #include <thread>
 
 #include "absl/strings/str_split.h"
-#include "collector/sources/files.h"
-#include "collector/sources/live/clock.h"
+#include "collector/base/clock.h"
+#include "collector/base/files.h"
 #include "collector/sources/live/procfs.h"
 
 namespace ncclspy {

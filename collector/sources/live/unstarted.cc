@@ -7,8 +7,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "collector/base/files.h"
 #include "collector/model/wording.h"
-#include "collector/sources/files.h"
 #include "collector/sources/live/launcher_variables.h"
 
 namespace ncclspy {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "collector/sources/log/scanning.h"
+#include "collector/sources/log/lines/scanning.h"
 
 namespace ncclspy {
 namespace {

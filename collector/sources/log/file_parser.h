@@ -7,11 +7,11 @@
 #include <string>
 #include <string_view>
 
-#include "collector/sources/log/attempt.h"
-#include "collector/sources/log/line_prefix.h"
-#include "collector/sources/log/line_splitter.h"
-#include "collector/sources/log/message_filter.h"
-#include "collector/sources/log/tracebacks.h"
+#include "collector/sources/log/attribute/attempt.h"
+#include "collector/sources/log/lines/line_prefix.h"
+#include "collector/sources/log/lines/line_splitter.h"
+#include "collector/sources/log/lines/message_filter.h"
+#include "collector/sources/log/parsers/tracebacks.h"
 
 namespace ncclspy {
 

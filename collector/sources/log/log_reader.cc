@@ -9,11 +9,11 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "collector/sources/files.h"
+#include "collector/base/files.h"
 #include "collector/sources/log/file_parser.h"
-#include "collector/sources/log/line_splitter.h"
-#include "collector/sources/log/scanning.h"
-#include "collector/sources/log/text_decoder.h"
+#include "collector/sources/log/lines/line_splitter.h"
+#include "collector/sources/log/lines/scanning.h"
+#include "collector/sources/log/lines/text_decoder.h"
 
 namespace ncclspy {
 namespace {

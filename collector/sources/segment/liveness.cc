@@ -7,7 +7,7 @@
 #include <ctime>
 
 #include "absl/strings/str_cat.h"
-#include "collector/sources/files.h"
+#include "collector/base/files.h"
 
 namespace ncclspy {
 namespace {

@@ -8,7 +8,7 @@
 #include <cerrno>
 #include <cstdlib>
 
-#include "collector/sources/files.h"
+#include "collector/base/files.h"
 #include "collector/sources/normalise.h"
 #include "collector/sources/segment/activity.h"
 #include "collector/sources/segment/identity.h"

@@ -15,7 +15,7 @@
 #include <span>
 
 #include "absl/strings/escaping.h"
-#include "collector/sources/files.h"
+#include "collector/base/files.h"
 
 // This uses libdw and libelf without libdwfl, which searches a symbol table once per address (too
 // slow for libtorch) and may call debuginfod.

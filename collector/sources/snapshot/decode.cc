@@ -5,7 +5,7 @@
 #include <memory>
 
 #include "absl/strings/str_cat.h"
-#include "collector/sources/parallel.h"
+#include "collector/base/parallel.h"
 #include "collector/sources/pools.h"
 #include "collector/sources/snapshot/field_reader.h"
 #include "collector/sources/snapshot/snapshot.h"

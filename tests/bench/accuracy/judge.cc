@@ -5,7 +5,7 @@
 #include <tuple>
 
 #include "collector/analysis/diagnose.h"
-#include "collector/analysis/jobs.h"
+#include "collector/analysis/join/jobs.h"
 #include "tests/bench/accuracy/observation.h"
 
 namespace ncclspy::accuracy {

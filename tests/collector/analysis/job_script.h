@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "collector/analysis/diagnose.h"
-#include "collector/analysis/jobs.h"
+#include "collector/analysis/join/jobs.h"
 
 namespace ncclspy {
 

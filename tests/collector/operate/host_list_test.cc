@@ -2,8 +2,8 @@
 
 #include <gmock/gmock.h>
 
+#include "collector/base/subprocess.h"
 #include "collector/operate/gather/transports.h"
-#include "collector/sources/live/subprocess.h"
 
 namespace ncclspy {
 namespace {

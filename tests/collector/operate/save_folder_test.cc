@@ -6,8 +6,8 @@
 #include <filesystem>
 #include <future>
 
+#include "collector/base/files.h"
 #include "collector/operate/run/board.h"
-#include "collector/sources/files.h"
 
 namespace ncclspy {
 namespace {

@@ -2,8 +2,8 @@
 #include <cstdio>
 #include <cstdlib>
 
-#include "collector/sources/files.h"
-#include "collector/sources/parallel.h"
+#include "collector/base/files.h"
+#include "collector/base/parallel.h"
 #include "collector/sources/snapshot/snapshot.h"
 #include "tests/collector/scale/synthetic_job.h"
 

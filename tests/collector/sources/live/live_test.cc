@@ -4,16 +4,16 @@
 #include <filesystem>
 #include <fstream>
 
+#include "collector/base/subprocess.h"
 #include "collector/sources/live/host_facts.h"
 #include "collector/sources/live/native_threads.h"
 #include "collector/sources/live/procfs.h"
 #include "collector/sources/live/python_stacks.h"
-#include "collector/sources/live/subprocess.h"
 
 namespace ncclspy {
 namespace {
 
-class HostFactsTest : public testing::Test {
+class HostFactsTest : public ::testing::Test {
  protected:
   HostFactsTest() { mkdtemp(root_.data()); }
   ~HostFactsTest() override { std::filesystem::remove_all(root_); }
@@ -23,7 +23,7 @@ class HostFactsTest : public testing::Test {
     std::ofstream(root_ + path) << text;
   }
 
-  std::string root_ = testing::TempDir() + "ncclspy-XXXXXX";
+  std::string root_ = ::testing::TempDir() + "ncclspy-XXXXXX";
 };
 
 TEST_F(HostFactsTest, OomKillsComeFromTheNearestGroupThatCounts) {
@@ -46,7 +46,7 @@ TEST_F(HostFactsTest, OnlyPortsThatWereInUseAreReportedDown) {
   port("mlx5_1", "1: DOWN\n", "100\n");
   port("mlx5_2", "1: DOWN\n", "0\n");
   EXPECT_THAT(InactivePortEvents(root_),
-              testing::ElementsAre(testing::Field(&Event::text, "port 1 of mlx5_1 is DOWN")));
+              ::testing::ElementsAre(::testing::Field(&Event::text, "port 1 of mlx5_1 is DOWN")));
 }
 
 TEST(HostFacts, XidsAreThoseSinceTheJobBeganFolded) {
@@ -86,7 +86,7 @@ TEST(PySpyDump, MayLackIdsAndNames) {
       {"name": "load", "filename": "/data.py", "line": 4}]}, {"frames": []}])");
   ASSERT_TRUE(threads.ok());
   ASSERT_EQ(threads->size(), 1);
-  EXPECT_THAT(threads->front().frames, testing::ElementsAre(Frame{"load", "/data.py", 4}));
+  EXPECT_THAT(threads->front().frames, ::testing::ElementsAre(Frame{"load", "/data.py", 4}));
   EXPECT_FALSE(ParsePySpyDump("[{").ok());
   EXPECT_FALSE(ParsePySpyDump("[1]").ok());
 }

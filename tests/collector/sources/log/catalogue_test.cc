@@ -6,7 +6,7 @@
 #include <set>
 #include <string>
 
-#include "collector/sources/log/message_filter.h"
+#include "collector/sources/log/lines/message_filter.h"
 
 namespace ncclspy {
 namespace {

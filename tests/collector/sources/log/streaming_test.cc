@@ -6,12 +6,12 @@
 #include <string>
 #include <vector>
 
-#include "collector/sources/files.h"
-#include "collector/sources/log/anchor_set.h"
-#include "collector/sources/log/line_splitter.h"
+#include "collector/base/files.h"
+#include "collector/sources/log/lines/anchor_set.h"
+#include "collector/sources/log/lines/line_splitter.h"
+#include "collector/sources/log/lines/scanning.h"
+#include "collector/sources/log/lines/text_decoder.h"
 #include "collector/sources/log/log_reader.h"
-#include "collector/sources/log/scanning.h"
-#include "collector/sources/log/text_decoder.h"
 
 namespace ncclspy {
 namespace {
@@ -74,7 +74,7 @@ TEST(Quotable, GivesPrintableUtf8) {
 }
 
 TEST(LogReader, StartsAtAnOffsetAndReportsProgress) {
-  const std::string path = testing::TempDir() + "offset" + std::to_string(getpid()) + ".log";
+  const std::string path = ::testing::TempDir() + "offset" + std::to_string(getpid()) + ".log";
   const std::string earlier = "RuntimeError: CUDA error: misaligned address\n";
   ASSERT_TRUE(WriteOutput(path, earlier + std::string(3 << 20, '\n') +
                                     "RuntimeError: No CUDA GPUs are available\n")

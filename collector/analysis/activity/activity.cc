@@ -1,0 +1,189 @@
+#include "collector/analysis/activity/activity.h"
+
+#include <algorithm>
+#include <map>
+#include <ranges>
+#include <string_view>
+
+#include "collector/analysis/activity/pauses.h"
+
+namespace ncclspy {
+namespace {
+
+constexpr Nanos kShortestHang = kSecond;
+// PyTorch's slowest watchdog looks once a second.
+constexpr Nanos kPollGap = 2500 * kMillisecond;
+constexpr Nanos kNextPollIsDue = 1500 * kMillisecond;
+
+Nanos ReturnTime(const Call& call) {
+  // A call that failed after blocking was ended by an abort, which is no progress.
+  return call.entered + (call.outcome == Outcome::kReturned ? Nanos{call.duration_us} * 1000 : 0);
+}
+
+bool IsCleanup(Op op) { return IsTeardown(op) || op == Op::kWindowDeregister; }
+
+void ReadPolls(const Process& process, Nanos stall_after, Activity& activity) {
+  if (EndedCleanly(process) && activity.aborted == 0) return;
+  for (int m = 0; m < std::ssize(process.memberships); ++m) {
+    const Membership& membership = process.memberships[m];
+    const Sequence& collectives = membership.collectives;
+    const bool is_done = membership.peers.empty() && collectives.completed == collectives.issued;
+    if (membership.last_poll == 0 || is_done) continue;
+
+    const Nanos lasted =
+        membership.last_poll - std::max(membership.polls_began, activity.last_call);
+    // Polls that stopped well before the end saw the work finish, unless the watchdog gave up.
+    const Nanos watched_until = activity.aborted != 0 ? activity.aborted : activity.end;
+    const bool to_the_end = watched_until - membership.last_poll <= kPollGap;
+    const bool gave_up =
+        Failed(process) && std::min(lasted, membership.last_poll - activity.last_move) >=
+                               std::max(kShortestHang, std::min(activity.quiet() / 2, stall_after));
+    if ((to_the_end || gave_up) && lasted > activity.unfinished) {
+      activity.unfinished = lasted;
+      activity.unfinished_membership = m;
+    }
+  }
+}
+
+Nanos LastMove(const Process& process, const Activity& activity) {
+  // An abort or an error ends hung kernels, which is no progress.
+  const bool was_forced = std::ranges::any_of(process.memberships, [&](const Membership& m) {
+    return m.ended >= activity.last_call && m.ended <= process.gpu_moved;
+  });
+  return was_forced ? activity.last_call
+                    : std::clamp(process.gpu_moved, activity.last_call, activity.end);
+}
+
+Activity ActivityOf(const Process& process, Nanos stall_after) {
+  Activity activity{.is_final = process.source != Source::kSegment};
+  activity.end = process.ended() ? process.last_alive : process.sampled;
+  activity.last_call = process.started != 0 ? process.started : activity.end;
+  // Threads overlap, so the last call to return is among the last few to enter.
+  constexpr size_t kLastFew = 64;
+  size_t seen = 0;
+  for (auto call = process.calls.rbegin(); call != process.calls.rend() && seen < kLastFew;
+       ++call) {
+    if (!IsCleanup(call->op)) {
+      activity.last_call = std::max(activity.last_call, ReturnTime(*call));
+      ++seen;
+    } else if (call->outcome == Outcome::kInCall) {
+      activity.in_teardown = &*call;
+    }
+  }
+  activity.end = std::max(activity.end, activity.last_call);
+  for (const Membership& membership : process.memberships) {
+    if (membership.state == CommState::kAborted && membership.ended >= activity.last_call &&
+        (activity.aborted == 0 || membership.ended < activity.aborted)) {
+      activity.aborted = membership.ended;
+    }
+  }
+  activity.last_move = LastMove(process, activity);
+  ReadPolls(process, stall_after, activity);
+  return activity;
+}
+
+// The longest that it paused before, after a call from the site of its last one.
+Nanos UsualPause(const Process& process) {
+  const auto& calls = process.calls;
+  const auto last =
+      std::find_if(calls.rbegin(), calls.rend(), [](const Call& c) { return !IsCleanup(c.op); });
+  Nanos longest = 0;
+  for (auto next = last; next != calls.rend() && next + 1 != calls.rend(); ++next) {
+    const Call& call = *(next + 1);
+    if (call.stack == last->stack) longest = std::max(longest, next->entered - ReturnTime(call));
+  }
+  return longest;
+}
+
+}  // namespace
+
+Context::Context(const Job& job, const DiagnosisOptions& options) : job(job), options(options) {
+  activities.reserve(job.processes.size());
+  for (const Process& process : job.processes)
+    activities.push_back(ActivityOf(process, options.stall_after));
+  was_suspended = DiscountSuspension(job, activities);
+  has_watchdog = std::ranges::any_of(job.processes, [](const Process& process) {
+    return std::ranges::any_of(process.memberships,
+                               [](const Membership& m) { return m.last_poll != 0; });
+  });
+  for (const Communicator& communicator : job.communicators) {
+    // Instants compare within a host, and only durations between hosts.
+    std::map<std::string_view, int> last_on_host;
+    for (const Member& member : communicator.members) {
+      int& last =
+          last_on_host.try_emplace(job.ProcessOf(member).clock, member.process).first->second;
+      const Activity& activity = activities[member.process];
+      if (ShareClock(job.processes[last], job.ProcessOf(member))
+              ? activity.last_call > activities[last].last_call
+              : activity.quiet() < activities[last].quiet())
+        last = member.process;
+    }
+    last_to_call.push_back(std::ranges::min(last_on_host | std::views::values, {},
+                                            [&](int p) { return activities[p].quiet(); }));
+  }
+}
+
+Nanos Context::Patience(int process, bool is_over) const {
+  if (activities[process].is_final) return 0;
+  if (!is_over || activities[process].quiet() >= options.stall_after) return options.stall_after;
+  return std::min(options.stall_after,
+                  std::max(kShortestHang, UsualPause(job.processes[process]) / 2 * 3));
+}
+
+bool Context::IsOver(int process) const {
+  const Activity& activity = activities[process];
+  return activity.is_final || activity.aborted != 0 || job.processes[process].ended();
+}
+
+bool Context::FinishedNormally(int process) const {
+  return EndedCleanly(job.processes[process]) && activities[process].aborted == 0;
+}
+
+bool Context::HasStopped(int process) const {
+  return activities[process].is_final ||
+         activities[process].quiet() >= Patience(process, IsOver(process));
+}
+
+bool Context::IsDraining(int process) const {
+  const Activity& activity = activities[process];
+  return activity.last_move - activity.last_call >= kShortestHang / 2 &&
+         activity.still() < Patience(process, IsOver(process));
+}
+
+bool Context::AwaitsWatchdog(int process) const {
+  const Activity& activity = activities[process];
+  if (!has_watchdog || IsOver(process) || activity.quiet() >= options.stall_after + 2 * kPollGap)
+    return false;
+  Nanos last_word = activity.last_call;
+  for (const Membership& membership : job.processes[process].memberships)
+    last_word = std::max(last_word, membership.last_poll);
+  if (activity.end - last_word < kNextPollIsDue) return true;
+  if (activity.quiet() >= kPollGap) return false;
+  // A slow watchdog's first poll can come two rounds after the call, unlike a quick one's.
+  for (size_t p = 0; p < activities.size(); ++p) {
+    const int polled = activities[p].unfinished_membership;
+    if (polled >= 0 && job.processes[p].memberships[polled].polls_began <
+                           activities[p].last_call + kShortestHang / 2)
+      return false;
+  }
+  return true;
+}
+
+bool Context::IsFrozen(int process) const {
+  const Process& subject = job.processes[process];
+  return !was_suspended && subject.source == Source::kSegment &&
+         subject.liveness == Liveness::kAlive && subject.last_alive != 0 &&
+         subject.sampled - subject.last_alive >= std::max(options.stall_after, kShortestHang);
+}
+
+bool Failed(const Process& process) { return process.ended() && !EndedCleanly(process); }
+
+bool EndedCleanly(const Process& process) {
+  return process.liveness == Liveness::kExited && process.exit_status.value_or(0) == 0;
+}
+
+bool ShareClock(const Process& a, const Process& b) {
+  return !a.clock.empty() && a.clock == b.clock;
+}
+
+}  // namespace ncclspy

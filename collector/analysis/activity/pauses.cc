@@ -1,0 +1,68 @@
+#include "collector/analysis/activity/pauses.h"
+
+#include <algorithm>
+
+namespace ncclspy {
+namespace {
+
+constexpr Nanos kShortestSuspension = kSecond;
+
+// How much of its latest time it spent suspended, whether or not it has resumed.
+Nanos TimeSuspended(const Process& process) {
+  const Nanos silence = process.sampled - process.last_alive;
+  const bool still_is = process.source == Source::kSegment && !process.ended() &&
+                        process.last_alive != 0 && silence >= kShortestSuspension;
+  return still_is ? silence : RecentSuspension(process);
+}
+
+}  // namespace
+
+Nanos RecentSuspension(const Process& process) {
+  return process.longest_pause >= kShortestSuspension ? process.longest_pause : 0;
+}
+
+bool DiscountSuspension(const Job& job, std::vector<Activity>& activities) {
+  bool any_suspended = false;
+  Nanos quiet_before = 0;
+  Nanos quiet_of_the_dead = 0;
+  for (size_t p = 0; p < activities.size(); ++p) {
+    if (const Nanos suspended = TimeSuspended(job.processes[p]); suspended > 0) {
+      any_suspended = true;
+      quiet_before = std::max(quiet_before, activities[p].quiet() - suspended);
+    } else if (job.processes[p].ended()) {
+      quiet_of_the_dead = std::max(quiet_of_the_dead, activities[p].quiet());
+    } else {
+      return false;
+    }
+  }
+  // One that was killed as it resumed shows no pause, but neither did it wait through one.
+  if (!any_suspended || quiet_of_the_dead >= quiet_before + kShortestSuspension) return false;
+
+  for (size_t p = 0; p < activities.size(); ++p) {
+    const Process& process = job.processes[p];
+    Activity& activity = activities[p];
+    activity.end = std::max(activity.last_call, activity.end - TimeSuspended(process));
+    activity.last_move = std::min(activity.last_move, activity.end);
+    activity.unfinished = std::min(activity.unfinished, activity.quiet());
+  }
+  return true;
+}
+
+Nanos PauseSharedWith(const Process& dead, const Process& neighbour) {
+  constexpr Nanos kPausesAreKeptFor = 2 * kSecond;
+  // A kill that lands as a pause ends leaves a rank a lucky beat, but not three.
+  if (neighbour.earlier_beat <= dead.last_alive) return 0;
+  const bool too_young_to_tell =
+      neighbour.started + kSameMoment >= dead.started + dead.longest_pause &&
+      neighbour.started > dead.last_alive - kPausesAreKeptFor;
+  return too_young_to_tell ? dead.longest_pause : neighbour.longest_pause;
+}
+
+bool DeathsAreBlurred(const Job& job) {
+  return std::ranges::all_of(job.processes, Failed) &&
+         std::ranges::any_of(job.processes, [](const Process& process) {
+           return process.last_alive_error > kLaunchersDelay;
+         });
+}
+
+}  // namespace ncclspy

@@ -1,0 +1,161 @@
+#include "collector/analysis/blame/habits.h"
+
+#include <algorithm>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+#include "collector/analysis/match/comparison.h"
+
+namespace ncclspy {
+namespace {
+
+constexpr uint64_t kLookBack = 4096;
+
+// Counts calls from `site` among [first, last], where history or records show all of them.
+std::optional<uint64_t> CountFromSite(const Job& job, const Member& member, const History& sites,
+                                      uint64_t site, uint64_t first, uint64_t last) {
+  if (last > sites.exact_through || (last >= first && last - first > kLookBack))
+    return std::nullopt;
+  uint64_t count = 0;
+  for (uint64_t i = first; i <= last; ++i)
+    count += SiteOf(job.ProcessOf(member), sites.At(i)) == site;
+  return count;
+}
+
+struct Habit {
+  const Call* call;
+  uint64_t site;
+
+  bool operator==(const Habit& other) const {
+    return Agree(*call, *other.call) && (site == other.site || site == 0 || other.site == 0);
+  }
+};
+
+// Latest first, from history where that reaches and else from records.
+std::vector<Habit> CallsBefore(const Job& job, const Member& member, SequenceKey key,
+                               uint64_t index) {
+  const Process& process = job.ProcessOf(member);
+  const Sequence& sequence = *SequenceOf(job.MembershipOf(member), key);
+  std::vector<Habit> past;
+  for (uint64_t i = index - 1; i > 0 && past.size() < kLookBack; --i) {
+    const Call* call = sequence.arguments.At(i);
+    if (call == nullptr) break;
+    past.push_back({call, SiteOf(process, sequence.sites.At(i))});
+  }
+  if (!past.empty()) return past;
+  for (auto call = process.calls.rbegin(); call != process.calls.rend(); ++call) {
+    if (call->membership == member.membership && SequenceKeyOf(*call) == key && WasIssued(*call) &&
+        call->index == index - 1 - past.size()) {
+      past.push_back({&*call, SiteOf(process, &*call)});
+    }
+  }
+  return past;
+}
+
+}  // namespace
+
+uint64_t SiteOf(const Process& process, const Call* call) {
+  const Stack* stack = call != nullptr ? process.StackOf(*call) : nullptr;
+  return stack != nullptr ? stack->site : 0;
+}
+
+uint64_t CallsFromLineOf(const Process& process, const Call& call) {
+  uint64_t calls = 0;
+  for (const SiteCount& count : process.memberships[call.membership].site_counts) {
+    if (count.stack == call.stack) calls += count.calls;
+  }
+  return calls;
+}
+
+std::optional<uint64_t> EarlierCallsFromSite(const Job& job, const Member& member, SequenceKey key,
+                                             uint64_t index) {
+  const Process& process = job.ProcessOf(member);
+  const Membership& membership = job.MembershipOf(member);
+  const Sequence* sequence = SequenceOf(membership, key);
+  const std::optional<CallView> view = CallAt(job, member, key, index);
+  if (sequence == nullptr || !view || !view->stack || view->stack->site == 0) return std::nullopt;
+  const uint64_t site = view->stack->site;
+  if (auto count = CountFromSite(job, member, sequence->sites, site, 1, index - 1)) return count;
+
+  uint64_t total = 0;
+  for (const SiteCount& count : membership.site_counts) {
+    if (count.stack != kNoStack && process.stacks[count.stack]->site == site) total += count.calls;
+  }
+  uint64_t before = 0;
+  uint64_t since = 0;
+  uint64_t kept_before = 0;
+  for (const Call& call : process.calls) {
+    if (call.membership != member.membership || SequenceKeyOf(call) != key || !WasIssued(call))
+      continue;
+    kept_before += call.index < index;
+    if (SiteOf(process, &call) == site) ++(call.index < index ? before : since);
+  }
+  if (total > 0 && kept_before > 0) return total - std::min(total, since);
+  if (before > 0 || (kept_before > 0 && kept_before == index - 1)) return before;
+  return std::nullopt;
+}
+
+std::optional<int64_t> Earliness(const Job& job, const Member& member, SequenceKey key,
+                                 uint64_t index, uint64_t usual_site) {
+  const std::optional<CallView> actual = CallAt(job, member, key, index);
+  if (!actual || !actual->stack || actual->stack->site == usual_site) return std::nullopt;
+  const std::vector<Habit> past = CallsBefore(job, member, key, index);
+  std::vector<int64_t> intervals;  // The latest first.
+  int64_t steps = 0;
+  for (const Habit& earlier : past) {
+    if (earlier.site == usual_site) ++steps;
+    if (earlier.site == actual->stack->site && (steps > 0 || intervals.empty()))
+      intervals.push_back(std::exchange(steps, 0));
+  }
+  if (past.size() == index - 1 && steps > 0) intervals.push_back(steps);
+  if (intervals.size() < 2 || intervals[0] == 0) return std::nullopt;
+  const bool is_regular = intervals.size() == 2 || intervals[1] == intervals[2];
+  if (!is_regular && intervals[0] != intervals[1]) return std::nullopt;
+  return intervals[1] - intervals[0];
+}
+
+std::optional<bool> HasUsualArguments(const Job& job, const Member& member, SequenceKey key,
+                                      uint64_t index) {
+  const std::optional<CallView> actual = CallAt(job, member, key, index);
+  if (!actual || !actual->stack) return std::nullopt;
+  std::vector<Habit> same_site = CallsBefore(job, member, key, index);
+  std::erase_if(same_site,
+                [&](const Habit& earlier) { return earlier.site != actual->stack->site; });
+  if (same_site.size() < 2 ||
+      std::ranges::count(same_site, same_site.front()) != std::ssize(same_site))
+    return std::nullopt;
+  return Agree(*same_site.front().call, actual->call);
+}
+
+std::optional<bool> KeptPattern(const Job& job, const Member& member, SequenceKey key,
+                                uint64_t index) {
+  const Sequence* sequence = SequenceOf(job.MembershipOf(member), key);
+  const std::optional<CallView> actual = CallAt(job, member, key, index);
+  if (sequence == nullptr || !actual) return std::nullopt;
+
+  const std::vector<Habit> past = CallsBefore(job, member, key, index);
+
+  // What followed the longest earlier occurrence of these same calls is the prediction. It counts
+  // only if that occurrence spans a whole period, or at least a few calls.
+  constexpr size_t kConvincing = 3;
+  size_t best_length = 0;
+  size_t best_distance = 0;
+  for (size_t distance = 1; distance + best_length < past.size(); ++distance) {
+    size_t length = 0;
+    while (distance + length < past.size() && past[length] == past[distance + length]) ++length;
+    if (length > best_length) std::tie(best_length, best_distance) = std::tuple(length, distance);
+  }
+  if (best_length == 0 || best_length < std::min(best_distance, kConvincing)) return std::nullopt;
+  return past[best_distance - 1] == Habit{&actual->call, actual->stack ? actual->stack->site : 0};
+}
+
+bool RepeatedOutOfTurn(const Job& job, const Member& member, SequenceKey key, uint64_t index) {
+  const std::optional<CallView> actual = CallAt(job, member, key, index);
+  const std::optional<CallView> before = CallAt(job, member, key, index - 1);
+  return actual && before && actual->stack && before->stack &&
+         actual->stack->site == before->stack->site && Agree(actual->call, before->call) &&
+         KeptPattern(job, member, key, index) == false;
+}
+
+}  // namespace ncclspy

@@ -1,0 +1,93 @@
+#include "collector/analysis/explain/timeline.h"
+
+#include <algorithm>
+#include <map>
+#include <string>
+
+#include "collector/model/queries.h"
+
+namespace ncclspy {
+namespace {
+
+constexpr uint64_t kRowsBefore = 2;
+constexpr uint64_t kRowsAfter = 2;
+
+using MemberSequence = std::pair<const Member*, SequenceKey>;
+
+std::vector<MemberSequence> ParticipantsIn(const Job& job, const Divergence& position) {
+  const auto& members = job.communicators[position.communicator].members;
+  std::vector<MemberSequence> participants;
+  if (!position.sender) {
+    for (const Member& member : members) participants.emplace_back(&member, SequenceKey{});
+    return participants;
+  }
+  const auto sender = std::ranges::find(members, *position.sender, &Member::rank);
+  const auto receiver = std::ranges::find(members, *position.receiver, &Member::rank);
+  if (sender == members.end() || receiver == members.end()) return participants;
+  return {{&*sender, {SequenceKey::kSends, job.MembershipOf(*receiver).rank}},
+          {&*receiver, {SequenceKey::kReceives, job.MembershipOf(*sender).rank}}};
+}
+
+Divergence LatestPosition(const Job& job) {
+  Divergence latest;
+  for (int c = 0; c < std::ssize(job.communicators); ++c) {
+    for (const Member& member : job.communicators[c].members) {
+      const uint64_t issued = job.MembershipOf(member).collectives.issued;
+      if (issued > latest.index) latest = {.communicator = c, .index = issued};
+    }
+  }
+  return latest;
+}
+
+}  // namespace
+
+std::optional<Timeline> DrawTimeline(const Job& job, const Verdict& verdict,
+                                     const std::vector<Nanos>& offsets) {
+  const Divergence position = verdict.first_divergence.value_or(LatestPosition(job));
+  if (position.index == 0 || position.last_index) return std::nullopt;
+  const uint64_t first = position.index - std::min(kRowsBefore, position.index - 1);
+  Timeline timeline{.communicator = position.communicator};
+  for (uint64_t row = 0; row <= position.index - first + kRowsAfter; ++row) {
+    timeline.rows.push_back({.index = first + row,
+                             .marked = verdict.first_divergence && first + row == position.index});
+  }
+
+  std::vector<MemberSequence> participants = ParticipantsIn(job, position);
+  const auto is_culprit = [&](const MemberSequence& p) {
+    return std::ranges::binary_search(verdict.culprits, p.first->rank);
+  };
+  std::ranges::stable_partition(participants, is_culprit);
+  std::map<std::string, size_t> column_of_calls;
+  for (const MemberSequence& participant : participants) {
+    const auto& [member, key] = participant;
+    std::vector<std::optional<CallView>> cells;
+    std::string calls = is_culprit(participant) ? "!" : "";
+    for (Timeline::Row& row : timeline.rows) {
+      const auto& cell = cells.emplace_back(CallAt(job, *member, key, row.index));
+      calls += (cell ? Describe(*cell) : "") + "\n";
+      if (!cell || cell->call.entered == 0) continue;
+      const Nanos time = cell->call.entered + offsets[member->process];
+      row.time = std::min(row.time.value_or(time), time);
+    }
+    const auto [at, is_new] = column_of_calls.try_emplace(calls, timeline.columns.size());
+    if (is_new) {
+      timeline.columns.emplace_back();
+      for (size_t r = 0; r < cells.size(); ++r)
+        timeline.rows[r].cells.push_back(std::move(cells[r]));
+    }
+    timeline.columns[at->second].push_back(member->rank);
+  }
+  for (std::vector<int>& ranks : timeline.columns) ranks = Ascending(std::move(ranks));
+
+  const std::optional<Nanos> origin = timeline.rows[position.index - first].time;
+  std::erase_if(timeline.rows, [](const Timeline::Row& row) {
+    return std::ranges::none_of(row.cells, [](const auto& cell) { return cell.has_value(); });
+  });
+  for (Timeline::Row& row : timeline.rows) {
+    row.time = row.time && origin ? std::optional(*row.time - *origin) : std::nullopt;
+  }
+  if (timeline.rows.empty()) return std::nullopt;
+  return timeline;
+}
+
+}  // namespace ncclspy

@@ -1,0 +1,286 @@
+#include "collector/analysis/match/pairings.h"
+
+#include <algorithm>
+#include <limits>
+#include <ranges>
+#include <tuple>
+
+#include "absl/container/flat_hash_map.h"
+#include "collector/analysis/rules/creation.h"
+
+namespace ncclspy {
+namespace {
+
+// Each rank replays its share of this many calls, and always its unmatched ones.
+constexpr size_t kReplayBudget = 2'000'000;
+constexpr size_t kFewestCalls = 128;
+
+class PairingBuilder {
+ public:
+  explicit PairingBuilder(const Context& context) : context_(context), job_(context.job) {}
+
+  Pairings Build() && {
+    paired_.steps.resize(job_.ranks.size());
+    seats_.resize(job_.processes.size());
+    for (size_t p = 0; p < seats_.size(); ++p) seats_[p].resize(job_.seats[p].size());
+    for (int c = 0; c < std::ssize(job_.communicators); ++c) AddCommunicator(c);
+    first_needed_.assign(job_.processes.size(), std::numeric_limits<size_t>::max());
+    issued_by_all_.resize(paired_.pairings.size());
+    for (int t = 0; t < std::ssize(paired_.pairings); ++t) KeepUnmatched(t);
+    for (int p = 0; p < std::ssize(job_.processes); ++p) AddSteps(p);
+    for (Pairing& pairing : paired_.pairings) JudgeSilence(pairing);
+    return std::move(paired_);
+  }
+
+ private:
+  struct SeatPairings {
+    int first_pairing = 0;  // Collectives, then splits, then creation.
+    int participant = 0;
+    int rank_index = 0;
+  };
+
+  Participant ParticipantOf(const Member& member, SequenceKey key) const {
+    const Membership& membership = job_.MembershipOf(member);
+    Participant participant{
+        .rank_index = RankIndexOf(job_, member.rank), .member = &member, .key = key};
+    if (const Sequence* sequence = SequenceOf(membership, key)) {
+      participant.issued = sequence->issued;
+      participant.completed = sequence->completed.value_or(0);
+      participant.is_minimum = sequence->issued_is_minimum || membership.unseen_graph_launches;
+    } else if (key.kind == SequenceKey::kSplits || key.kind == SequenceKey::kCreation) {
+      participant.issued = key.kind == SequenceKey::kSplits ? membership.splits : 1;
+    } else {
+      const Source source = job_.ProcessOf(member).source;
+      participant.is_minimum = membership.unseen_graph_launches || source == Source::kLog ||
+                               (membership.peers_incomplete && source == Source::kSegment);
+    }
+    participant.started = participant.issued;
+    return participant;
+  }
+
+  void AddCommunicator(int c) {
+    const Communicator& communicator = job_.communicators[c];
+    const auto& members = communicator.members;
+    const int first = static_cast<int>(paired_.pairings.size());
+    const bool has_unseen = communicator.size == 0 || UnseenMembers(communicator) > 0;
+    for (const SequenceKey::Kind kind :
+         {SequenceKey::kCollectives, SequenceKey::kSplits, SequenceKey::kCreation}) {
+      Pairing& pairing = paired_.pairings.emplace_back(
+          Pairing{.communicator = c, .kind = kind, .has_unseen = has_unseen});
+      for (const Member& member : members)
+        pairing.participants.push_back(ParticipantOf(member, {kind}));
+    }
+    Pairing& creation = paired_.pairings.back();
+    for (const int rank : NotJoined(job_, communicator)) {
+      const Process* process = job_.ProcessOfRank(rank);
+      if (process != nullptr && !process->memberships_incomplete)
+        creation.participants.push_back({.rank_index = RankIndexOf(job_, rank)});
+    }
+    creation.is_guessed = communicator.size != std::ssize(job_.ranks);
+    creation.has_unseen = std::ssize(creation.participants) < communicator.size;
+
+    for (int s = 0; s < std::ssize(members); ++s) {
+      const Member& member = members[s];
+      seats_[member.process][member.membership] = {first, s, RankIndexOf(job_, member.rank)};
+      const Membership& membership = job_.MembershipOf(member);
+      for (const PeerTraffic& traffic : membership.peers) {
+        if (traffic.sends.issued > 0) TransferPairing(c, membership.rank, traffic.peer);
+        if (traffic.receives.issued > 0) TransferPairing(c, traffic.peer, membership.rank);
+      }
+    }
+  }
+
+  int TransferPairing(int c, int sender, int receiver) {
+    const auto [at, is_new] = pairs_.try_emplace({c, sender, receiver}, paired_.pairings.size());
+    if (!is_new) return at->second;
+    Pairing pairing{
+        .communicator = c, .kind = SequenceKey::kSends, .sender = sender, .receiver = receiver};
+    if (const Member* member = job_.MemberAt(job_.communicators[c], sender)) {
+      pairing.participants.push_back(ParticipantOf(*member, {SequenceKey::kSends, receiver}));
+    }
+    if (const Member* member = job_.MemberAt(job_.communicators[c], receiver)) {
+      pairing.participants.push_back(ParticipantOf(*member, {SequenceKey::kReceives, sender}));
+    }
+    pairing.has_unseen = pairing.participants.size() < 2;
+    paired_.pairings.push_back(std::move(pairing));
+    return at->second;
+  }
+
+  // A rank that aborted a communicator and went on to other calls no longer waits on it.
+  bool HasMovedOn(int process, int membership) const {
+    const Membership& left = job_.processes[process].memberships[membership];
+    return (left.state == CommState::kAborted || left.state == CommState::kFailed) &&
+           left.ended != 0 && left.ended < context_.activities[process].last_call;
+  }
+
+  uint64_t OldestKept(const Participant& participant) const {
+    const auto& calls = job_.ProcessOf(*participant.member).calls;
+    return std::ranges::find_if(calls,
+                                [&](const Call& call) {
+                                  return call.membership == participant.member->membership &&
+                                         call.index != 0 && SequenceKeyOf(call) == participant.key;
+                                })
+        ->index;
+  }
+
+  // The host ran so far ahead that every kept call is queued behind one that is no longer kept.
+  bool HasLostUnfinished(const Participant& participant) const {
+    const auto& calls = job_.ProcessOf(*participant.member).calls;
+    // The very last calls may be aborts, or may not have returned.
+    const auto latest = calls | std::views::reverse | std::views::take(kFewestCalls / 4);
+    if (participant.issued == 0 ||
+        std::ranges::count(latest, Progress::kQueued, &Call::progress) == 0)
+      return false;
+    const Call* last = FindRecord(job_, *participant.member, participant.key, participant.issued);
+    if (last == nullptr || last->progress != Progress::kQueued || OldestKept(participant) == 1)
+      return false;
+    const Call* oldest =
+        FindRecord(job_, *participant.member, participant.key, OldestKept(participant));
+    return oldest != nullptr && oldest->progress == Progress::kQueued &&
+           std::ranges::count(calls, Progress::kStarted, &Call::progress) == 0;
+  }
+
+  void KeepUnmatched(int t) {
+    Pairing& pairing = paired_.pairings[t];
+    if (pairing.kind == SequenceKey::kCreation) return;
+    uint64_t matched = std::numeric_limits<uint64_t>::max();
+    for (const Participant& participant : pairing.participants) {
+      if (!participant.is_minimum) matched = std::min(matched, participant.issued);
+    }
+    issued_by_all_[t] = matched;
+    for (int s = 0; s < std::ssize(pairing.participants); ++s) {
+      Participant& participant = pairing.participants[s];
+      const Member& member = *participant.member;
+      if (HasMovedOn(member.process, member.membership)) continue;
+      const Sequence* sequence = SequenceOf(job_.MembershipOf(member), participant.key);
+      const bool shows_progress = sequence != nullptr && sequence->completed &&
+                                  job_.ProcessOf(member).source == Source::kSegment;
+      if (!shows_progress && HasLostUnfinished(participant)) {
+        AddStep(participant.rank_index, {nullptr, OldestKept(participant) - 1, t, s, true});
+        continue;
+      }
+      const uint64_t first =
+          (shows_progress ? participant.completed : std::max(matched, participant.completed));
+      if (participant.issued <= first) continue;
+      if (const Call* call = FindRecord(job_, member, participant.key, first + 1)) {
+        const auto position = static_cast<size_t>(call - job_.ProcessOf(member).calls.data());
+        first_needed_[member.process] = std::min(first_needed_[member.process], position);
+      } else if (job_.ProcessOf(member).source == Source::kSegment ||
+                 FindRecord(job_, member, participant.key, participant.issued) == nullptr) {
+        AddStep(participant.rank_index, {nullptr, first + 1, t, s, shows_progress});
+      }
+    }
+  }
+
+  void AddSteps(int p) {
+    const Process& process = job_.processes[p];
+    const size_t share = std::max(kFewestCalls, kReplayBudget / job_.processes.size());
+    const size_t first =
+        std::min(first_needed_[p], process.calls.size() - std::min(share, process.calls.size()));
+    for (size_t i = 0; i < process.calls.size(); ++i) {
+      const Call& call = process.calls[i];
+      if (i < first && process.source == Source::kSegment && call.outcome != Outcome::kInCall)
+        continue;
+      const std::optional<SequenceKey> key = SequenceKeyOf(call);
+      if (!key || !WasIssued(call) || HasMovedOn(p, call.membership)) continue;
+      const SeatPairings& seat = seats_[p][call.membership];
+      ReplayStep step{&call, call.index, seat.first_pairing, seat.participant};
+      if (key->kind == SequenceKey::kSplits) {
+        step.pairing += 1;
+        if (call.outcome == Outcome::kReturned && call.index <= issued_by_all_[step.pairing])
+          continue;
+      }
+      if (key->kind == SequenceKey::kCreation) {
+        const CommState state = process.memberships[call.membership].state;
+        if (state != CommState::kCreating && call.outcome == Outcome::kReturned) continue;
+        step = {&call, 1, seat.first_pairing + 2, seat.participant};
+      }
+      if (IsSendOrRecv(call.op) && !PlaceOnPair(p, call, step)) continue;
+      if (step.index != 0) AddStep(seat.rank_index, step);
+    }
+  }
+
+  bool PlaceOnPair(int p, const Call& call, ReplayStep& step) {
+    const int c = job_.seats[p][call.membership].communicator;
+    const int self = job_.processes[p].memberships[call.membership].rank;
+    const bool sends = call.op == Op::kSend;
+    if (self < 0 || call.peer < 0) return false;
+    step.pairing =
+        sends ? TransferPairing(c, self, call.peer) : TransferPairing(c, call.peer, self);
+    auto& participants = paired_.pairings[step.pairing].participants;
+    step.participant = sends ? 0 : static_cast<int>(participants.size()) - 1;
+    // A dump that cannot count a pair's calls still shows which are unfinished: pair those.
+    if (call.index == 0 && IsKnownUnfinished(call)) {
+      Participant& participant = participants[step.participant];
+      step.index = participant.started = ++participant.issued;
+      paired_.pairings[step.pairing].is_uncounted = true;
+    }
+    return true;
+  }
+
+  void AddStep(int rank_index, ReplayStep step) {
+    Participant& participant = paired_.pairings[step.pairing].participants[step.participant];
+    step.is_unfinished |= step.call != nullptr && IsKnownUnfinished(*step.call);
+    const Progress progress = step.call != nullptr ? step.call->progress : Progress::kUnknown;
+    participant.issued = std::max(participant.issued, step.index);
+    if (progress == Progress::kDone)
+      participant.completed = std::max(participant.completed, step.index);
+    const bool has_started = progress == Progress::kStarted || step.index <= participant.completed;
+    participant.started = has_started ? step.index : std::min(participant.started, step.index - 1);
+    paired_.steps[rank_index].push_back(step);
+  }
+
+  // A rank that printed no timeout is taken as absent from the collective that the others timed
+  // out in, unless that finished somewhere or most ranks printed none.
+  void JudgeSilence(Pairing& pairing) const {
+    if (pairing.kind != SequenceKey::kCollectives) return;
+    const auto is_silent = [&](const Participant& participant) {
+      return job_.ProcessOf(*participant.member).silent;
+    };
+    uint64_t pending = std::numeric_limits<uint64_t>::max();
+    uint64_t completed = 0;
+    for (const Participant& participant : pairing.participants) {
+      completed = std::max(completed, participant.completed);
+      if (participant.started < participant.issued)
+        pending = std::min(pending, participant.started + 1);
+    }
+    const auto silent = std::ranges::count_if(pairing.participants, is_silent);
+    if (pending == std::numeric_limits<uint64_t>::max() || completed >= pending ||
+        2 * silent > std::ssize(pairing.participants)) {
+      return;
+    }
+    for (Participant& participant : pairing.participants) {
+      if (!is_silent(participant) || participant.issued >= pending || !participant.is_minimum)
+        continue;
+      participant.issued = participant.started = pending - 1;
+      participant.is_minimum = false;
+      pairing.is_guessed = true;
+    }
+  }
+
+  const Context& context_;
+  const Job& job_;
+  Pairings paired_;
+  std::vector<std::vector<SeatPairings>> seats_;
+  std::vector<size_t> first_needed_;
+  std::vector<uint64_t> issued_by_all_;  // Per pairing.
+  absl::flat_hash_map<std::tuple<int, int, int>, int> pairs_;
+};
+
+}  // namespace
+
+Pairings PairCalls(const Context& context) { return PairingBuilder(context).Build(); }
+
+int RankIndexOf(const Job& job, int rank) {
+  return static_cast<int>(std::ranges::lower_bound(job.ranks, rank, {}, &Rank::rank) -
+                          job.ranks.begin());
+}
+
+std::vector<int> RanksOf(const Job& job, const std::vector<int>& rank_indices) {
+  std::vector<int> ranks;
+  ranks.reserve(rank_indices.size());
+  for (const int rank_index : rank_indices) ranks.push_back(job.ranks[rank_index].rank);
+  return Ascending(std::move(ranks));
+}
+
+}  // namespace ncclspy

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "collector/analysis/activity/activity.h"
+#include "collector/model/queries.h"
+
+// A job's latest calls, laid out for replay. A "rank" is a position in Job::ranks.
+namespace ncclspy {
+
+// One rank's part in a Pairing.
+struct Participant {
+  int rank_index = 0;
+  const Member* member = nullptr;  // Null for a rank that has not joined the communicator.
+  SequenceKey key;
+  uint64_t issued = 0;
+  uint64_t started = 0;    // During replay: the highest index that its GPU can have reached.
+  uint64_t completed = 0;  // The highest index known to have finished.
+  bool is_minimum = false;
+};
+
+// Calls that must pair up: a communicator's collectives, its splits, its creation, or the traffic
+// from one sender (the first participant, if seen) to one receiver.
+struct Pairing {
+  int communicator = 0;
+  SequenceKey::Kind kind = SequenceKey::kCollectives;  // kSends for a pair.
+  int sender = -1;  // With `receiver`, ranks of the communicator.
+  int receiver = -1;
+  std::vector<Participant> participants;
+  bool has_unseen = false;    // Some who take part were not seen, or their counts prove nothing.
+  bool is_uncounted = false;  // Its indices number only the unfinished calls.
+  bool is_guessed = false;    // Who is absent was inferred rather than counted.
+};
+
+struct ReplayStep {
+  const Call* call = nullptr;  // Null when only a counter shows it.
+  uint64_t index = 0;
+  int pairing = 0;
+  int participant = 0;
+  bool is_unfinished = false;  // Known to be.
+};
+
+struct Pairings {
+  std::vector<Pairing> pairings;
+  std::vector<std::vector<ReplayStep>> steps;  // Per rank, in the order issued.
+};
+
+Pairings PairCalls(const Context& context);
+
+int RankIndexOf(const Job& job, int rank);
+std::vector<int> RanksOf(const Job& job, const std::vector<int>& rank_indices);
+
+constexpr bool IsKnownUnfinished(const Call& call) {
+  return call.outcome != Outcome::kReturned ||
+         (call.progress != Progress::kUnknown && call.progress != Progress::kDone);
+}
+
+}  // namespace ncclspy

@@ -1,0 +1,225 @@
+#include "collector/analysis/slowdown/timing.h"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <string>
+
+#include "absl/strings/str_cat.h"
+#include "collector/analysis/blame/habits.h"
+#include "collector/analysis/rules/candidate.h"
+#include "collector/model/queries.h"
+#include "collector/model/wording.h"
+
+namespace ncclspy {
+namespace {
+
+constexpr size_t kLatestCalls = 256;
+constexpr size_t kFewestArrivals = 8;
+constexpr Nanos kLeastLateness = 5 * kMillisecond;
+constexpr size_t kMostStragglers = 3;
+// Low, because each call site of each communicator gets a try at every look.
+constexpr double kMostChance = 1e-4;
+
+// A member's latest collectives, latest first.
+std::vector<const Call*> LatestCollectives(const Job& job, const Member& member) {
+  const std::vector<Call>& calls = job.ProcessOf(member).calls;
+  std::vector<const Call*> latest;
+  for (size_t i = calls.size(); i > 0 && calls.size() - i < kLatestCalls; --i) {
+    const Call& call = calls[i - 1];
+    if (call.membership == member.membership && IsCollective(call.op) && call.index != 0 &&
+        call.entered != 0 && call.outcome == Outcome::kReturned) {
+      latest.push_back(&call);
+    }
+  }
+  return latest;
+}
+
+Nanos Median(std::vector<Nanos> values) {
+  std::ranges::nth_element(values, values.begin() + std::ssize(values) / 2);
+  return values[values.size() / 2];
+}
+
+// How much later than `a` the member `b` typically enters the same collective, by their clocks.
+std::optional<Nanos> Lag(const Job& job, const Member& a, const Member& b) {
+  std::map<uint64_t, Nanos> entered;
+  for (const Call* call : LatestCollectives(job, a)) entered[call->index] = call->entered;
+  std::vector<Nanos> lags;
+  for (const Call* call : LatestCollectives(job, b)) {
+    if (const auto at = entered.find(call->index); at != entered.end())
+      lags.push_back(call->entered - at->second);
+  }
+  if (lags.empty()) return std::nullopt;
+  return Median(std::move(lags));
+}
+
+// The chance that one of `ranks` equal ranks is last in at least `times` of `rounds`.
+double ChanceOfBeingLast(size_t ranks, size_t times, size_t rounds) {
+  const double p = 1.0 / static_cast<double>(ranks);
+  double exactly = std::pow(p, rounds);  // The binomial term for `k`.
+  double at_least = 0;
+  for (size_t k = rounds; k >= times; --k) {
+    at_least += exactly;
+    exactly *= static_cast<double>(k) / static_cast<double>(rounds - k + 1) * (1 - p) / p;
+  }
+  return at_least / p;
+}
+
+// Whether the call's site comes round in every step of the job. A checkpoint instead makes a burst
+// of calls, in which the rank that writes is rightly last. So at the pace at which the site recurs
+// while it is in use, its calls must span at least half of the process's collectives.
+bool IsInMainLoop(const Process& process, const Call& call) {
+  const uint64_t site = SiteOf(process, &call);
+  std::vector<size_t> positions;  // Of the site's calls, among the latest collectives.
+  size_t latest = 0;
+  for (size_t i = process.calls.size() - std::min(process.calls.size(), kLatestCalls);
+       i < process.calls.size(); ++i) {
+    const Call& other = process.calls[i];
+    if (!IsCollective(other.op)) continue;
+    if (other.membership == call.membership && SiteOf(process, &other) == site)
+      positions.push_back(latest);
+    ++latest;
+  }
+  size_t gaps = 0;
+  size_t spanned = 0;
+  for (size_t i = 1; i < positions.size(); ++i) {
+    const size_t gap = positions[i] - positions[i - 1];
+    if (gap * (kFewestArrivals - 1) > latest) continue;  // A break between bursts.
+    ++gaps;
+    spanned += gap;
+  }
+  if (gaps == 0) return false;
+
+  // One burst can fill the latest calls, so the whole run decides, where it was counted.
+  uint64_t from_site = 0;
+  for (const SiteCount& count : process.memberships[call.membership].site_counts) {
+    if (count.stack != kNoStack && process.stacks[count.stack]->site == site)
+      from_site += count.calls;
+  }
+  if (from_site < positions.size()) return 2 * spanned >= latest;
+  uint64_t issued = 0;
+  for (const Membership& membership : process.memberships) issued += membership.collectives.issued;
+  return 2 * from_site * spanned >= issued * gaps;
+}
+
+struct Straggler {
+  const Member* member = nullptr;
+  const Call* call = nullptr;
+  Nanos late = 0;
+  size_t times = 0;
+  size_t out_of = 0;
+};
+
+// Members that share a clock; the worst call site of the one that is steadily last.
+std::optional<Straggler> StragglerAmong(const Job& job, const std::vector<const Member*>& members) {
+  struct Arrivals {
+    size_t count = 0;
+    const Member* last = nullptr;
+    const Call* call = nullptr;
+    Nanos runner_up = 0;
+  };
+  std::map<uint64_t, Arrivals> by_index;
+  for (const Member* member : members) {
+    for (const Call* call : LatestCollectives(job, *member)) {
+      Arrivals& arrivals = by_index[call->index];
+      ++arrivals.count;
+      if (arrivals.call != nullptr && call->entered <= arrivals.call->entered) {
+        arrivals.runner_up = std::max(arrivals.runner_up, call->entered);
+      } else {
+        arrivals = {arrivals.count, member, call,
+                    arrivals.call != nullptr ? arrivals.call->entered : 0};
+      }
+    }
+  }
+  std::map<uint64_t, std::vector<const Arrivals*>> by_site;
+  for (const auto& [index, arrivals] : by_index) {
+    if (arrivals.count == members.size())
+      by_site[SiteOf(job.ProcessOf(*arrivals.last), arrivals.call)].push_back(&arrivals);
+  }
+  std::optional<Straggler> worst;
+  for (const auto& [site, rounds] : by_site) {
+    if (rounds.size() < kFewestArrivals) continue;
+    std::map<const Member*, std::vector<Nanos>> lateness;
+    for (const Arrivals* round : rounds)
+      lateness[round->last].push_back(round->call->entered - round->runner_up);
+    for (const auto& [member, late] : lateness) {
+      const Nanos typical = Median(late);
+      if (late.size() * 10 < rounds.size() * 8 ||
+          typical < std::max(kLeastLateness, worst ? worst->late : 0) ||
+          ChanceOfBeingLast(members.size(), late.size(), rounds.size()) > kMostChance)
+        continue;
+      const Call* call = (*std::ranges::find(rounds, member, &Arrivals::last))->call;
+      if (IsInMainLoop(job.ProcessOf(*member), *call))
+        worst = {member, call, typical, late.size(), rounds.size()};
+    }
+  }
+  return worst;
+}
+
+}  // namespace
+
+std::vector<Nanos> AlignClocks(const Job& job) {
+  std::map<std::string, Nanos> offsets;
+  const auto clock_of = [&](const Member& member) -> const std::string& {
+    return job.ProcessOf(member).clock;
+  };
+  if (!job.processes.empty())
+    offsets[job.processes.front().clock] = job.processes.front().unix_offset;
+  for (size_t known = 0; known != offsets.size();) {
+    known = offsets.size();
+    for (const Communicator& communicator : job.communicators) {
+      const auto anchor = std::ranges::find_if(
+          communicator.members, [&](const Member& m) { return offsets.contains(clock_of(m)); });
+      if (anchor == communicator.members.end()) continue;
+      for (const Member& member : communicator.members) {
+        if (offsets.contains(clock_of(member))) continue;
+        if (const auto lag = Lag(job, *anchor, member))
+          offsets[clock_of(member)] = offsets.at(clock_of(*anchor)) - *lag;
+      }
+    }
+  }
+  std::vector<Nanos> per_process;
+  for (const Process& process : job.processes) {
+    const auto offset = offsets.find(process.clock);
+    per_process.push_back(offset != offsets.end() && !process.clock.empty() ? offset->second
+                                                                            : process.unix_offset);
+  }
+  return per_process;
+}
+
+std::vector<Finding> FindStragglers(const Job& job) {
+  std::map<int, std::pair<Straggler, const Communicator*>> by_rank;
+  for (const Communicator& communicator : job.communicators) {
+    std::map<std::string, std::vector<const Member*>> by_clock;
+    for (const Member& member : communicator.members)
+      by_clock[job.ProcessOf(member).clock].push_back(&member);
+    for (const auto& [clock, members] : by_clock) {
+      if (clock.empty() || members.size() < 2) continue;
+      const std::optional<Straggler> straggler = StragglerAmong(job, members);
+      if (straggler && straggler->late > by_rank[straggler->member->rank].first.late) {
+        by_rank[straggler->member->rank] = {*straggler, &communicator};
+      }
+    }
+  }
+  std::vector<std::pair<Straggler, const Communicator*>> worst;
+  worst.reserve(by_rank.size());
+  for (const auto& [rank, found] : by_rank) worst.push_back(found);
+  std::ranges::stable_sort(worst, std::greater<>(),
+                           [](const auto& found) { return found.first.late; });
+  worst.resize(std::min(worst.size(), kMostStragglers));
+  std::vector<Finding> findings;
+  findings.reserve(worst.size());
+  for (const auto& [straggler, communicator] : worst) {
+    findings.push_back(Warning(
+        "STRAGGLER",
+        absl::StrCat("Rank ", straggler.member->rank, " arrives last, typically by ",
+                     FormatDuration(straggler.late), ", in ", straggler.times, " of the latest ",
+                     straggler.out_of, " ", Name(straggler.call->op), " calls",
+                     AtSite(ViewOf(job, straggler.member->process, *straggler.call)), " on ",
+                     Mention(*communicator), "."),
+        {straggler.member->rank}));
+  }
+  return findings;
+}
+
+}  // namespace ncclspy

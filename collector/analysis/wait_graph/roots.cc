@@ -1,0 +1,244 @@
+#include "collector/analysis/wait_graph/roots.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <set>
+
+#include "absl/strings/str_cat.h"
+#include "collector/analysis/blame/habits.h"
+#include "collector/analysis/blame/sides.h"
+#include "collector/analysis/rules/candidate.h"
+#include "collector/analysis/rules/nccl_errors.h"
+
+namespace ncclspy {
+namespace {
+
+// A call that NCCL may have buffered, from a rank that then ended cleanly, keeps nobody waiting.
+bool IsAbandoned(const ReplayedJob& replayed, const BlockedCall& blocked) {
+  return replayed.PairingOf(blocked).kind == SequenceKey::kSends &&
+         std::ranges::all_of(blocked.waiters, [&](const BlockedCall::Waiter& waiter) {
+           const int p = replayed.ProcessAt(waiter.rank_index);
+           return replayed.context.FinishedNormally(p) &&
+                  MayFinishAlone(replayed.job(),
+                                 replayed.PairingOf(blocked).participants[waiter.step.participant],
+                                 waiter.step.call);
+         });
+}
+
+// Whether the rank's latest calls include one with an unseen partner that it may be waiting in.
+bool MayWaitOnUnseen(const ReplayedJob& replayed, int rank_index) {
+  constexpr size_t kLatest = 64;
+  const int p = replayed.ProcessAt(rank_index);
+  const Process& process = replayed.job().processes[p];
+  const Activity& activity = replayed.context.activities[p];
+  if (process.source == Source::kLog) return false;
+
+  if (replayed.context.FinishedNormally(p)) return false;
+  if (replayed.context.has_watchdog && activity.unfinished < kSecond) return false;
+  const std::vector<ReplayStep>& steps = replayed.pairings.steps[rank_index];
+  std::set<int> checked;
+  for (size_t i = steps.size(); i > 0 && steps.size() - i < kLatest; --i) {
+    const ReplayStep& step = steps[i - 1];
+    const Pairing& pairing = replayed.pairings.pairings[step.pairing];
+    const CommState state =
+        replayed.job().MembershipOf(*pairing.participants[step.participant].member).state;
+    if (!pairing.has_unseen || state == CommState::kDestroyed ||
+        !checked.insert(step.pairing).second)
+      continue;
+    if (std::ranges::none_of(pairing.participants, [&](const Participant& s) {
+          return s.completed >= step.index || s.issued > step.index;
+        })) {
+      return true;
+    }
+  }
+  return false;
+}
+
+bool IsClosed(const Membership& membership) {
+  return membership.state == CommState::kDestroyed || membership.state == CommState::kAborted;
+}
+
+// Between hosts, closing a communicator fails its peers' calls at once, so they never wait long.
+bool HungUpOn(const ReplayedJob& replayed, const BlockedCall& blocked, int rank_index) {
+  constexpr Nanos kUsualSkew = 100 * kMillisecond;
+  const Job& job = replayed.job();
+  const Pairing& pairing = replayed.PairingOf(blocked);
+  const int p = replayed.ProcessAt(rank_index);
+  if (pairing.has_unseen || !job.processes[p].errors.empty() ||
+      std::ranges::none_of(job.processes[p].memberships, IsClosed))
+    return false;
+  const Participant& own =
+      *std::ranges::find(pairing.participants, rank_index, &Participant::rank_index);
+  if (own.member == nullptr || !IsClosed(job.MembershipOf(*own.member))) return false;
+  const Nanos closed = job.MembershipOf(*own.member).ended;
+  const Call* last = FindRecord(job, *own.member, own.key, own.issued);
+
+  // A rank that closes after the error is only cleaning up.
+  return std::ranges::any_of(blocked.waiters, [&](const BlockedCall::Waiter& waiter) {
+    const int w = replayed.ProcessAt(waiter.rank_index);
+    const NcclError* loss = LossOfPeer(job.processes[w], replayed.context.activities[w].last_call);
+    if (loss == nullptr) return false;
+    if (ShareClock(job.processes[w], job.processes[p])) return closed <= loss->time + kUsualSkew;
+    const Participant& participant = pairing.participants[waiter.step.participant];
+    const Call* same = FindRecord(job, *participant.member, participant.key, own.issued);
+    return last != nullptr && same != nullptr &&
+           closed - last->entered <= loss->time - same->entered + kUsualSkew;
+  });
+}
+
+class RootFinder {
+ public:
+  explicit RootFinder(const ReplayedJob& replayed)
+      : replayed_(replayed), context_(replayed.context) {}
+
+  void Consider(const BlockedCall& blocked) {
+    const auto& longest = *std::ranges::max_element(
+        blocked.waiters, {},
+        [&](const BlockedCall::Waiter& w) { return replayed_.TimeIn(w.rank_index, w.step); });
+    const int waiter = replayed_.ProcessAt(longest.rank_index);
+    const uint64_t site = replayed_.WaitingSite(longest);
+    for (const int rank_index : blocked.absent) {
+      const int p = replayed_.ProcessAt(rank_index);
+      if (!IsRoot(rank_index)) continue;
+      const Nanos waited = Waited(waiter, replayed_.TimeIn(longest.rank_index, longest.step), p);
+      if (waited > found.longest.waited) {
+        found.longest.waited = waited;
+        found.longest.site = site;
+        found.longest.awaited.clear();
+      }
+      if (waited * 2 > found.longest.waited)
+        found.longest.awaited.push_back(replayed_.job().ranks[rank_index].rank);
+      // The host's habits say nothing of how long its kernels may take.
+      const bool on_gpu = replayed_.graph.stops[rank_index].state == StopPoint::kStreamStuck;
+      if ((!IsFault(waiter, p, waited, longest.step.call) &&
+           !HungUpOn(replayed_, blocked, rank_index)) ||
+          (on_gpu && !context_.activities[p].is_final && !GaveUp(waiter, p) &&
+           waited < context_.options.stall_after)) {
+        continue;
+      }
+      Root& root =
+          (MayWaitOnUnseen(replayed_, rank_index) ? found.doubtful : found.sure)[rank_index];
+      const auto weight = [&](const Root& r) {
+        return std::pair(replayed_.PairingOf(*r.blocked).kind == SequenceKey::kCreation, r.waited);
+      };
+      if (root.blocked == nullptr || weight({&blocked, waited}) > weight(root))
+        root = {&blocked, waited};
+    }
+  }
+
+  // A stuck stream is a culprit also when only its own host waits for it.
+  void ConsiderStream(int rank_index) {
+    const StopPoint& stop = replayed_.graph.stops[rank_index];
+    if (stop.state != StopPoint::kStreamStuck || found.sure.contains(rank_index) ||
+        found.doubtful.contains(rank_index))
+      return;
+    const int p = replayed_.ProcessAt(rank_index);
+    const Nanos waited = replayed_.TimeIn(rank_index, stop.step);
+    const Pairing& pairing = replayed_.pairings.pairings[stop.step.pairing];
+    const bool others_got_there =
+        std::ranges::any_of(pairing.participants, [&](const Participant& participant) {
+          return participant.rank_index != rank_index && participant.completed >= stop.step.index;
+        });
+    if (others_got_there && context_.HasStopped(p) && !context_.IsDraining(p))
+      found.sure[rank_index] = {nullptr, waited};
+  }
+
+  Roots found;
+
+ private:
+  bool IsRoot(int rank_index) const {
+    const int p = replayed_.ProcessAt(rank_index);
+    const StopPoint::State state = replayed_.graph.stops[rank_index].state;
+    if (state == StopPoint::kStreamStuck) return true;
+    if (context_.IsFrozen(p)) return state != StopPoint::kWaiting;
+    return state == StopPoint::kFree && replayed_.TimeUnfinished(p) < kSecond;
+  }
+
+  // Samples taken at different moments can only be trusted once the waiter has stopped too.
+  Nanos Waited(int waiter, Nanos in_call, int absent) const {
+    const Process& a = context_.job.processes[waiter];
+    const Process& b = context_.job.processes[absent];
+    const bool simultaneous = ShareClock(a, b) && std::abs(a.sampled - b.sampled) < kSecond;
+    const Nanos waited = simultaneous || b.ended()
+                             ? in_call
+                             : std::min(in_call, context_.activities[waiter].quiet());
+    return EndedCleanly(b) ? waited : std::min(waited, context_.activities[absent].still());
+  }
+
+  bool GaveUp(int waiter, int absent) const {
+    const Process& process = context_.job.processes[waiter];
+    return context_.activities[waiter].aborted != 0 || process.liveness == Liveness::kExited ||
+           (process.ended() && ShareClock(process, context_.job.processes[absent]) &&
+            context_.activities[absent].end >
+                process.last_alive + process.last_alive_error + kSameMoment);
+  }
+
+  bool IsFault(int waiter, int absent, Nanos waited, const Call* call) const {
+    if (context_.activities[absent].is_final || EndedCleanly(context_.job.processes[absent]))
+      return true;
+    const Process& process = context_.job.processes[waiter];
+    if (!context_.IsOver(waiter) && !context_.IsOver(absent)) {
+      const auto learned = context_.options.patience_at_site.find(SiteOf(process, call));
+      return waited >= context_.options.stall_after && !context_.AwaitsWatchdog(absent) &&
+             (learned == context_.options.patience_at_site.end() || waited >= learned->second);
+    }
+    // A waiter that finished normally was served, by a rank whose sample may just be older.
+    if (context_.FinishedNormally(waiter) && !context_.IsOver(absent) &&
+        !ShareClock(process, context_.job.processes[absent]))
+      return waited >= context_.options.stall_after;
+    const bool is_telling = IsUnusuallyLong(process, waited) && !MayBeInAFirstSlowCall(absent);
+    return waited >= context_.Patience(absent, GaveUp(waiter, absent) || is_telling);
+  }
+
+  // A first step is slow on the GPU, and only hosts that wait for a result show it. Until the host
+  // has got past a line once, nothing says how long that takes.
+  bool MayBeInAFirstSlowCall(int p) const {
+    const Process& process = context_.job.processes[p];
+    if (context_.has_watchdog || process.calls.empty()) return false;
+    const Call& last = process.calls.back();
+    return last.progress == Progress::kUnknown &&
+           std::ranges::count(process.calls, last.stack, &Call::stack) == 1;
+  }
+
+  // Cut short from outside, a wait may have been a checkpoint, unless the host had always
+  // gone on sooner from the line where it stopped.
+  static bool IsUnusuallyLong(const Process& process, Nanos waited) {
+    if (process.calls.empty()) return false;
+    const Call* call = &process.calls.back();
+    std::optional<Nanos> longest;
+    for (const Call* earlier = process.calls.data(); earlier < call; ++earlier) {
+      if (earlier->stack == call->stack)
+        longest = std::max(longest.value_or(0), (earlier + 1)->entered - earlier->entered);
+    }
+    return longest && waited > *longest + *longest / 2;
+  }
+
+  const ReplayedJob& replayed_;
+  const Context& context_;
+};
+
+}  // namespace
+
+Roots FindRoots(const ReplayedJob& replayed, std::vector<Finding>& warnings) {
+  RootFinder finder(replayed);
+  for (const BlockedCall& blocked : replayed.graph.blocked_calls) {
+    if (!IsAbandoned(replayed, blocked)) {
+      finder.Consider(blocked);
+      continue;
+    }
+    if (!replayed.job().processes[replayed.ProcessAt(blocked.absent.front())].ended()) continue;
+    warnings.push_back(Warning(
+        "P2P_NO_PARTNER",
+        absl::StrCat("Nobody received ",
+                     DescribePosition(replayed.job(), replayed.PairingOf(blocked), blocked.index),
+                     "."),
+        RanksOf(replayed.job(), blocked.absent)));
+  }
+  for (int rank_index = 0; rank_index < std::ssize(replayed.job().ranks); ++rank_index)
+    finder.ConsiderStream(rank_index);
+
+  finder.found.longest.awaited = Ascending(std::move(finder.found.longest.awaited));
+  return std::move(finder.found);
+}
+
+}  // namespace ncclspy

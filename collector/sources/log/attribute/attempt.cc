@@ -1,0 +1,181 @@
+#include "collector/sources/log/attribute/attempt.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "collector/model/wording.h"
+#include "collector/sources/log/attribute/causes.h"
+#include "collector/sources/log/attribute/silence.h"
+
+namespace ncclspy {
+namespace {
+
+// Settles who is who, and returns the size of the job, or 0.
+int ResolveLoggedRanks(LoggedAttempt& attempt) {
+  SpeakerTable& speakers = attempt.speakers;
+  std::vector<RankHint> hints = attempt.exits.Hints();
+  speakers.Resolve(hints);
+  int highest = -1;
+  for (const RankHint& hint : hints) highest = std::max(highest, hint.rank);
+  for (int i = 0; i < speakers.size(); ++i) highest = std::max(highest, speakers.RankOf(i));
+  const int size = std::max({attempt.stated_world_size, attempt.communicators.LargestSize(),
+                             attempt.groups.WorldSize(speakers)});
+  if (size <= highest) return 0;
+  const std::vector<RankHint> from_nccl = attempt.communicators.Hints(size);
+  if (from_nccl.empty()) return size;
+  hints.insert(hints.end(), from_nccl.begin(), from_nccl.end());
+  speakers.Resolve(hints);
+  return size;
+}
+
+void AddLoggedRanks(const LoggedAttempt& attempt, const std::vector<LoggedExit>& exits,
+                    LogRoster& roster) {
+  const SpeakerTable& speakers = attempt.speakers;
+  for (int i = 0; i < speakers.size(); ++i) {
+    const int rank = speakers.RankOf(i);
+    if (rank < 0) continue;
+    Process& process = roster.processes[rank];
+    roster.file_of_rank.try_emplace(rank, speakers[i].file);
+    if (speakers[i].host != 0) process.host = speakers.HostName(speakers[i].host);
+    if (speakers[i].pid != 0) process.pid = speakers[i].pid;
+    if (speakers[i].local_rank >= 0) process.launch.local_rank = speakers[i].local_rank;
+    if (attempt.watchdog_speakers.contains(i)) roster.failed.insert(rank);
+  }
+  for (const LoggedExit& exit : exits) {
+    for (const int rank : exit.ranks) {
+      Process& process = roster.processes[rank];
+      // torchrun's workers write where it does.
+      if (exit.local_rank >= 0) roster.file_of_rank.try_emplace(rank, exit.place.file);
+      if (exit.host != 0) process.host = speakers.HostName(exit.host);
+      if (exit.pid != 0) process.pid = exit.pid;
+      if (exit.status > 0) process.exit_status = exit.status;
+      process.liveness = exit.status > 0 ? Liveness::kExited : Liveness::kDead;
+    }
+  }
+}
+
+void AddUnfinishedInit(const LoggedAttempt& attempt, const LogRoster& roster,
+                       std::vector<Mention>& mentions) {
+  const auto unfinished = attempt.communicators.FirstUnfinished();
+  if (!unfinished || attempt.deduplicated) return;
+  Mention mention = MentionOf("INIT_INCOMPLETE",
+                              absl::StrCat(unfinished->speakers.size(), " of ", unfinished->size,
+                                           " ranks logged Init START, and none Init COMPLETE"),
+                              unfinished->place);
+  std::set<int> began;
+  for (const int speaker : unfinished->speakers) began.insert(attempt.speakers.RankOf(speaker));
+  mention.ranks.assign(began.lower_bound(0), began.end());
+  mentions.push_back(mention);
+  // Others are known to be absent only from a communicator of the whole job, and in its whole log.
+  if (unfinished->size != roster.world_size || began.contains(-1) ||
+      static_cast<int>(roster.file_of_rank.size()) != roster.world_size) {
+    return;
+  }
+  Mention absence = MentionOf("RANK_MISSING", mention.text, unfinished->place);
+  for (int rank = 0; rank < roster.world_size; ++rank) {
+    if (!began.contains(rank)) absence.ranks.push_back(rank);
+  }
+  absence.role = Role::kInit;
+  if (!absence.ranks.empty()) mentions.push_back(std::move(absence));
+}
+
+std::vector<Mention> AttributedMentions(LoggedAttempt& attempt, const LogRoster& roster) {
+  const SpeakerTable& speakers = attempt.speakers;
+  const bool subgroups = attempt.groups.ShowSubgroups(speakers);
+  std::vector<Mention> mentions = attempt.mentions.Take();
+  for (Mention& mention : mentions) {
+    const int rank = speakers.RankOf(mention.speaker);
+    mention.host = speakers.HostName(speakers[mention.speaker].host);
+    mention.pid = speakers[mention.speaker].pid;
+    if (mention.absent.empty()) {
+      if (rank >= 0) mention.ranks = {rank};
+    } else if (mention.self >= 0 && rank >= 0 ? mention.self == rank : !subgroups) {
+      mention.ranks = mention.absent;
+    }
+  }
+  // If one report of absence counts within a subgroup, the others may too.
+  const auto is_absence = [](const Mention& mention) { return !mention.absent.empty(); };
+  if (std::any_of(mentions.begin(), mentions.end(),
+                  [&](const Mention& m) { return is_absence(m) && m.ranks.empty(); })) {
+    std::erase_if(mentions, is_absence);
+  }
+  AddUnfinishedInit(attempt, roster, mentions);
+  return mentions;
+}
+
+bool SubgroupTimedOut(const LogRoster& roster) {
+  for (const auto& [rank, process] : roster.processes) {
+    for (const Membership& group : process.memberships) {
+      if (group.timed_out && !SpansTheJob(group, roster)) return true;
+    }
+  }
+  return false;
+}
+
+void AddProgress(const LoggedAttempt& attempt, std::vector<Mention>& mentions) {
+  for (const auto& [file, extent] : attempt.files) {
+    if (extent.end.progress > extent.first_connected.value_or(LogPlace()).progress) {
+      mentions.push_back(MentionOf("JOB_PROGRESS", "The program reported steps", extent.end));
+      return;
+    }
+  }
+}
+
+}  // namespace
+
+Evidence EvidenceOf(LoggedAttempt& attempt) {
+  LogRoster roster{.world_size = ResolveLoggedRanks(attempt)};
+  const std::vector<LoggedExit> exits = attempt.exits.Resolved(attempt.speakers);
+  AddLoggedRanks(attempt, exits, roster);
+  attempt.groups.Fill(attempt.speakers, roster);
+
+  std::vector<Mention> mentions = AttributedMentions(attempt, roster);
+  AddProgress(attempt, mentions);
+  Evidence evidence{.events = WeighMentions(std::move(mentions), exits, attempt)};
+  for (const Event& event : evidence.events) {
+    if (event.role == Role::kConsequence || event.role >= Role::kDeath) {
+      // These name ranks that did not speak for themselves, or that all say the same.
+      if (event.code == "RANK_MISSING" || event.code == "JOB_KILLED") continue;
+      if (event.code == "LAUNCHER_REPORT") continue;
+      roster.failed.insert(event.ranks.begin(), event.ranks.end());
+    }
+  }
+
+  if (roster.world_size == 0 && !attempt.watchdog_speakers.empty()) {
+    roster.gaps.emplace_back(
+        "The log does not state the size of the job, so it may lack whole nodes.");
+  }
+  if (attempt.deduplicated) {
+    roster.gaps.emplace_back(
+        "Ray folded similar lines of several ranks into one, so ranks that look silent may have "
+        "reported. Set RAY_DEDUP_LOGS=0.");
+  } else {
+    attempt.communicators.Fill(attempt.speakers, roster);
+    MarkSilentRanks(roster, std::any_of(attempt.files.begin(), attempt.files.end(),
+                                        [](const auto& f) { return f.second.cut_amid_timeouts; }));
+  }
+
+  // A rank that looks idle may then be waiting in a subgroup whose timeout had not yet come.
+  const bool subgroup_hung = SubgroupTimedOut(roster);
+  const std::string& first_name = attempt.files.begin()->second.name;
+  for (auto& [rank, process] : roster.processes) {
+    const auto file = roster.file_of_rank.find(rank);
+    process.source = Source::kLog;
+    process.path =
+        file == roster.file_of_rank.end() ? first_name : attempt.files.at(file->second).name;
+    process.launch.torch = {std::max(rank, -1), rank < roster.world_size ? roster.world_size : 0};
+    if (!process.ended()) process.liveness = Liveness::kUnseen;
+    process.memberships_incomplete = true;
+    if (subgroup_hung) {
+      process.silent = false;
+      for (Membership& group : process.memberships)
+        group.collectives.issued_is_minimum |= !group.timed_out;
+    }
+    evidence.processes.push_back(std::move(process));
+  }
+  evidence.gaps = std::move(roster.gaps);
+  return evidence;
+}
+
+}  // namespace ncclspy

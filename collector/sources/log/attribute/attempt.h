@@ -1,0 +1,42 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "collector/model/evidence.h"
+#include "collector/sources/log/attribute/exits.h"
+#include "collector/sources/log/attribute/mentions.h"
+#include "collector/sources/log/attribute/nccl_communicators.h"
+#include "collector/sources/log/attribute/process_groups.h"
+#include "collector/sources/log/attribute/speakers.h"
+
+namespace ncclspy {
+
+// One file's part in an attempt.
+struct LogExtent {
+  std::string name;
+  LogPlace end;
+  std::optional<LogPlace> first_connected;  // Where a rendezvous or a communicator succeeded.
+  std::optional<LogPlace> last_connected;
+  bool cut_amid_timeouts = false;
+};
+
+// What the logs say of one run of a job's ranks, between restarts.
+struct LoggedAttempt {
+  std::map<int, LogExtent> files;
+  SpeakerTable speakers;
+  NcclCommunicators communicators;
+  ProcessGroups groups;
+  ExitReports exits;
+  MentionList mentions;
+  int stated_world_size = 0;
+  std::set<int> watchdog_speakers;
+  bool deduplicated = false;  // Ray folded similar lines of several ranks into one.
+};
+
+Evidence EvidenceOf(LoggedAttempt& attempt);
+
+}  // namespace ncclspy

@@ -1,0 +1,179 @@
+#include "collector/sources/log/attribute/exits.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "collector/sources/log/lines/expression.h"
+#include "collector/sources/log/lines/scanning.h"
+
+namespace ncclspy {
+namespace {
+
+constexpr size_t kMostLoggedExits = 1 << 13;
+
+struct SignalName {
+  int number;  // On Linux, wherever the log is read.
+  std::string_view name;
+  std::string_view description;
+};
+constexpr SignalName kSignalNames[] = {
+    {1, "SIGHUP", "Hangup"},         {2, "SIGINT", "Interrupt"},    {4, "SIGILL", "Illegal"},
+    {6, "SIGABRT", "Aborted"},       {7, "SIGBUS", "Bus"},          {8, "SIGFPE", "Floating"},
+    {9, "SIGKILL", "Killed"},        {9, "SIGKILL", "Out"},  // Of Memory.
+    {11, "SIGSEGV", "Segmentation"}, {15, "SIGTERM", "Terminated"},
+};
+
+int StatusIn(const LogExpression::Match& report) {
+  if (const auto status = NumberIn<int16_t>(report["status"])) return *status;
+  if (const auto signal = NumberIn<uint8_t>(report["signal"])) return -*signal;
+  for (const SignalName& signal : kSignalNames) {
+    if (report["signal"] == signal.name || report["signal"] == signal.description) {
+      return -signal.number;
+    }
+  }
+  return 0;
+}
+
+LogExpression::Match FindExitReport(std::string_view text) {
+  static const LogExpression kReports[] = {
+      LogExpression(R"(failed \(exitcode: (?P<status>-?\d+)\) local_rank: (?P<local>\d+))"
+                    R"( \(pid: (?P<pid>\d+)\))"),
+      LogExpression(R"(noticed that process rank (?P<tasks>\d+) with PID (?P<pid>\d+) on node)"
+                    R"( (?P<host>\S+?) exited on(?: signal (?P<signal>\d+))?)"),
+      LogExpression(R"(srun: error: (?P<host>\S+): tasks? (?P<tasks>[\d,-]+):)"
+                    R"( (?:Exited with exit code (?P<status>\d+)|(?P<signal>[A-Z][a-z]+)))"),
+      LogExpression(R"(\[rank: (?P<rank>\d+)\] Child process with PID (?P<pid>\d+) terminated)"
+                    R"( with code (?P<status>-?\d+))"),
+      LogExpression(R"(Child process with PID (?P<pid>\d+) terminated with code)"
+                    R"( (?P<status>-?\d+))"),
+      LogExpression(R"([Pp]rocess (?P<local>\d+) terminated with)"
+                    R"( (?:signal (?P<signal>SIG\w+)|exit code (?P<status>\d+)))"),
+      LogExpression(R"(exits with return code = (?P<status>-?\d+))"),
+  };
+  for (const LogExpression& report : kReports) {
+    if (auto match = report.Find(text)) return match;
+  }
+  return {};
+}
+
+}  // namespace
+
+void ExitReports::Read(const LogMessage& message, SpeakerTable& speakers) {
+  static const LogExpression kSignalled(
+      R"((?:Sending|Unable to shutdown) process (?P<pid>\d+) (?:closing signal|via))");
+  if (const auto pid = NumberIn<int>(kSignalled.Find(message.text)["pid"])) {
+    if (signalled_.size() < kMostLoggedRanks) signalled_.emplace(message.speaker, *pid);
+    return;
+  }
+  const LogExpression::Match report = FindExitReport(message.text);
+  if (!report) {
+    ReadSummaryLine(message, speakers);
+    return;
+  }
+  LoggedExit exit{.status = StatusIn(report),
+                  .rank = RankIn(report["rank"]),
+                  .local_rank = RankIn(report["local"]),
+                  .tasks = RanksIn(report["tasks"]),
+                  .host = speakers.HostNumber(report["host"]),
+                  .pid = NumberIn<int>(report["pid"]).value_or(0),
+                  .named_first = !report.whole().starts_with("srun"),
+                  .speaker = message.speaker,
+                  .place = message.place};
+  // Lightning's prefix on this line names the child, not the speaker.
+  if (report.whole().starts_with("Child")) exit.rank = speakers[message.speaker].rank;
+  if (exit.local_rank >= 0) speakers.NoteLauncher(message.speaker);
+  if (exit.status == 0 && report.whole().starts_with("noticed")) {
+    entries_[message.speaker] = std::move(exit);  // Open MPI 5 breaks the line before the signal.
+    summary_ = message.place;
+    return;
+  }
+  Add(std::move(exit));
+}
+
+// torchrun, Open MPI and MPICH spread one report over several lines, and end it with the status.
+bool ExitReports::ReadSummaryLine(const LogMessage& message, SpeakerTable& speakers) {
+  static const LogExpression kField(
+      R"((?:^|\s)(?:(?P<heading>Failures:|Root Cause \(first observed failure\)|=  BAD TERMINATION))"
+      R"(|host : (?P<host>\S+)|rank : (?P<rank>\d+) \(local_rank: (?P<local>\d+)\))"
+      R"(|(?:exitcode :|Exit code:|= EXIT CODE:) (?P<status>-?\d+)(?: \(pid: (?P<pid>\d+)\))?)"
+      R"(|(?:= KILLED BY SIGNAL:|signal) (?P<signal>\d+) \()"
+      R"(|(?:Process name: \[\[\d+,\d+\],|= RANK )(?P<tasks>\d+)))");
+  const LogExpression::Match field = kField.Find(message.text);
+  if (!field) return false;
+  summary_ = message.place;
+  LoggedExit& entry = entries_[message.speaker];
+  if (!field["heading"].empty()) entry = {.named_first = field["heading"].starts_with("Root")};
+  if (!field["host"].empty()) entry.host = speakers.HostNumber(field["host"]);
+  if (!field["tasks"].empty()) entry.tasks = RanksIn(field["tasks"]);
+  if (field.whole().ends_with(field["tasks"]) && Holds(field.whole(), "Process")) {
+    entry.named_first = true;
+  }
+  if (!field["rank"].empty()) {
+    entry.rank = RankIn(field["rank"]);
+    entry.local_rank = RankIn(field["local"]);
+    speakers.NoteLauncher(message.speaker);
+  }
+  entry.status = StatusIn(field);
+  if (entry.status == 0 || (entry.rank < 0 && entry.tasks.empty())) return true;
+  entry.pid = NumberIn<int>(field["pid"]).value_or(entry.pid);
+  entry.speaker = message.speaker;
+  entry.place = message.place;
+  Add(std::exchange(entry, {}));
+  return true;
+}
+
+bool ExitReports::InSummary(const LogPlace& place) const {
+  return place.file == summary_.file && place.line <= summary_.line + 8;
+}
+
+void ExitReports::Add(LoggedExit exit) {
+  if (exit.status == 0) return;
+  files_.insert(exit.place.file);
+  summary_ = exit.place;
+  exit.stopped = signalled_.contains({exit.speaker, exit.pid});
+  // torchrun reports its first failure at once, and again with the global rank in its summary.
+  const auto earlier = std::find_if(exits_.rbegin(), exits_.rend(), [&](const LoggedExit& other) {
+    return exit.pid != 0 && other.pid == exit.pid && other.local_rank == exit.local_rank &&
+           other.rank < 0 && other.place.file == exit.place.file;
+  });
+  if (earlier != exits_.rend()) {
+    earlier->rank = exit.rank;
+    earlier->host = exit.host;
+  } else if (exits_.size() < kMostLoggedExits) {
+    exit.tasks.resize(std::min<size_t>(exit.tasks.size(), 256));
+    exits_.push_back(std::move(exit));
+  }
+}
+
+std::vector<RankHint> ExitReports::Hints() const {
+  std::vector<RankHint> hints;
+  for (const LoggedExit& exit : exits_) {
+    if (exit.rank >= 0 && exit.pid != 0) hints.push_back({exit.host, exit.pid, -1, exit.rank});
+  }
+  return hints;
+}
+
+std::vector<LoggedExit> ExitReports::Resolved(const SpeakerTable& speakers) const {
+  std::vector<LoggedExit> exits = exits_;
+  for (LoggedExit& exit : exits) {
+    if (exit.rank < 0 && exit.tasks.empty()) {
+      exit.rank = speakers.RankOfLocalProcess(speakers[exit.speaker], exit.local_rank, exit.pid);
+    }
+    if (exit.rank >= 0) exit.ranks.push_back(exit.rank);
+    for (const int task : exit.tasks) {
+      if (speakers.RankOfTask(task) >= 0) exit.ranks.push_back(task);
+    }
+  }
+  return exits;
+}
+
+std::string DescribeExitStatus(int status) {
+  if (status > 0) return absl::StrCat("exited with status ", status);
+  for (const SignalName& signal : kSignalNames) {
+    if (signal.number == -status) return "was killed by " + std::string(signal.name);
+  }
+  return absl::StrCat("was killed by signal ", -status);
+}
+
+}  // namespace ncclspy

@@ -1,0 +1,90 @@
+#include "collector/sources/log/attribute/mentions.h"
+
+#include <utility>
+
+#include "collector/sources/log/lines/expression.h"
+#include "collector/sources/log/lines/scanning.h"
+#include "collector/sources/log/parsers/nccl_lines.h"
+
+namespace ncclspy {
+namespace {
+
+constexpr size_t kMostMentions = 1 << 16;
+// Harmless notes and exceptions of endless variety must leave room for the rest.
+constexpr size_t kMostRoutineMentions = 1 << 14;
+
+// A hash of the message's start, without the numbers by which ranks differ.
+uint64_t ShapeOf(std::string_view text) {
+  constexpr size_t kLetters = 40;
+  uint64_t shape = 1;
+  size_t letters = 0;
+  for (const char c : text) {
+    if (!IsAsciiLetter(c)) continue;
+    shape = shape * 131 + c;
+    if (++letters == kLetters) break;
+  }
+  return shape;
+}
+
+std::string_view WithoutLoggerHeader(std::string_view text) {
+  static const LogExpression kHeader(R"((?:\[|^)[IWEF][\d :.]+\S+:\d+\] )");
+  if (const auto nccl = FindNcclHeader(text)) return text.substr(nccl->message);
+  static const LogExpression kRethrown(R"(thread terminated with exception: |what\(\): )");
+  if (const LogExpression::Match rethrown = kRethrown.Find(text)) {
+    return WithoutLoggerHeader(rethrown.rest().substr(0, 1024));
+  }
+  const LogExpression::Match header = kHeader.Find(text);
+  return header ? header.rest() : text;
+}
+
+}  // namespace
+
+Mention& MentionList::Add(const CatalogueEntry& entry, Role role, const LogMessage& message) {
+  const uint64_t shape = entry.patterns.empty() ? ShapeOf(message.text) : 0;
+  std::tuple key(&entry, role, message.speaker, shape);
+  auto found = positions_.find(key);
+  if (found == positions_.end()) {
+    const bool routine = role == Role::kNote || role == Role::kProgress || shape != 0;
+    if (mentions_.size() >= (routine ? kMostRoutineMentions : kMostMentions)) {
+      key = {&entry, role, 0, 0};
+    }
+    bool is_new = false;
+    std::tie(found, is_new) = positions_.try_emplace(key, mentions_.size());
+    if (is_new) {
+      const bool harmless = (role == Role::kNote && entry.role != role) || role == Role::kProgress;
+      mentions_.push_back({.entry = &entry,
+                           .role = role,
+                           .severity = harmless ? Severity::kInfo : entry.severity,
+                           .speaker = std::get<int>(key),
+                           .text = Quotable(WithoutLoggerHeader(message.text)),
+                           .shape = shape,
+                           .first = message.place});
+    }
+  }
+  Mention& mention = mentions_[found->second];
+  last_of_speaker_[message.speaker] = found->second;
+  mention.handled = false;
+  mention.last = message.place;
+  ++mention.count;
+  return mention;
+}
+
+void MentionList::NoteHandled(int speaker) {
+  const auto last = last_of_speaker_.find(speaker);
+  if (last == last_of_speaker_.end()) return;
+  Mention& mention = mentions_[last->second];
+  mention.handled = mention.raised != Raised::kNo;
+}
+
+Mention MentionOf(std::string_view code, std::string text, const LogPlace& place) {
+  const CatalogueEntry* entry = FindInCatalogue(code);
+  return {.entry = entry,
+          .role = entry->role,
+          .severity = entry->severity,
+          .text = std::move(text),
+          .first = place,
+          .last = place,
+          .count = 1};
+}
+
+}  // namespace ncclspy

@@ -1,8 +1,0 @@
-ncclspy_unit_test(readers_test ncclspy_sources ${CMAKE_DL_LIBS})
-target_compile_definitions(readers_test PRIVATE SYMBOL_SAMPLE="$<TARGET_FILE:symbol_sample>")
-add_dependencies(readers_test symbol_sample)
-
-add_library(symbol_sample MODULE samples/symbol_sample.cc)
-target_compile_options(symbol_sample PRIVATE -g)
-target_link_options(symbol_sample PRIVATE -Wl,--build-id=0x0123456789abcdef)
-set_target_properties(symbol_sample PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)

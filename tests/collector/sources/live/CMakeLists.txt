@@ -1,1 +1,0 @@
-ncclspy_unit_test(live_test ncclspy_sources)

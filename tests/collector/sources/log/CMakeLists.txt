@@ -1,1 +1,0 @@
-ncclspy_unit_test(log_test ncclspy_sources)
