@@ -298,8 +298,10 @@ enum class CommState : uint8_t {
 enum CommFlags : uint8_t {
   kNonBlocking = 1,       // A call on it returned ncclInProgress, or its config asked for that.
   kRevoked = 2,           // ncclCommRevoke succeeded.
-  kPeersIncomplete = 4,   // Some peers got no Sequence. The listed ones are exact.
+  kPeersIncomplete = 4,   // Some peers and directions got no Sequence. The listed ones are exact.
   kCountsUnreliable = 8,  // Some of its calls went uncounted, so its indices prove nothing.
+  kWatched = 16,          // A thread that issues no calls polls it and looks at its work.
+  kPolledByCaller = 32,   // A thread that issues calls has polled it.
 };
 
 struct Communicator {
@@ -500,6 +502,32 @@ static_assert(static_cast<uint32_t>(SectionKind::kNativeLists) == kSectionCount)
 constexpr uint64_t Mix(uint64_t hash, uint64_t value) {
   const uint64_t product = (hash ^ value) * 0x9e3779b97f4a7c15 + 0x632be59bd9b4e019;
   return product ^ (product >> 29);
+}
+
+// The hash that Mix turned into `mixed` with this value.
+constexpr uint64_t Unmix(uint64_t mixed, uint64_t value) {
+  const uint64_t product = mixed ^ (mixed >> 29) ^ (mixed >> 58);
+  return ((product - 0x632be59bd9b4e019) * 0xf1de83e19937733d) ^ value;
+}
+static_assert(Unmix(Mix(0x123456789abcdef0, 7), 7) == 0x123456789abcdef0);
+
+inline uint64_t HashArguments(const Call& call) {
+  return Mix(Mix(0, call.count), uint64_t{static_cast<uint32_t>(call.peer)} << 32 |
+                                     static_cast<uint32_t>(call.op) << 16 | call.dtype << 8 |
+                                     call.reduction);
+}
+
+// What must be equal on both sides for NCCL to work, which for these ops is only the bytes.
+inline uint64_t HashForMatching(const Call& call, uint64_t arguments_hash) {
+  static constexpr uint8_t kElementSizes[] = {1, 1, 4, 4, 8, 8, 2, 4, 8, 2, 1, 1};
+  const bool between_peers = IsSendOrRecv(call.op);
+  if (!between_peers && call.op != Op::kAllGather && call.op != Op::kBroadcast) [[likely]] {
+    return arguments_hash;
+  }
+  const uint64_t bytes =
+      call.count * (call.dtype < sizeof(kElementSizes) ? kElementSizes[call.dtype] : 1);
+  if (between_peers) return Mix(0, bytes);
+  return HashArguments({.op = call.op, .count = bytes, .peer = call.peer});
 }
 
 constexpr uint64_t DeriveKey(uint64_t base_key, Origin origin, uint64_t ordinal, uint64_t detail) {

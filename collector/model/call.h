@@ -115,6 +115,7 @@ static_assert(sizeof(Call) == 48, "a large job holds tens of millions of calls")
 
 constexpr bool IsCollective(Op op) { return op >= Op::kAllReduce && op <= Op::kCoalesced; }
 constexpr bool IsSendOrRecv(Op op) { return op == Op::kSend || op == Op::kRecv; }
+constexpr bool MovesData(Op op) { return IsCollective(op) || IsSendOrRecv(op); }
 constexpr bool IsTeardown(Op op) { return op >= Op::kRevoke && op <= Op::kAbort; }
 constexpr bool HasRoot(Op op) {
   return op == Op::kBroadcast || op == Op::kReduce || op == Op::kGather || op == Op::kScatter;

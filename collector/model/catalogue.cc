@@ -1,6 +1,7 @@
 // Every code, with its remedy and its log messages. `ncclspy explain` and docs/codes.md print this.
 #include "collector/model/catalogue.h"
 
+#include <algorithm>
 #include <utility>
 
 namespace ncclspy {
@@ -10,7 +11,7 @@ using CatalogueEntries = std::vector<CatalogueEntry>;
 
 CatalogueEntries DivergingCallCodes() {
   return {
-      {.code = "CALL_MISMATCH",
+      {.code = Code::kCallMismatch,
        .cause = "Ranks issued different collectives, or different arguments, at the same position.",
        .confirm = "Compare the calls and stacks at the first divergence, and look for the branch "
                   "that depends on the rank or on its data.",
@@ -18,45 +19,45 @@ CatalogueEntries DivergingCallCodes() {
               "batch. Every member must issue the same calls in the same order.",
        .role = Role::kConsequence,
        .patterns = {{"Detected mismatch between collectives"}}},
-      {.code = "SILENT_MISMATCH",
+      {.code = Code::kSilentMismatch,
        .cause = "Differing calls were paired and completed, so the data they exchanged is wrong.",
        .confirm = "Check the loss and the tensors from the step of the first divergence onwards.",
        .fix = "Make the calls agree, and restart from a checkpoint written before them."},
-      {.code = "CALL_SKIPPED",
+      {.code = Code::kCallSkipped,
        .cause = "A rank left out a collective, so its later calls pair with the wrong ones.",
        .confirm = "Read the other ranks' stack at the skipped call for a condition, a `continue` "
                   "or a caught exception around it.",
        .fix = "Decide together: all-reduce the condition, so that all ranks skip the call or none "
               "does."},
-      {.code = "CALL_EXTRA",
+      {.code = Code::kCallExtra,
        .cause = "A rank issued a collective that the others did not.",
        .confirm = "Read the extra call's stack for a rank test around logging, evaluation or "
                   "saving.",
        .fix = "Move the call out of the rank-only branch, or give it a group of only those ranks."},
-      {.code = "CALLS_SHIFTED",
+      {.code = Code::kCallsShifted,
        .cause =
            "The job still runs, but equal-looking calls from different lines are being paired.",
        .confirm = "Compare the ranks' call sites at one position: one rank is a call ahead.",
        .fix = "Find the skipped or extra call where the shift began, and distrust results since."},
-      {.code = "P2P_MISMATCH",
+      {.code = Code::kP2pMismatch,
        .cause = "A send and the receive that it pairs with differ in size or type.",
        .confirm = "Compare the two calls. Sends and receives pair in order for each pair of ranks.",
        .fix = "Size the receiver's buffer as the sender's; send the shape first if it varies."},
-      {.code = "P2P_NO_PARTNER",
+      {.code = Code::kP2pNoPartner,
        .cause = "A send has no receive, or a receive has no send.",
        .confirm = "Compare the pair's counts, and check whether the peer number is global or "
                   "within the group.",
        .fix = "Give each send one receive on its peer; check the first and last pipeline stages."},
-      {.code = "DTYPE_DIFFERS",
+      {.code = Code::kDtypeDiffers,
        .cause = "Paired calls move the same number of bytes as different types.",
        .confirm = "Print the tensor's dtype on each side, and check where autocast is on.",
        .fix = "Cast to one type before the call, unless the bytes are reinterpreted on purpose."},
-      {.code = "DEADLOCK",
+      {.code = Code::kDeadlock,
        .cause = "Ranks wait for each other in a cycle.",
        .confirm = "Follow the waits in the report: each rank holds back the call the next needs.",
        .fix = "Use communicators in one order on all ranks, and put sends and receives that cross "
               "in one group (batch_isend_irecv)."},
-      {.code = "ORDER_HAZARD",
+      {.code = Code::kOrderHazard,
        .cause = "Ranks use communicators in different orders, which can deadlock on another run.",
        .confirm = "Compare the order of the calls, and the threads and streams that issue them.",
        .fix = "Issue the calls in one order, from one thread, on every rank."},
@@ -65,7 +66,7 @@ CatalogueEntries DivergingCallCodes() {
 
 CatalogueEntries AbsentRankCodes() {
   return {
-      {.code = "RANK_MISSING",
+      {.code = Code::kRankMissing,
        .cause = "A rank has not issued a call that others wait for: it is stuck or still busy.",
        .confirm = "While it hangs, run `ncclspy-collect --node` on its host to see where it is.",
        .fix = "Find what holds that rank: data loading, a checkpoint, a lock. Raise the timeout "
@@ -78,16 +79,16 @@ CatalogueEntries AbsentRankCodes() {
              R"(\[(?P<self>\d+)\] is setting up NCCL communicator and retrieving ncclUniqueId from \[(?P<absent>\d+)\].* by key '\d+'.*(wait timeout|Socket Timeout))"},
             {"but didn't join collective",
              R"(\[(?P<absent>[\d, ]+)\] finished collective #\d+, but didn't join)"}}},
-      {.code = "RANK_EXITED_EARLY",
+      {.code = Code::kRankExitedEarly,
        .cause = "A rank finished cleanly while others still had collectives to run with it.",
        .confirm = "Compare the number of batches, and any early-stopping test, across ranks.",
        .fix = "Give all ranks the same number of steps (drop_last, or DDP's join), and agree on "
               "when to stop."},
-      {.code = "RANK_IN_TEARDOWN",
+      {.code = Code::kRankInTeardown,
        .cause = "A rank is destroying its communicator while others still use it.",
        .confirm = "Look in its log for an exception that reached a `finally` or an exit handler.",
        .fix = "Fix what ended that rank's loop early, and print exceptions before cleaning up."},
-      {.code = "RANK_CRASHED",
+      {.code = Code::kRankCrashed,
        .cause = "A rank that was not waiting failed or was killed, and the others followed.",
        .confirm = "Read the end of that rank's own log, and `dmesg -T` on its host.",
        .fix = "Fix that rank's failure; the other ranks' errors are its consequences.",
@@ -96,11 +97,11 @@ CatalogueEntries AbsentRankCodes() {
                      "Fatal Python error: (Segmentation fault|Illegal instruction|Floating.point "
                      "exception)"},
                     {"Caught signal", R"(Caught signal (4|8|11) \()"}}},
-      {.code = "JOB_FAILED",
+      {.code = Code::kJobFailed,
        .cause = "All ranks failed together, so the cause is one that they share.",
        .confirm = "Read the first error in any rank's log.",
        .fix = "Fix that error: look at the code, input and configuration, not at one rank."},
-      {.code = "JOB_KILLED",
+      {.code = Code::kJobKilled,
        .cause = "The job was stopped from outside: a time limit, a preemption or an interrupt.",
        .confirm = "Ask the scheduler: `sacct -j JOB -o State,Elapsed,Timelimit`, or `kubectl "
                   "describe pod`.",
@@ -113,28 +114,28 @@ CatalogueEntries AbsentRankCodes() {
                     {"KeyboardInterrupt", R"(KeyboardInterrupt\s*$|Detected KeyboardInterrupt)"},
                     {"PBS: job killed"},
                     {"TERM_RUNLIMIT: job killed"}}},
-      {.code = "STRAGGLER",
+      {.code = Code::kStraggler,
        .cause = "One rank keeps arriving last, and the others wait for it.",
        .confirm = "Compare its data loading, its CPU share and `nvidia-smi -q -d PERFORMANCE` with "
                   "another rank's.",
        .fix = "Balance the work. If the delay follows the host and not the rank, replace the host.",
        .severity = Severity::kWarning},
-      {.code = "OPERATION_STALLED",
+      {.code = Code::kOperationStalled,
        .cause = "Every member issued the operation, no difference is known, and it did not finish.",
        .confirm = "Rerun with NCCL_DEBUG=INFO, check `dmesg -T` for Xid and link errors, and run "
                   "nccl-tests on the same hosts.",
        .fix = "Check PCI ACS (does NCCL_P2P_DISABLE=1 help?), the RoCE GID index "
               "(NCCL_IB_GID_INDEX), and that all hosts run one recent NCCL version."},
-      {.code = "STREAM_STUCK",
+      {.code = Code::kStreamStuck,
        .cause = "A rank issued the call, but earlier work on its GPU stream never finished.",
        .confirm = "Check `nvidia-smi` and `dmesg -T` on its host; rerun with "
                   "CUDA_LAUNCH_BLOCKING=1 to stop at the kernel.",
        .fix = "Fix the kernel or the event wait before the call, or replace the GPU."},
-      {.code = "WAITING_ON_UNSEEN",
+      {.code = Code::kWaitingOnUnseen,
        .cause = "The ranks that were seen wait for ranks of which nothing is known.",
        .confirm = "The report's gaps list the ranks that were not seen.",
        .fix = "Collect from every node and pass all the snapshots, dumps or logs together."},
-      {.code = "NO_EVIDENCE",
+      {.code = Code::kNoEvidence,
        .cause = "The input holds no calls and no error that explain what happened.",
        .confirm = "Check that it covers every rank, and standard error as well as standard output.",
        .fix = "Record the next run: `ncclspy run -- COMMAND`."},
@@ -143,21 +144,21 @@ CatalogueEntries AbsentRankCodes() {
 
 CatalogueEntries SetUpCodes() {
   return {
-      {.code = "INIT_INCOMPLETE",
+      {.code = Code::kInitIncomplete,
        .cause = "Some ranks began to create a communicator, and its creation did not finish.",
        .confirm = "Check that every rank started and reached the same init or new_group call.",
        .fix = "Start all ranks and create groups in one order on each. If all did, check "
               "NCCL_SOCKET_IFNAME and the firewall.",
        .role = Role::kInit,
        .weight = Weight::kVague},
-      {.code = "STALE_UNIQUE_ID",
+      {.code = Code::kStaleUniqueId,
        .cause = "After a restart, some ranks read the earlier attempt's NCCL unique id before the "
                 "new one replaced it.",
        .confirm = "Check that the store that passes the id outlives a restart, as torchrun's does.",
        .fix = "Give each attempt its own store. With torchrun, use --rdzv-backend=c10d and set "
               "TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1.",
        .role = Role::kInit},
-      {.code = "WORLD_SIZE_MISMATCH",
+      {.code = Code::kWorldSizeMismatch,
        .cause = "Ranks disagree on the size of the job, or it is not the number of ranks started.",
        .confirm = "Print RANK and WORLD_SIZE in every process.",
        .fix = "Set WORLD_SIZE to nodes times processes per node, the same everywhere.",
@@ -168,20 +169,20 @@ CatalogueEntries SetUpCodes() {
                     {"Invalid rank requested", R"(Invalid rank requested : -?\d+/\d+)"},
                     {"in Lightning, but the number of tasks"},
                     {"is not divisible by", R"(world.size \(?\d+\)? is not divisible by)"}}},
-      {.code = "DUPLICATE_RANK",
+      {.code = Code::kDuplicateRank,
        .cause = "Two processes claim the same rank.",
        .confirm = "Print RANK and the host in every process; look for survivors of an earlier job.",
        .fix = "Give each node its own --node-rank, and pass RANK, not LOCAL_RANK, to init.",
        .role = Role::kInit,
        .patterns = {{"has already checked in", R"(rank \d+ of \d+ ranks has already)"}}},
-      {.code = "DUPLICATE_GPU",
+      {.code = Code::kDuplicateGpu,
        .cause = "Two ranks of one communicator use the same GPU.",
        .confirm = "Print torch.cuda.current_device() and CUDA_VISIBLE_DEVICES in every rank.",
        .fix = "Call torch.cuda.set_device(LOCAL_RANK) before the first collective, and start no "
               "more ranks on a node than it has GPUs.",
        .role = Role::kInit,
        .patterns = {{"Duplicate GPU detected"}, {"Multiple Ranks are using the same GPU"}}},
-      {.code = "NCCL_VERSION_MISMATCH",
+      {.code = Code::kNcclVersionMismatch,
        .cause = "Ranks, or a framework and its library, use different NCCL versions.",
        .confirm = "Compare the version that each host prints with NCCL_DEBUG=VERSION.",
        .fix = "Use one image on all nodes, and keep other copies of libnccl off LD_LIBRARY_PATH.",
@@ -191,12 +192,12 @@ CatalogueEntries SetUpCodes() {
                     {"NCCL function not found"},
                     {"undefined symbol: nccl", "NCCL INFO", Role::kNote},
                     {"undefined symbol: nccl"}}},
-      {.code = "SETTINGS_DIFFER",
+      {.code = Code::kSettingsDiffer,
        .cause = "NCCL variables that must agree differ between ranks.",
        .confirm = "Compare `env | grep ^NCCL_` and /etc/nccl.conf across hosts.",
        .fix = "Set them once, in the job script, and export them to every node.",
        .severity = Severity::kWarning},
-      {.code = "NCCL_ERROR",
+      {.code = Code::kNcclError,
        .cause = "NCCL refused a call or reported an error of its own.",
        .confirm = "Rerun with NCCL_DEBUG=WARN and read the first warning.",
        .fix = "Fix the first error; later ones on any rank usually follow from it.",
@@ -209,7 +210,7 @@ CatalogueEntries SetUpCodes() {
 
 CatalogueEntries RendezvousCodes() {
   return {
-      {.code = "TIMEOUT_RENDEZVOUS",
+      {.code = Code::kTimeoutRendezvous,
        .cause = "Not all ranks reached the rendezvous before its timeout.",
        .confirm = "Check that every rank started, then run `nc -zv $MASTER_ADDR $MASTER_PORT` from "
                   "each node.",
@@ -224,7 +225,7 @@ CatalogueEntries RendezvousCodes() {
             {"connect() timed out"},
             {"Timeout waiting for",
              R"(Timeout waiting for (\w+ ){0,3}(peer|rank|worker|node|master|rendezvous|store|key))"}}},
-      {.code = "CONN_REFUSED",
+      {.code = Code::kConnRefused,
        .cause =
            "Nothing listens at the address: rank 0 is not up, has died, or is on another host.",
        .confirm = "Read rank 0's log, and run `ss -ltn` on the host that MASTER_ADDR names.",
@@ -236,7 +237,7 @@ CatalogueEntries RendezvousCodes() {
                     {"Connection refused",
                      "c10d|TCPStore|client socket|DistNetworkError|gloo|NCCL WARN|RuntimeError: "
                      "Connection refused"}}},
-      {.code = "PORT_CONFLICT",
+      {.code = Code::kPortConflict,
        .cause = "The rendezvous port, often 29500, is taken.",
        .confirm = "`ss -ltnp | grep PORT` names the process that holds it.",
        .fix = "Stop the earlier job, or choose another port: MASTER_PORT, --master-port, or "
@@ -246,7 +247,7 @@ CatalogueEntries RendezvousCodes() {
        .patterns = {{"Address already in use", R"(\[c10d\])", Role::kNote},
                     {"Address already in use",
                      "server socket|DistNetworkError|RuntimeError|NCCL WARN|Call to bind"}}},
-      {.code = "CONNECT_FAIL",
+      {.code = Code::kConnectFail,
        .cause = "NCCL could not connect to a peer: the path is blocked or the interface is wrong.",
        .confirm = "From the host that complains, ping the address in the message and see which "
                   "interface owns it.",
@@ -259,7 +260,7 @@ CatalogueEntries RendezvousCodes() {
                     {"socketStartConnect: exceeded"},
                     {"socketPollConnect: Connect"},
                     {"socketPollConnect poll() returned"}}},
-      {.code = "NET_UNREACHABLE",
+      {.code = Code::kNetUnreachable,
        .cause = "There is no route to the master or to a peer.",
        .confirm =
            "Run `getent hosts $MASTER_ADDR` and `ip route get ADDRESS` on the host that complains.",
@@ -272,7 +273,7 @@ CatalogueEntries RendezvousCodes() {
              "c10d|client socket|NCCL WARN|gloo|Connect to|DistNetworkError|RuntimeError"},
             {"No route to host",
              "c10d|client socket|NCCL WARN|gloo|Connect to|DistNetworkError|RuntimeError"}}},
-      {.code = "STORE_ERR",
+      {.code = Code::kStoreErr,
        .cause =
            "A wait on PyTorch's key-value store timed out: a rank is late, or the network lost it.",
        .confirm =
@@ -285,7 +286,7 @@ CatalogueEntries RendezvousCodes() {
                     {"Error in Store", R"(Error in Store\b)"},
                     {"wait timeout after", R"(wait timeout after \d+ms, keys)"},
                     {"Socket Timeout", "(Error|got error): Socket Timeout"}}},
-      {.code = "RDZV_CONN_ERR",
+      {.code = Code::kRdzvConnErr,
        .cause = "torchrun's agent could not reach the rendezvous, or lost it when its host left.",
        .confirm =
            "Read the log of the --rdzv-endpoint host, and test its name and port from this one.",
@@ -296,7 +297,7 @@ CatalogueEntries RendezvousCodes() {
        .patterns = {{"RendezvousConnectionError", "keep-alive heartbeat|failed to shutdown",
                      Role::kConsequence},
                     {"RendezvousConnectionError", R"(RendezvousConnectionError(:|\s*$))"}}},
-      {.code = "RDZV_TIMEOUT",
+      {.code = Code::kRdzvTimeout,
        .cause = "Fewer nodes than --nnodes joined torchrun's rendezvous in time.",
        .confirm = "Count the nodes that started, and compare their --rdzv-id and --rdzv-endpoint.",
        .fix = "Start all nodes with the same id and a reachable endpoint; for slow starts add "
@@ -305,7 +306,7 @@ CatalogueEntries RendezvousCodes() {
        .weight = Weight::kSecondary,
        .patterns = {{"RendezvousTimeout", "keep-alive heartbeat", Role::kNote},
                     {"RendezvousTimeout", R"(RendezvousTimeout(Error|Exception)?(:|\s*$))"}}},
-      {.code = "DNS_FAIL",
+      {.code = Code::kDnsFail,
        .cause = "The master's host name does not resolve.",
        .confirm = "Run `getent hosts $MASTER_ADDR` on the host that complains.",
        .fix = "Correct the name or use an IP address. On Kubernetes, add a headless service and "
@@ -322,7 +323,7 @@ CatalogueEntries RendezvousCodes() {
 
 CatalogueEntries RunningCodes() {
   return {
-      {.code = "WATCHDOG_TIMEOUT",
+      {.code = Code::kWatchdogTimeout,
        .cause = "A collective did not finish in time. The rank that says so is usually a victim.",
        .confirm = "Compare SeqNum, OpType and sizes across all ranks, and see which rank has no "
                   "such line.",
@@ -337,14 +338,14 @@ CatalogueEntries RunningCodes() {
                     {"collective operation timed out"},
                     {"NCCL operation timed out"},
                     {"Watchdog timeout", "NCCL|rank"}}},
-      {.code = "WATCHDOG_STUCK",
+      {.code = Code::kWatchdogStuck,
        .cause = "PyTorch's watchdog thread itself hung, in a CUDA call or waiting for the GIL.",
        .confirm = "Take `py-spy dump --native` of the rank while it hangs.",
        .fix = "Find the call that blocks CUDA or holds the GIL. Raise "
               "TORCH_NCCL_HEARTBEAT_TIMEOUT_SEC only if it is meant to.",
        .role = Role::kConsequence,
        .patterns = {{"watchdog got stuck for"}, {"Heartbeat monitor timed out"}}},
-      {.code = "GLOO_TIMEOUT",
+      {.code = Code::kGlooTimeout,
        .cause = "A Gloo operation, such as a monitored barrier, waited in vain for a peer.",
        .confirm = "See which rank has no such message, and what it last logged.",
        .fix =
@@ -353,7 +354,7 @@ CatalogueEntries RunningCodes() {
        .patterns = {{"Timed out waiting", R"(Timed out waiting \d+ms for (send|recv))"},
                     {"monitoredBarrier",
                      "(failed to pass|timed out in|successfully reached) monitoredBarrier"}}},
-      {.code = "PEER_LOST",
+      {.code = Code::kPeerLost,
        .cause = "A connection closed because the process at its other end had gone.",
        .confirm = "Read the log and `dmesg -T` of the host that the message names.",
        .fix = "Find why that peer ended; this rank only noticed.",
@@ -367,7 +368,7 @@ CatalogueEntries RunningCodes() {
                     {"Connection reset by peer",
                      "gloo|NCCL WARN|Dist(Network|Backend|Store)Error|RuntimeError"},
                     {"Broken pipe", "gloo|NCCL WARN|Dist(Network|Backend|Store)Error"}}},
-      {.code = "NCCL_COMM_ABORT",
+      {.code = Code::kNcclCommAbort,
        .cause = "A communicator was aborted, after a timeout or an error.",
        .confirm = "Look above it, on every rank, for the first timeout or error.",
        .fix = "Fix that earlier failure: a diverging rank, a straggler or a hardware fault.",
@@ -376,13 +377,13 @@ CatalogueEntries RunningCodes() {
                     {"Call to ncclCommAbort"},
                     {"Aborting process on rank"},
                     {"we are taking the entire process down"}}},
-      {.code = "PYTHON_EXCEPTION",
+      {.code = Code::kPythonException,
        .cause =
            "Python code raised an exception. If only some ranks did, the others wait for them.",
        .confirm = "Read the traceback at the cited line.",
        .fix = "Fix the exception. If you catch it, make all ranks agree on what happens next.",
        .role = Role::kException},
-      {.code = "SYSTEM_ERROR",
+      {.code = Code::kSystemError,
        .cause = "A system call, a GPU or a network card failed inside NCCL.",
        .confirm = "Read the NCCL WARN before it (rerun with NCCL_DEBUG=WARN), and look for Xid in "
                   "`dmesg -T`.",
@@ -390,13 +391,13 @@ CatalogueEntries RunningCodes() {
        .role = Role::kEnvironment,
        .weight = Weight::kVague,
        .patterns = {{"unhandled system error"}, {"ncclSystemError: System call"}}},
-      {.code = "NCCL_WARNING",
+      {.code = Code::kNcclWarning,
        .cause = "NCCL printed a warning that no other code covers. Healthy jobs print some.",
        .confirm =
            "See whether it came just before the failure, and whether a healthy run has it too.",
        .fix = "If it did, start from the file and line of NCCL's source that it names.",
        .severity = Severity::kInfo},
-      {.code = "MESSAGE_TRUNCATED",
+      {.code = Code::kMessageTruncated,
        .cause = "A peer sent more than this rank expected: their sizes or NCCL settings differ.",
        .confirm = "Rerun with TORCH_DISTRIBUTED_DEBUG=DETAIL, and compare NCCL_ALGO and NCCL_PROTO "
                   "across hosts.",
@@ -404,7 +405,7 @@ CatalogueEntries RunningCodes() {
        .role = Role::kEnvironment,
        .patterns = {{"message truncated", R"(message truncated : receiv(ed|ing) \d)"},
                     {"collective mismatch error", "NET/IB"}}},
-      {.code = "LAUNCHER_REPORT",
+      {.code = Code::kLauncherReport,
        .cause = "The launcher reports the first process that it saw end. That is usually a rank "
                 "that timed out waiting for another.",
        .confirm = "Look above the launcher's summary for that rank's own timeout or error.",
@@ -412,13 +413,13 @@ CatalogueEntries RunningCodes() {
            "Go by the ranks' own messages. If the log has none, collect their standard error too.",
        .role = Role::kConsequence,
        .severity = Severity::kInfo},
-      {.code = "JOB_PROGRESS",
+      {.code = Code::kJobProgress,
        .cause = "The program reported training steps after its ranks had connected.",
        .confirm = "See whether the log still grows.",
        .fix = "Nothing to fix. A hang leaves no trace in a log until its timeout.",
        .role = Role::kProgress,
        .severity = Severity::kInfo},
-      {.code = "JOB_FINISHED",
+      {.code = Code::kJobFinished,
        .cause = "The program or its launcher reported the end of the run.",
        .confirm = "Check the job's exit status.",
        .fix = "Nothing to fix.",
@@ -432,7 +433,7 @@ CatalogueEntries RunningCodes() {
                     {"training complete"},
                     {"[after training is done]"},
                     {"Avg bus bandwidth"}}},
-      {.code = "NODE_FAILURE",
+      {.code = Code::kNodeFailure,
        .cause = "The scheduler lost one of the job's nodes.",
        .confirm = "`sinfo -R` gives the reason; `sacct -j JOB` shows NODE_FAIL.",
        .fix = "Resubmit with --exclude for that node, and report it.",
@@ -443,7 +444,7 @@ CatalogueEntries RunningCodes() {
 
 CatalogueEntries GpuCodes() {
   return {
-      {.code = "GPU_ECC",
+      {.code = Code::kGpuEcc,
        .cause = "GPU memory or an NVLink had an error that could not be corrected.",
        .confirm =
            "Run `nvidia-smi -q -d ECC,ROW_REMAPPER` on that host, and look for Xid in `dmesg -T`.",
@@ -451,7 +452,7 @@ CatalogueEntries GpuCodes() {
        .role = Role::kDeath,
        .patterns = {{"uncorrectable ECC error encountered"},
                     {"uncorrectable NVLink error detected"}}},
-      {.code = "GPU_XID",
+      {.code = Code::kGpuXid,
        .cause = "The driver reported a GPU fault. Xid 13, 31 and 43 usually come from the program; "
                 "48, 74, 79, 94 and 95 from hardware.",
        .confirm = "Run `dmesg -T | grep Xid` on that host, and look the number up in NVIDIA's Xid "
@@ -464,7 +465,7 @@ CatalogueEntries GpuCodes() {
        .patterns = {{"NVRM: Xid", R"(Xid \([^)]*\): (45|63|92),)", Role::kNote},
                     {"NVRM: Xid", R"(Xid \([^)]*\): \d)"},
                     {"GPU has fallen off the bus"}}},
-      {.code = "CUDA_ERROR",
+      {.code = Code::kCudaError,
        .cause =
            "A CUDA call or kernel failed. The line that reports it may come well after the fault.",
        .confirm = "Rerun with CUDA_LAUNCH_BLOCKING=1, and look for Xid in `dmesg -T`.",
@@ -477,13 +478,13 @@ CatalogueEntries GpuCodes() {
                     {"unhandled cuda error"},
                     {"Cuda failure", "NCCL INFO|driver shutting down", Role::kNote},
                     {"Cuda failure", R"(Cuda failure (\d+ )?'|Test CUDA failure)"}}},
-      {.code = "CUDA_ALIGN_ERR",
+      {.code = Code::kCudaAlignErr,
        .cause = "A kernel or a transfer used a misaligned address.",
        .confirm = "Run under compute-sanitizer, and check views that start at an odd offset.",
        .fix = "Pass aligned, contiguous buffers, and check that the driver suits the NCCL build.",
        .role = Role::kDeath,
        .patterns = {{"misaligned address", "CUDA"}, {"invalid alignment", "CUDA|NCCL"}}},
-      {.code = "CUDA_VIS_DEV",
+      {.code = Code::kCudaVisDev,
        .cause = "A rank asked for a GPU that the process cannot see.",
        .confirm = "Print CUDA_VISIBLE_DEVICES and torch.cuda.device_count() in the job.",
        .fix = "Correct or unset CUDA_VISIBLE_DEVICES, request enough GPUs, and select the device "
@@ -496,7 +497,7 @@ CatalogueEntries GpuCodes() {
                     {"no CUDA-capable device is detected"},
                     {"is only supported with GPUs, no GPUs found"},
                     {"CUDA_VISIBLE_DEVICES", R"(\w+Error: .*CUDA_VISIBLE_DEVICES)"}}},
-      {.code = "P2P_FAIL",
+      {.code = Code::kP2pFail,
        .cause = "Two GPUs cannot reach each other's memory, often because of PCI ACS or the IOMMU.",
        .confirm = "Run `nvidia-smi topo -p2p r` and `lspci -vvv | grep ACSCtl`; see whether "
                   "NCCL_P2P_DISABLE=1 helps.",
@@ -507,7 +508,7 @@ CatalogueEntries GpuCodes() {
                     {"peer access is not supported"},
                     {"failed to peer with device"},
                     {"peer mapping resources exhausted"}}},
-      {.code = "NVLS_FAIL",
+      {.code = Code::kNvlsFail,
        .cause = "NVLink SHARP multicast could not be set up, usually a Fabric Manager or NVSwitch "
                 "fault.",
        .confirm = "Check `systemctl status nvidia-fabricmanager`, and the Fabric section of "
@@ -516,7 +517,7 @@ CatalogueEntries GpuCodes() {
        .role = Role::kEnvironment,
        .patterns = {{"Failed to bind NVLink SHARP"},
                     {"transport/nvls.cc", "NCCL WARN Cuda failure"}}},
-      {.code = "MNNVL_TOPO_FAIL",
+      {.code = Code::kMnnvlTopoFail,
        .cause = "Multi-node NVLink could not be set up, or the search of its topology failed.",
        .confirm = "Check `nvidia-imex-ctl -N`, /dev/nvidia-caps-imex-channels, `ulimit -s` and "
                   "`ulimit -l`.",
@@ -530,7 +531,7 @@ CatalogueEntries GpuCodes() {
 
 CatalogueEntries NetworkCodes() {
   return {
-      {.code = "IFACE_NOT_FOUND",
+      {.code = Code::kIfaceNotFound,
        .cause = "No network interface matches NCCL_SOCKET_IFNAME or GLOO_SOCKET_IFNAME.",
        .confirm =
            "Compare the variable with `ip -br addr` inside the job's container, on every node.",
@@ -542,7 +543,7 @@ CatalogueEntries NetworkCodes() {
                     {"No usable listening interface found"},
                     {"Could not find interface"},
                     {"Unable to find address for", "gloo|ifa != nullptr"}}},
-      {.code = "IB_COMPLETION_ERROR",
+      {.code = Code::kIbCompletionError,
        .cause = "An InfiniBand or RoCE transfer failed. Status 12 means that the peer stopped "
                 "answering: it died, or the link did.",
        .confirm = "Check that the peer in the message was alive, then `ibstat` and `ib_write_bw` "
@@ -553,7 +554,7 @@ CatalogueEntries NetworkCodes() {
        .weight = Weight::kSecondary,
        .patterns = {{"Got completion", "NCCL INFO", Role::kNote},
                     {"Got completion", "NET/IB.*Got completion (from peer|with error)"}}},
-      {.code = "IB_PORT_DOWN",
+      {.code = Code::kIbPortDown,
        .cause = "An InfiniBand or RoCE port is down, or its adapter reported a fault.",
        .confirm = "Run `ibstat` on that host, and look for link messages in `dmesg -T`.",
        .fix = "Check the cable, the switch and the subnet manager; exclude the port with "
@@ -563,7 +564,7 @@ CatalogueEntries NetworkCodes() {
        .patterns = {{"async event",
                      "NET/IB.*async event ?: (port error|local catastrophic|device fatal)"},
                     {"async fatal event", "NET/IB"}}},
-      {.code = "IB_SETUP_FAIL",
+      {.code = Code::kIbSetupFail,
        .cause = "An InfiniBand or RoCE connection could not be set up.",
        .confirm = "Compare `ibv_devinfo` and `show_gids` on the two hosts, and try `ib_write_bw` "
                   "between them.",
@@ -572,7 +573,7 @@ CatalogueEntries NetworkCodes() {
        .role = Role::kEnvironment,
        .patterns = {{"Call to ibv_", "retrying|NCCL INFO|Cannot allocate memory", Role::kNote},
                     {"Call to ibv_", "Call to ibv_(modify_qp|create_qp|create_cq) failed"}}},
-      {.code = "RDMA_REG_FAIL",
+      {.code = Code::kRdmaRegFail,
        .cause = "Memory could not be registered for RDMA, usually because the locked-memory limit "
                 "is low.",
        .confirm = "Run `ulimit -l` inside the job, not in a login shell.",
@@ -583,7 +584,7 @@ CatalogueEntries NetworkCodes() {
                     {"Call to ibv_reg_", R"(ibv_reg_\w+ failed)"},
                     {"register memory",
                      "NET/OFI.*(Unable to|Could not|Couldn't) register memory"}}},
-      {.code = "EFA_INIT_FAIL",
+      {.code = Code::kEfaInitFail,
        .cause = "libfabric found no usable EFA device.",
        .confirm = "Run `fi_info -p efa` inside the job's container.",
        .fix = "Attach the EFA interfaces and pass them to the container, or use another transport "
@@ -594,7 +595,7 @@ CatalogueEntries NetworkCodes() {
                     {"No eligible providers were found", "NCCL INFO", Role::kNote},
                     {"No eligible providers were found"},
                     {"Couldn't find any optimal provider"}}},
-      {.code = "OFI_ERROR",
+      {.code = Code::kOfiError,
        .cause = "The aws-ofi-nccl plugin, or the fabric under it, reported an error.",
        .confirm = "Rerun with FI_LOG_LEVEL=warn, and run nccl-tests between the same hosts.",
        .fix = "Match the plugin, libfabric and driver versions. On EFA, the security group must "
@@ -606,7 +607,7 @@ CatalogueEntries NetworkCodes() {
                     {"NCCL_OFI_RDMA", "NCCL WARN.*(fail|error)"},
                     {"NCCL WARN NET/OFI",
                      "NET/OFI (Couldn't|Unable to) (open|post|insert|enable|retrieve)"}}},
-      {.code = "EFA_TCP_FALLBACK",
+      {.code = Code::kEfaTcpFallback,
        .cause = "The libfabric plugin uses TCP instead of EFA, so collectives are slow.",
        .confirm = "Run `fi_info -p efa` in the container, and look for \"Selected provider\" with "
                   "NCCL_DEBUG=INFO.",
@@ -615,7 +616,7 @@ CatalogueEntries NetworkCodes() {
        .severity = Severity::kWarning,
        .patterns = {{"NET/OFI Using TCP"},
                     {"NET/OFI Selected Provider is", "Provider is (tcp|sockets)"}}},
-      {.code = "OFI_LOAD_FAIL",
+      {.code = Code::kOfiLoadFail,
        .cause = "NCCL's network plugin was not loaded. That is harmless unless the fabric needs "
                 "one, as EFA does.",
        .confirm = "With NCCL_DEBUG=INFO, see which network follows \"Using network\".",
@@ -632,7 +633,7 @@ CatalogueEntries NetworkCodes() {
 
 CatalogueEntries ResourceCodes() {
   return {
-      {.code = "OOM_KILL",
+      {.code = Code::kOomKill,
        .cause = "The host, the job or the pod ran out of memory, and the kernel killed a process.",
        .confirm = "Check `dmesg -T | grep -i oom`, `sacct -j JOB -o MaxRSS,ReqMem` or `kubectl "
                   "describe pod`.",
@@ -645,13 +646,13 @@ CatalogueEntries ResourceCodes() {
                     {"Out Of Memory",
                      R"(tasks? [\d,-]+: Out Of Memory|Out of memory: Kill(ed)? process)"},
                     {"killed due to the node running low on memory"}}},
-      {.code = "CGROUP_OOM_KILL",
+      {.code = Code::kCgroupOomKill,
        .cause =
            "The kernel has killed a process in the job's cgroup for lack of memory, at some time.",
        .confirm = "Read oom_kill in the cgroup's memory.events, and match the time in `dmesg -T`.",
        .fix = "Raise the memory limit, or use fewer data-loader workers.",
        .role = Role::kDeath},
-      {.code = "CUDA_OOM",
+      {.code = Code::kCudaOom,
        .cause = "GPU memory ran out.",
        .confirm = "Compare the message's figures with `nvidia-smi`, and look for other processes "
                   "on that GPU.",
@@ -663,7 +664,7 @@ CatalogueEntries ResourceCodes() {
                     {"out of memory",
                      R"(CUDA error: out of memory|Cuda failure (\d+ )?'out of memory)"},
                     {"Failed to CUDA", "Failed to CUDA [cm]alloc"}}},
-      {.code = "SHM_FULL",
+      {.code = Code::kShmFull,
        .cause = "/dev/shm is too small for NCCL or for the data loader.",
        .confirm = "Run `df -h /dev/shm` inside the container. Docker's default is 64 MB.",
        .fix = "Enlarge it: `docker run --shm-size=10g`, or on Kubernetes a 10Gi emptyDir with "
@@ -677,7 +678,7 @@ CatalogueEntries ResourceCodes() {
                     {"Bus error",
                      R"(signal: Bus error|error: Bus error|\(Bus error|\d:? Bus error|^Bus error)"},
                     {"(SIGBUS) received"}}},
-      {.code = "SHM_STALE",
+      {.code = Code::kShmStale,
        .cause = "NCCL's files in /dev/shm were removed under it, or were left by an earlier job.",
        .confirm = "List /dev/shm/nccl-*, and check RemoveIPC in /etc/systemd/logind.conf.",
        .fix = "Set RemoveIPC=no, keep clean-up scripts away from running jobs, and remove the "
@@ -686,7 +687,7 @@ CatalogueEntries ResourceCodes() {
        .patterns = {{"unlink shared memory", R"(unlink shared memory \S+ failed)"},
                     {"Error while attaching to shared memory segment"},
                     {"failed to open /dev/shm/nccl"}}},
-      {.code = "ENOMEM",
+      {.code = Code::kEnomem,
        .cause = "An allocation or a registration of host memory failed.",
        .confirm = "Check `free -h`, `ulimit -l` and `ulimit -v` inside the job.",
        .fix = "Raise the locked-memory limit, or use less host and pinned memory.",
@@ -700,7 +701,7 @@ CatalogueEntries ResourceCodes() {
                     {"error: ENOMEM"},
                     {"error ENOMEM"},
                     {"failed: ENOMEM"}}},
-      {.code = "NCCL_LOAD_FAIL",
+      {.code = Code::kNcclLoadFail,
        .cause = "The NCCL library could not be loaded.",
        .confirm =
            "Run `ldconfig -p | grep libnccl` and `pip list | grep nccl` in the job's environment.",
@@ -709,7 +710,7 @@ CatalogueEntries ResourceCodes() {
        .patterns = {{"Failed to load NCCL", "plugin", Role::kNote},
                     {"Failed to load NCCL"},
                     {"libnccl.so", R"(libnccl\.so[.\d]*: cannot open shared object)"}}},
-      {.code = "NCCL_NOT_BUILT",
+      {.code = Code::kNcclNotBuilt,
        .cause = "This build of PyTorch has no NCCL.",
        .confirm = "`torch.distributed.is_nccl_available()` returns False.",
        .fix = "Install a CUDA build of PyTorch for Linux, or use the gloo backend.",
@@ -720,16 +721,16 @@ CatalogueEntries ResourceCodes() {
 
 CatalogueEntries RecordingCodes() {
   return {
-      {.code = "NCCL_STATIC",
+      {.code = Code::kNcclStatic,
        .cause = "NCCL is linked into the program, so the preload cannot see its calls.",
        .confirm = "`nm PROGRAM` shows ncclAllReduce as defined.",
        .fix = "Link NCCL dynamically: PyTorch from PyPI, USE_SYSTEM_NCCL=1 USE_STATIC_NCCL=0, or "
               "HOROVOD_NCCL_LINK=SHARED. Otherwise use logs or Flight Recorder dumps."},
-      {.code = "NCCL_NOT_FOUND",
+      {.code = Code::kNcclNotFound,
        .cause = "The program shows no use of NCCL, as with a CPU-only PyTorch.",
        .confirm = "Run `torch.cuda.nccl.version()` in the job's Python, or `ldd PROGRAM`.",
        .fix = "Give `ncclspy doctor` the job's own Python or program."},
-      {.code = "NCCL_BYPASSED",
+      {.code = Code::kNcclBypassed,
        .cause = "Some traffic does not go through NCCL and is not recorded: custom all-reduce "
                 "kernels, Gloo, NVSHMEM.",
        .confirm = "Look for custom all-reduce, DeepEP or symmetric memory in the framework's "
@@ -737,7 +738,7 @@ CatalogueEntries RecordingCodes() {
        .fix = "While debugging vLLM or SGLang, pass --disable-custom-all-reduce. vLLM has three "
               "more ways around NCCL: `ncclspy doctor` names the switch for each.",
        .severity = Severity::kWarning},
-      {.code = "PRELOAD_UNUSABLE",
+      {.code = Code::kPreloadUnusable,
        .cause =
            "The preload is missing, switched off or hidden by another wrapper of dlsym, or the "
            "program is static or setuid.",
@@ -745,26 +746,26 @@ CatalogueEntries RecordingCodes() {
        .fix =
            "Start a dynamically linked program with `ncclspy run`, or put $(ncclspy lib) first in "
            "LD_PRELOAD, and unset NCCLSPY_DISABLE."},
-      {.code = "SEGMENT_DIR_UNUSABLE",
+      {.code = Code::kSegmentDirUnusable,
        .cause = "The segment folder is a link, belongs to someone else or cannot be written, or is "
                 "on a file system that can harm the job, such as NFS or btrfs.",
        .confirm = "Run `ls -ld` and `stat -f` on it.",
        .fix = "Set NCCLSPY_DIR to a folder of your own on tmpfs, ext4 or XFS, for the job and the "
               "collector alike."},
-      {.code = "STALE_SEGMENTS",
+      {.code = Code::kStaleSegments,
        .cause = "Segments of finished jobs take up shared memory.",
        .confirm = "`ncclspy-collect --node --all` reports on them.",
        .fix = "Keep them with `ncclspy-collect --node --all --save FILE` if needed, then run "
               "`ncclspy clean`.",
        .severity = Severity::kWarning},
-      {.code = "PTRACE_DENIED",
+      {.code = Code::kPtraceDenied,
        .cause =
            "The current stacks of live ranks cannot be read. Recorded stacks are not affected.",
        .confirm = "Read /proc/sys/kernel/yama/ptrace_scope.",
        .fix =
            "Collect with sudo, set ptrace_scope to 0, or give the container --cap-add SYS_PTRACE.",
        .severity = Severity::kWarning},
-      {.code = "PY_SPY_MISSING",
+      {.code = Code::kPySpyMissing,
        .cause = "Without py-spy, a report cannot show where a live Python rank is now.",
        .confirm = "Run `command -v py-spy`.",
        .fix = "Run `pip install py-spy`.",
@@ -801,11 +802,10 @@ std::span<const CatalogueEntry> Catalogue() {
   return entries;
 }
 
-const CatalogueEntry* FindInCatalogue(std::string_view code) {
-  for (const CatalogueEntry& entry : Catalogue()) {
-    if (entry.code == code) return &entry;
-  }
-  return nullptr;
+const CatalogueEntry& EntryOf(Code code) {
+  static const CatalogueEntry kNoEntry;
+  const auto found = std::ranges::find(Catalogue(), code, &CatalogueEntry::code);
+  return found == Catalogue().end() ? kNoEntry : *found;
 }
 
 }  // namespace ncclspy

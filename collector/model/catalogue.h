@@ -29,7 +29,7 @@ enum class Weight : uint8_t {
 
 // What a finding's code means and what to do about it.
 struct CatalogueEntry {
-  std::string_view code;
+  Code code = Code::kNone;
   std::string_view cause;
   std::string_view confirm;
   std::string_view fix;
@@ -46,7 +46,7 @@ struct CatalogueEntry {
 // Entries of one topic are adjacent.
 std::span<const CatalogueEntry> Catalogue();
 
-// Null for a code that the catalogue lacks.
-const CatalogueEntry* FindInCatalogue(std::string_view code);
+// An empty entry for Code::kNone.
+const CatalogueEntry& EntryOf(Code code);
 
 }  // namespace ncclspy

@@ -15,6 +15,20 @@ const char* Name(Confidence confidence) {
   return NameFrom({"certain", "likely", "unknown"}, confidence);
 }
 
+std::string DescribePosition(const Job& job, const Divergence& position) {
+  const std::string where = Describe(job.communicators[position.communicator]);
+  if (position.kind == SequenceKey::kCreation) return "the creation of " + where;
+  if (position.kind == SequenceKey::kSplits) return "a split of " + where;
+  std::string index = absl::StrCat("#", position.index);
+  if (position.last_index) absl::StrAppend(&index, " to #", *position.last_index);
+  if (position.kind == SequenceKey::kCollectives && !position.sender)
+    return absl::StrCat("collective ", index, " of ", where);
+  const std::string transfer = position.index != 0 ? "transfer " + index : "a transfer";
+  if (!position.sender || !position.receiver) return absl::StrCat(transfer, " on ", where);
+  return absl::StrCat(transfer, " from rank ", *position.sender, " to rank ", *position.receiver,
+                      " on ", where);
+}
+
 std::string Describe(const CallView& view) {
   if (view.peer_rank < 0) return Describe(view.call);
   return absl::StrCat(Describe(view.call), view.call.op == Op::kRecv ? " from rank " : " to rank ",

@@ -55,8 +55,12 @@ struct Divergence {
   std::optional<uint64_t> last_index;  // Set when it is only known to lie from `index` to this.
   std::optional<int> sender;           // With `receiver`, set for a send and a receive.
   std::optional<int> receiver;
-  std::vector<Side> sides;  // Those that diverged come first.
+  std::vector<Side> sides;                             // Those that diverged come first.
+  SequenceKey::Kind kind = SequenceKey::kCollectives;  // kSends for a send and a receive.
 };
+
+// 'collective #7 of communicator "world" (4 ranks)', and the like for the other kinds.
+std::string DescribePosition(const Job& job, const Divergence& position);
 
 // Edges of the wait-for graph, folded.
 struct Wait {
@@ -72,7 +76,7 @@ struct Verdict {
   Kind kind = Kind::kHealthy;
   std::vector<int> culprits;
   Confidence confidence = Confidence::kCertain;
-  std::string code;                  // Of the finding behind it; empty when healthy or idle.
+  Code code = Code::kNone;           // Of the finding behind it; none when healthy or idle.
   std::string summary;               // One sentence.
   std::vector<std::string> reasons;  // A few sentences on how that is known.
   std::string next_step;             // One sentence; may be empty.
@@ -82,10 +86,14 @@ struct Verdict {
   // call site.
   Nanos waited = 0;
   uint64_t waiting_site = 0;
+
+  // What decided, by the names in docs/diagnosis.md. No tie-breaker did where it is empty.
+  std::string_view rule;
+  std::string_view tie_breaker;
 };
 
 struct Finding {
-  std::string code;  // In the catalogue, which has its fix.
+  Code code = Code::kNone;
   Severity severity = Severity::kError;
   std::string message;
   std::vector<int> ranks;

@@ -1,9 +1,12 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
+#include "collector/model/code.h"
 #include "collector/model/stack.h"
 #include "collector/model/time.h"
 
@@ -23,9 +26,45 @@ enum class Role : uint8_t {
   kEnvironment,  // A resource, network or configuration error.
 };
 
+// How an exception came to be printed.
+enum class Raised : uint8_t {
+  kNo,        // The message is not an exception.
+  kIgnored,   // In a destructor or a logging handler.
+  kPrinted,   // It may have been caught.
+  kUncaught,  // PyTorch's hook printed it, with the rank before each line.
+};
+
+// Values of Event::exit_status.
+inline constexpr int kAbortedStatus = -6;
+inline constexpr int kKilledStatus = -9;
+inline constexpr int kTerminatedStatus = -15;
+
+// What surrounds one process's message in a log. The analysis weighs the message by it, and then
+// folds it with those of other ranks.
+struct Circumstances {
+  bool is_timed = false;  // Event::log_time is this line's own.
+  uint64_t last_line = 0;
+  // How many training steps the file had reported by the message's first line, by its last, and in
+  // all.
+  uint64_t steps_at_first = 0;
+  uint64_t steps_at_last = 0;
+  uint64_t steps_at_end = 0;
+  bool connected_later = false;  // A rendezvous or a communicator succeeded after its last line.
+  uint64_t shape = 0;            // Tells different messages apart, under codes that cover many.
+  Raised raised = Raised::kNo;
+  bool led_to_another = false;  // It is an exception whose handler raised another.
+  uint64_t times_raised = 0;
+  bool has_ranked_speaker = false;
+
+  // For a launcher's report of an exit.
+  bool named_first = false;  // The launcher calls it the first failure, or the root cause.
+  bool was_stopped = false;  // The launcher itself had sent the process a signal.
+  bool names_tasks = false;  // It names srun's or mpirun's tasks, which may be whole nodes.
+};
+
 // Something that a log or the operating system reported.
 struct Event {
-  std::string code;  // In the catalogue.
+  Code code = Code::kNone;
   Role role = Role::kNote;
   Severity severity = Severity::kInfo;
   std::string text;        // The message, without prefixes.
@@ -42,6 +81,21 @@ struct Event {
   uint64_t job_of_process = 0;
   // A whole log tells of every attempt of its job. `ncclspy run` reads only one attempt's part.
   bool covers_earlier_attempts = true;
+
+  // Seconds on a calendar without years, from this line or the last stamped one before it; else 0.
+  int64_t log_time = 0;
+  int exit_status = 0;       // In a launcher's report: the status, or minus the signal.
+  bool lacks_ranks = false;  // A limit kept some of its reporters from being told apart.
+  std::optional<Circumstances> circumstances;  // Until the analysis has weighed it.
 };
+
+// The earliest exception that the job is not known to have outlived, or null.
+const Event* FirstCaughtException(std::span<const Event> events);
+
+// The earliest error that can explain a failure, preferring those that say most. May be null.
+const Event* FirstReportedCause(std::span<const Event> events);
+
+// 'rank 3 raised "ValueError: bad batch" (job.log:12)'
+std::string Describe(const Event& event);
 
 }  // namespace ncclspy

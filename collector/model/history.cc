@@ -10,6 +10,15 @@ const Departure* History::RunAt(uint64_t index) const {
   return after == departures.begin() ? nullptr : &*(after - 1);
 }
 
+std::optional<uint64_t> History::HashThrough(uint64_t index) const {
+  if (index <= hashed_through && hashed_through - index < latest_hashes.size())
+    return latest_hashes[latest_hashes.size() - 1 - (hashed_through - index)];
+  if (block_size == 0 || index == 0 || index % block_size != 0 ||
+      index / block_size > prefix_hashes.size())
+    return std::nullopt;
+  return prefix_hashes[index / block_size - 1];
+}
+
 const Call* History::At(uint64_t index) const {
   if (index > exact_through) return nullptr;
   while (const Departure* run = RunAt(index)) {

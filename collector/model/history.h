@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "collector/model/call.h"
@@ -25,6 +26,12 @@ struct History {
   uint64_t block_size = 0;
   std::vector<uint64_t> prefix_hashes;
 
+  // The same hashes for the latest calls, of which the last covers calls 1 to `hashed_through`.
+  std::vector<uint64_t> latest_hashes;
+  uint64_t hashed_through = 0;
+
+  // The hash of calls 1 to `index`, where it was kept.
+  std::optional<uint64_t> HashThrough(uint64_t index) const;
   // The departure that call `index` repeats, or null where the history does not say.
   const Call* At(uint64_t index) const;
 

@@ -1,8 +1,15 @@
 #include "collector/model/job.h"
+#include "absl/strings/str_cat.h"
+#include "collector/model/wording.h"
 
 #include <algorithm>
 
 namespace ncclspy {
+
+std::string Describe(const Communicator& communicator) {
+  return absl::StrCat("communicator \"", communicator.name, "\"",
+                      communicator.size > 0 ? " (" + Counted(communicator.size, "rank") + ")" : "");
+}
 
 const Process* Job::ProcessOfRank(int rank) const {
   const auto found = std::ranges::lower_bound(ranks, rank, {}, &Rank::rank);

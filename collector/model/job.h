@@ -21,6 +21,9 @@ struct Communicator {
   std::vector<Member> members;  // Those that were seen, by their rank in the communicator.
 };
 
+// 'communicator "world" (4 ranks)'.
+std::string Describe(const Communicator& communicator);
+
 struct Rank {
   int rank = 0;
   int process = -1;  // Into Job::processes; -1 when it was not seen.

@@ -4,8 +4,10 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
+#include "collector/model/facet.h"
 #include "collector/model/history.h"
 #include "collector/model/time.h"
 
@@ -21,6 +23,26 @@ struct Sequence {
   History sites;
 
   bool operator==(const Sequence&) const = default;
+};
+
+// Names one of a member's sequences.
+struct SequenceKey {
+  enum Kind : uint8_t { kCollectives, kSends, kReceives, kSplits, kCreation };
+
+  Kind kind = kCollectives;
+  int peer = -1;  // For sends and receives: a rank of the communicator.
+
+  bool operator==(const SequenceKey&) const = default;
+};
+
+// How many calls a member has issued. Evidence may give only a lower bound, so "has not issued"
+// is a question of its own, and not the negation of "has issued".
+struct CallCount {
+  uint64_t at_least = 0;
+  bool is_exact = true;
+
+  bool Includes(uint64_t index) const { return at_least >= index; }
+  bool Lacks(uint64_t index) const { return is_exact && at_least < index; }
 };
 
 struct PeerTraffic {
@@ -47,6 +69,9 @@ struct Gpu {
 };
 
 enum class CommState : uint8_t { kReady, kCreating, kFailed, kDestroying, kDestroyed, kAborted };
+
+// The id of PyTorch's default group, in dumps and logs alike.
+inline constexpr std::string_view kDefaultGroupId = "pg:0";
 
 // One rank's handle on a communicator.
 struct Membership {
@@ -76,9 +101,18 @@ struct Membership {
   bool timed_out = false;  // The framework reported a timeout on it.
 
   bool unseen_graph_launches = false;  // Calls were captured whose launches cannot be counted.
-  bool peers_incomplete = false;       // Sends and receives of unlisted peers went uncounted.
+  bool peers_incomplete = false;       // Sends or receives with a count of 0 may be uncounted.
   // It tried to join with the unique id of an earlier attempt, which NCCL honours only once.
   bool id_is_stale = false;
+
+  bool has_watchdog = false;      // A thread that issues no calls watches its work.
+  bool polled_by_caller = false;  // Some polls may be the caller's own, which vouch for nothing.
+  // Sources number calls differently, so a process with several has memberships from each.
+  Facets facets;
+
+  bool has(Facet facet) const { return facets.has(facet); }
+  // Whether polls would show eager work on it that stays unfinished.
+  bool is_watched() const { return has_watchdog || (last_poll != 0 && !polled_by_caller); }
 
   // Whether it called ncclCommInitRank, and never got a communicator to use.
   bool never_joined() const {

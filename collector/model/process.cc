@@ -1,8 +1,37 @@
 #include "collector/model/process.h"
 
+#include <algorithm>
 #include "absl/strings/str_cat.h"
 
 namespace ncclspy {
+
+bool Failed(const Process& process) { return process.ended() && !EndedCleanly(process); }
+
+bool EndedCleanly(const Process& process) {
+  return process.liveness == Liveness::kExited && process.exit_status.value_or(0) == 0;
+}
+
+bool ExitedWithError(const Process& process) {
+  return process.has(Facet::kHeartbeat) && process.liveness == Liveness::kExited && Failed(process);
+}
+
+bool ShareClock(const Process& a, const Process& b) {
+  return !a.clock.empty() && a.clock == b.clock;
+}
+
+const NcclError* LossOfPeer(const Process& process, Nanos since) {
+  constexpr int kRemoteError = 6;
+  const auto loss = std::ranges::find_if(process.errors, [&](const NcclError& error) {
+    return error.result == kRemoteError && error.time >= since;
+  });
+  return loss == process.errors.end() ? nullptr : &*loss;
+}
+
+void SetSource(Process& process, Source source) {
+  process.source = source;
+  process.facets = Facets(source);
+  for (Membership& membership : process.memberships) membership.facets = process.facets;
+}
 
 // FNV-1a. Snapshots store keys, so this may never change.
 uint64_t KeyOf(const Process& process) {

@@ -15,9 +15,6 @@
 
 namespace ncclspy {
 
-// From the most to the least detailed.
-enum class Source : uint8_t { kSegment, kFlightRecorder, kLog };
-
 enum class Liveness : uint8_t {
   kAlive,
   kExited,  // It called exit, with any status.
@@ -25,6 +22,14 @@ enum class Liveness : uint8_t {
   kUnseen,
 };
 const char* Name(Liveness liveness);
+
+// How much of a process's own output the logs hold.
+enum class Output : uint8_t {
+  kNone,
+  kWhole,
+  kMayBeCut,  // A log ends amid the job's timeouts.
+  kPartial,   // Lines were folded or dropped, or a file was not read.
+};
 
 // A rank number and a world size as a launcher's variables give them.
 struct RankClaim {
@@ -58,11 +63,12 @@ struct NcclError {
   bool operator==(const NcclError&) const = default;
 };
 
-// Everything that one source shows of one process. Readers guarantee that every index into
-// `stacks` and `memberships` is valid or the "none" value, and that no StackRef is null.
+// What one source shows of one process or, in a Job, what all of them show. Readers guarantee that
+// every index into `stacks` and `memberships` is valid or the "none" value, and that no StackRef is
+// null.
 struct Process {
-  Source source = Source::kSegment;
-  std::string path;  // Where it was read from.
+  Source source = Source::kSegment;  // The most detailed one.
+  std::string path;                  // Where it was read from.
 
   std::string host;
   std::string node;  // Kubernetes' or Slurm's name for the host, if any.
@@ -102,11 +108,31 @@ struct Process {
   std::vector<std::string> losses;
   bool memberships_incomplete = false;  // It may belong to communicators that are not listed.
 
+  Output output = Output::kNone;
+  bool watchdog_reported = false;  // A log has a line from its watchdog.
+  Facets facets;
+
+  bool has(Facet facet) const { return facets.has(facet); }
   const Stack* StackOf(const Call& call) const {
     return call.stack < stacks.size() ? stacks[call.stack].get() : nullptr;
   }
   bool ended() const { return liveness == Liveness::kExited || liveness == Liveness::kDead; }
 };
+
+bool Failed(const Process& process);
+bool EndedCleanly(const Process& process);
+// Whether it was seen to call exit with a status other than 0, which a launcher's word does not
+// show.
+bool ExitedWithError(const Process& process);
+
+// Whether their instants can be compared.
+bool ShareClock(const Process& a, const Process& b);
+
+// The first error, from `since` on, by which NCCL told it that a peer had failed or gone; or null.
+const NcclError* LossOfPeer(const Process& process, Nanos since = 0);
+
+// Sets the source, and with it the facets of the process and of each membership.
+void SetSource(Process& process, Source source);
 
 // Equal for all samples of one recorded process, wherever and whenever it is computed. Never 0.
 uint64_t KeyOf(const Process& process);

@@ -31,18 +31,37 @@ const Sequence* SequenceOf(const Membership& membership, SequenceKey key) {
   return key.kind == SequenceKey::kSends ? &traffic->sends : &traffic->receives;
 }
 
+CallCount IssuedBy(const Membership& membership, SequenceKey key) {
+  if (key.kind == SequenceKey::kSplits) return {membership.splits};
+  if (key.kind == SequenceKey::kCreation) return {1};
+  const Sequence* sequence = SequenceOf(membership, key);
+  const uint64_t issued = sequence != nullptr ? sequence->issued : 0;
+  // A dump that cannot count transfers still lists each unfinished one, and those are paired.
+  const bool may_be_uncounted =
+      key.kind != SequenceKey::kCollectives && issued == 0 &&
+      (membership.has(Facet::kEveryCall) ? membership.peers_incomplete
+                                         : !membership.has(Facet::kLatestCalls));
+  return {issued, !may_be_uncounted && !membership.unseen_graph_launches &&
+                      (sequence == nullptr || !sequence->issued_is_minimum)};
+}
+
+uint64_t SiteOf(const Process& process, const Call* call) {
+  const Stack* stack = call != nullptr ? process.StackOf(*call) : nullptr;
+  return stack != nullptr ? stack->site : 0;
+}
+
 const Call* FindRecord(const Job& job, const Member& member, SequenceKey key, uint64_t index) {
+  const bool is_unbroken = job.MembershipOf(member).has(Facet::kEveryCall);
   const Process& process = job.ProcessOf(member);
   const Sequence* sequence = SequenceOf(job.MembershipOf(member), key);
-  if (process.source == Source::kSegment && sequence != nullptr &&
-      sequence->issued > index + process.calls.size()) {
+  if (is_unbroken && sequence != nullptr && sequence->issued > index + process.calls.size()) {
     return nullptr;
   }
   for (auto call = process.calls.rbegin(); call != process.calls.rend(); ++call) {
     if (call->membership != member.membership || !WasIssued(*call) || SequenceKeyOf(*call) != key)
       continue;
     if (call->index == index) return &*call;
-    if (call->index < index && process.source == Source::kSegment) break;
+    if (call->index < index && is_unbroken) break;
   }
   return nullptr;
 }
@@ -82,13 +101,14 @@ CallView ViewOf(const Job& job, int process, const Call& call) {
   return view;
 }
 
-std::optional<CallView> LastCallOf(const Job& job, int rank) {
+std::optional<CallView> LastCallOf(const Job& job, int rank, Teardown teardown) {
   const Process* process = job.ProcessOfRank(rank);
   if (process == nullptr) return std::nullopt;
   const int p = static_cast<int>(process - job.processes.data());
   for (auto call = process->calls.rbegin(); call != process->calls.rend(); ++call) {
-    if (call->membership == kNoMembership || IsTeardown(call->op)) continue;
-    if (job.seats[p][call->membership].rank == rank) return ViewOf(job, p, *call);
+    if (teardown == Teardown::kLeftOut && IsTeardown(call->op)) continue;
+    if (call->membership == kNoMembership || job.seats[p][call->membership].rank == rank)
+      return ViewOf(job, p, *call);
   }
   return std::nullopt;
 }
@@ -108,32 +128,30 @@ int GlobalRank(const Job& job, const Communicator& communicator, int rank_in_com
 }
 
 bool AllSeen(const Job& job) {
-  return std::ranges::none_of(job.ranks, [](const Rank& rank) { return rank.process < 0; });
+  return std::ranges::all_of(job.ranks, [&](const Rank& rank) {
+    return rank.process >= 0 && job.processes[rank.process].source == job.processes.front().source;
+  });
+}
+
+bool AnyHas(const Job& job, Facet facet) {
+  return std::ranges::any_of(job.processes, [&](const Process& p) { return p.has(facet); });
+}
+
+std::vector<int> RanksOf(const Communicator& communicator) {
+  std::vector<int> ranks;
+  ranks.reserve(communicator.members.size());
+  for (const Member& member : communicator.members) ranks.push_back(member.rank);
+  return Ascending(std::move(ranks));
 }
 
 int UnseenMembers(const Communicator& communicator) {
   return std::max(0, communicator.size - static_cast<int>(communicator.members.size()));
 }
 
-std::string Mention(const Communicator& communicator) {
-  return absl::StrCat("communicator \"", communicator.name, "\"",
-                      communicator.size > 0 ? " (" + Counted(communicator.size, "rank") + ")" : "");
-}
-
 std::string AtSite(const std::optional<CallView>& view) {
   const Frame* frame = view && view->stack ? UserFrame(*view->stack) : nullptr;
   if (frame == nullptr) return "";
   return (view->stack->python_is_earlier ? " after " : " at ") + FormatLocation(*frame);
-}
-
-std::vector<int> Ascending(std::vector<int> ranks) {
-  std::ranges::sort(ranks);
-  ranks.erase(std::unique(ranks.begin(), ranks.end()), ranks.end());
-  return ranks;
-}
-
-std::string RanksThat(const std::vector<int>& ranks, const char* singular, const char* plural) {
-  return absl::StrCat(Capitalised(FormatRanks(ranks)), " ", ranks.size() == 1 ? singular : plural);
 }
 
 }  // namespace ncclspy

@@ -1,5 +1,6 @@
 #include "collector/model/wording.h"
 
+#include <algorithm>
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 
@@ -23,6 +24,17 @@ std::string FormatRanges(const std::vector<int>& ranks, size_t most_ranges) {
 std::string FormatRanks(const std::vector<int>& ranks, size_t most_ranges) {
   if (ranks.empty()) return "no rank";
   return (ranks.size() == 1 ? "rank " : "ranks ") + FormatRanges(ranks, most_ranges);
+}
+
+std::vector<int> Ascending(std::vector<int> ranks) {
+  std::ranges::sort(ranks);
+  ranks.erase(std::unique(ranks.begin(), ranks.end()), ranks.end());
+  return ranks;
+}
+
+std::string RanksThat(const std::vector<int>& ranks, const char* singular, const char* plural) {
+  return absl::StrCat(Capitalised(FormatRanks(ranks)), " ",
+                      ranks.size() == 1 || plural == nullptr ? singular : plural);
 }
 
 std::string FormatCount(uint64_t count) {

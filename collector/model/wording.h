@@ -14,6 +14,13 @@ std::string FormatRanges(const std::vector<int>& ranks, size_t most_ranges = 6);
 // "rank 3" or "ranks 0-2, 5".
 std::string FormatRanks(const std::vector<int>& ranks, size_t most_ranges = 6);
 
+// "Rank 3 has" or "Ranks 1-2 have". Without `plural`, the verb serves for both.
+std::string RanksThat(const std::vector<int>& ranks, const char* singular,
+                      const char* plural = nullptr);
+
+// The ranks in ascending order, each once.
+std::vector<int> Ascending(std::vector<int> ranks);
+
 // "99,500".
 std::string FormatCount(uint64_t count);
 

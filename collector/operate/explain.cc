@@ -37,7 +37,8 @@ std::string LabelledParagraph(const std::string& label, std::string_view text) {
 }
 
 std::string Explanation(const CatalogueEntry& entry) {
-  return absl::StrCat(std::string(entry.code), "\n", LabelledParagraph("  Cause:    ", entry.cause),
+  return absl::StrCat(std::string(Name(entry.code)), "\n",
+                      LabelledParagraph("  Cause:    ", entry.cause),
                       LabelledParagraph("  Confirm:  ", entry.confirm),
                       LabelledParagraph("  Fix:      ", entry.fix));
 }
@@ -50,7 +51,7 @@ std::string ListOfCodes() {
     if (entry.topic != topic)
       absl::StrAppend(&list, list.empty() ? "" : "\n", std::string(entry.topic), "\n");
     topic = entry.topic;
-    std::string label = "  " + std::string(entry.code);
+    std::string label = "  " + std::string(Name(entry.code));
     label.resize(std::max(kCodeColumn, label.size() + 1), ' ');
     list += LabelledParagraph(label, entry.cause);
   }
@@ -72,7 +73,7 @@ std::string CodesAsMarkdown() {
                       "\n\n| Code | Cause | How to confirm | Fix |\n|---|---|---|---|\n");
     }
     topic = entry.topic;
-    absl::StrAppend(&page, "| `", std::string(entry.code), "` | ", cell(entry.cause),
+    absl::StrAppend(&page, "| `", std::string(Name(entry.code)), "` | ", cell(entry.cause),
                     cell(entry.confirm), cell(entry.fix));
     page.back() = '\n';
   }
@@ -96,10 +97,10 @@ std::vector<std::string> CodesNear(const std::string& typed) {
   constexpr size_t kMostSuggestions = 6;
   std::vector<std::string> near;
   for (const CatalogueEntry& entry : Catalogue()) {
-    const bool part = typed.size() >= 3 && entry.code.find(typed) != std::string_view::npos;
-    if (near.size() < kMostSuggestions &&
-        (part || EditDistance(typed, entry.code) <= entry.code.size() / 4)) {
-      near.emplace_back(entry.code);
+    const std::string_view name = Name(entry.code);
+    const bool part = typed.size() >= 3 && name.find(typed) != std::string_view::npos;
+    if (near.size() < kMostSuggestions && (part || EditDistance(typed, name) <= name.size() / 4)) {
+      near.emplace_back(name);
     }
   }
   return near;
@@ -108,7 +109,7 @@ std::vector<std::string> CodesNear(const std::string& typed) {
 absl::StatusOr<std::string> ExplainCode(const std::string& typed) {
   const std::string code =
       absl::StrReplaceAll(absl::AsciiStrToUpper(typed), {{"-", "_"}, {" ", "_"}});
-  if (const CatalogueEntry* entry = FindInCatalogue(code)) return Explanation(*entry);
+  if (CodeNamed(code) != Code::kNone) return Explanation(EntryOf(CodeNamed(code)));
   const std::vector<std::string> near = CodesNear(code);
   return absl::NotFoundError(absl::StrCat(
       "there is no code ", typed, ". ",

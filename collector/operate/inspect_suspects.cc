@@ -64,9 +64,10 @@ bool ChooseSuspects(const Job& job, const DiagnosisOptions& diagnosis, bool verd
     for (const int rank : verdict.culprits) {
       const Process* process = job.ProcessOfRank(rank);
       // A culprit that is moving, as after a mismatch that completed, is stuck nowhere.
-      if (in_full && process != nullptr && std::ranges::any_of(job.processes, is_silent)) {
-        suspects[process->path] = true;
-      }
+      if (process == nullptr || std::ranges::none_of(job.processes, is_silent)) continue;
+      // One that seems absent may be waiting for its GPU, which a brief look shows.
+      if (in_full || (verdict.kind == Kind::kMissing && verdict.confidence != Confidence::kCertain))
+        suspects[process->path] = in_full;
     }
   } else if (in_trouble || verdict.kind == Kind::kIdle) {
     for (const Process& process : job.processes) {
@@ -119,7 +120,7 @@ std::optional<Event> OomEvent(const Job& job, const ProcessTable& table,
   const bool explains_death =
       kills_at_start && std::ranges::count(job.processes, Liveness::kDead, &Process::liveness) > 0;
   return Event{
-      .code = "CGROUP_OOM_KILL",
+      .code = Code::kCgroupOomKill,
       .role = explains_death ? Role::kDeath : Role::kNote,
       .severity = explains_death ? Severity::kError : Severity::kWarning,
       .text = absl::StrCat("the cgroup's oom_kill count ", kills_at_start ? "rose by " : "is ",

@@ -22,7 +22,7 @@ bool IsAtDivergence(const DiagnosedJob& diagnosed, const Rank& rank, const Job::
   }
   if (!divergence->sender || !divergence->receiver) return IsCollective(call.op);
   const std::pair pair(*divergence->sender, *divergence->receiver);
-  const int partner = ViewOfCall(diagnosed.job, rank.process, call).peer_rank;
+  const int partner = ViewOf(diagnosed.job, rank.process, call).peer_rank;
   return (call.op == Op::kSend && pair == std::pair(rank.rank, partner)) ||
          (call.op == Op::kRecv && pair == std::pair(partner, rank.rank));
 }

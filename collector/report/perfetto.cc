@@ -125,7 +125,7 @@ class TraceWriter {
     json_.Field("ts", Microseconds(drawn.start - origin_));
     json_.Field("dur", Microseconds(drawn.end - drawn.start));
     json_.Object("args", [&] {
-      WriteBriefCallFields(json_, ViewOfCall(job, slice.rank->process, *drawn.call));
+      WriteBriefCallFields(json_, ViewOf(job, slice.rank->process, *drawn.call));
     });
   }
 

@@ -45,20 +45,6 @@ std::string DescribeJob(const Job& job) {
   return absl::StrJoin(parts, ", ");
 }
 
-std::string DescribePosition(const Job& job, const Divergence& divergence) {
-  const Communicator& communicator = job.communicators[divergence.communicator];
-  std::string where = absl::StrCat("\"", communicator.name, "\"");
-  if (communicator.size > 0) absl::StrAppend(&where, " (", Counted(communicator.size, "rank"), ")");
-  if (divergence.index == 0) return "communicator " + where;
-  std::string index = absl::StrCat("#", divergence.index);
-  if (divergence.last_index) absl::StrAppend(&index, " to #", *divergence.last_index);
-  if (divergence.sender && divergence.receiver) {
-    return absl::StrCat("message ", index, " from rank ", *divergence.sender, " to rank ",
-                        *divergence.receiver, " on ", where);
-  }
-  return absl::StrCat("collective ", index, " of ", where);
-}
-
 std::string DescribeProcess(const Job& job, int rank) {
   const Process* process = job.ProcessOfRank(rank);
   if (process == nullptr) return "not seen";
@@ -170,18 +156,13 @@ std::string FormatUnixTime(Nanos unix_time) {
                           absl::UTCTimeZone());
 }
 
-std::string_view FixFor(std::string_view code) {
-  const CatalogueEntry* entry = FindInCatalogue(code);
-  return entry != nullptr ? entry->fix : "";
-}
-
 std::string DescribeLogPlace(const Finding& finding) {
   if (finding.file.empty()) return "";
   return finding.line > 0 ? absl::StrCat(finding.file, ":", finding.line) : finding.file;
 }
 
 std::string NextStep(const Verdict& verdict) {
-  return verdict.next_step.empty() ? std::string(FixFor(verdict.code)) : verdict.next_step;
+  return verdict.next_step.empty() ? std::string(EntryOf(verdict.code).fix) : verdict.next_step;
 }
 
 const char* Name(RunState state) {

@@ -13,9 +13,6 @@ namespace ncclspy {
 // "job 4711, restart 1, 16 ranks on 2 hosts".
 std::string DescribeJob(const Job& job);
 
-// `collective #7 of "world" (4 ranks)`.
-std::string DescribePosition(const Job& job, const Divergence& divergence);
-
 // "host a, pid 107, GPU 0", and how it ended if it has.
 std::string DescribeProcess(const Job& job, int rank);
 
@@ -53,9 +50,6 @@ std::string FormatNcclVersion(int version);
 
 // "2026-01-31 14:05:09 UTC".
 std::string FormatUnixTime(Nanos unix_time);
-
-// The catalogue's fix for a code, or nothing.
-std::string_view FixFor(std::string_view code);
 
 // "train.log:120", or nothing for a finding that no log shows.
 std::string DescribeLogPlace(const Finding& finding);

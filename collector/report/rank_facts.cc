@@ -53,29 +53,6 @@ const Job::Seat* SeatOf(const Job& job, int process, const Call& call) {
   return call.membership < seats.size() ? &seats[call.membership] : nullptr;
 }
 
-CallView ViewOfCall(const Job& job, int process, const Call& call) {
-  const auto& stacks = job.processes[process].stacks;
-  CallView view = {.call = call,
-                   .stack = call.stack < stacks.size() ? stacks[call.stack] : nullptr};
-  const Job::Seat* seat = SeatOf(job, process, call);
-  if (seat != nullptr && IsSendOrRecv(call.op)) {
-    const Member* partner = job.MemberAt(job.communicators[seat->communicator], call.peer);
-    if (partner != nullptr) view.peer_rank = partner->rank;
-  }
-  return view;
-}
-
-std::optional<CallView> LastCallOfRank(const Job& job, int rank) {
-  const Process* process = job.ProcessOfRank(rank);
-  if (process == nullptr) return std::nullopt;
-  const auto position = static_cast<int>(process - job.processes.data());
-  for (const Call& call : std::views::reverse(process->calls)) {
-    const Job::Seat* seat = SeatOf(job, position, call);
-    if (seat == nullptr || seat->rank == rank) return ViewOfCall(job, position, call);
-  }
-  return std::nullopt;
-}
-
 const Inspection* InspectionOfRank(const Job& job, int rank) {
   const Process* process = job.ProcessOfRank(rank);
   return process != nullptr && process->inspection ? &*process->inspection : nullptr;
@@ -99,7 +76,7 @@ Whereabouts LocateRank(const DiagnosedJob& diagnosed, int rank) {
                 : absl::StrCat("was, ", FormatDuration(inspection->age), " earlier, at"),
             inspection->stacks[0].stack.get(), true};
   }
-  const std::optional<CallView> last = LastCallOfRank(job, rank);
+  const std::optional<CallView> last = LastCallOf(job, rank, Teardown::kIncluded);
   if (!last || !last->stack) return {};
   return {absl::StrCat("last called ", NameCall(last->call), " from"), last->stack.get()};
 }

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "collector/model/diagnosis.h"
+#include "collector/model/queries.h"
 
 // What a job shows of one rank, which may share its process with others.
 namespace ncclspy {
@@ -13,11 +14,6 @@ const Gpu* GpuOfRank(const Job& job, int rank);
 
 // The communicator and the global rank of a process's call. Null for a call without a communicator.
 const Job::Seat* SeatOf(const Job& job, int process, const Call& call);
-
-// The call with its stack, and its partner's global rank where that partner was seen.
-CallView ViewOfCall(const Job& job, int process, const Call& call);
-
-std::optional<CallView> LastCallOfRank(const Job& job, int rank);
 
 // Null when it was not inspected.
 const Inspection* InspectionOfRank(const Job& job, int rank);

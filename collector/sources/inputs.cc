@@ -26,6 +26,7 @@ namespace ncclspy {
 namespace {
 
 constexpr size_t kSniffedBytes = 4096;
+constexpr char kEmpty[] = "it is empty";
 constexpr char kNotEvidence[] =
     "it is not a segment, a snapshot, a Flight Recorder dump or the log of an NCCL job";
 
@@ -122,6 +123,8 @@ class InputReader {
       if (file.is_stream) TryToRead(file);
       if (file.left_to_read == InputKind::kLog) NoteLogStatus(logs_.ReadFile(file.path), file);
       if (file.left_to_read == InputKind::kSegment) segments.push_back(file.path);
+      if (!file.problem.empty() && file.problem != kNotEvidence && file.problem != kEmpty)
+        logs_.NoteDroppedInput();
       if (file.dump) dumps.push_back(*std::move(file.dump));
       process_count += file.evidence.processes.size();
     }
@@ -151,7 +154,7 @@ class InputReader {
     std::string bytes;
     const absl::Status status = ReadUpTo(fd.get(), kSniffedBytes, bytes);
     if (!status.ok()) throw BadInput(std::string(status.message()));
-    if (bytes.empty()) throw BadInput("it is empty");
+    if (bytes.empty()) throw BadInput(kEmpty);
 
     if (LooksLikeSnapshot(bytes)) {
       ReadRest(fd.get(), 4, bytes);
@@ -180,6 +183,7 @@ class InputReader {
     if (absl::IsInvalidArgument(status)) {
       file.problem = kNotEvidence;
     } else if (!status.ok()) {
+      logs_.NoteDroppedInput();
       file.evidence.gaps.push_back(Capitalised(std::string(status.message())));
     }
   }

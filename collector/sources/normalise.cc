@@ -63,6 +63,10 @@ void NormaliseHistory(const Process& process, uint64_t issued, History& history)
   if (!std::has_single_bit(history.block_size)) history.block_size = 0;
   const uint64_t blocks = history.block_size == 0 ? 0 : issued / history.block_size;
   if (history.prefix_hashes.size() > blocks) history.prefix_hashes.resize(blocks);
+  if (history.hashed_through > issued || history.latest_hashes.size() > history.hashed_through) {
+    history.latest_hashes.clear();
+    history.hashed_through = 0;
+  }
 }
 
 void NormaliseSequence(const Process& process, Sequence& sequence) {
@@ -150,12 +154,23 @@ void Normalise(Process& process) {
     if (error.membership >= process.memberships.size()) error.membership = kNoMembership;
   }
   if (process.inspection) NormaliseInspection(*process.inspection);
+  KeepEnum(process.output, Output::kPartial, Output::kPartial);
+  SetSource(process, process.source);
 }
 
 void Normalise(Event& event) {
   KeepEnum(event.role, Role::kEnvironment, Role::kNote);
   KeepEnum(event.severity, Severity::kInfo, Severity::kInfo);
   KeepInstant(event.unix_time);
+  KeepInstant(event.log_time);
+  if (event.circumstances) KeepEnum(event.circumstances->raised, Raised::kUncaught, Raised::kNo);
+  // Earlier releases kept a launcher's report of an exit only as text.
+  if (event.exit_status == 0 && !event.circumstances &&
+      (event.code == Code::kLauncherReport ||
+       (event.code == Code::kRankCrashed && !event.text.starts_with("Fatal") &&
+        !event.text.starts_with("[")))) {
+    event.exit_status = event.text.ends_with("SIGKILL") ? kKilledStatus : 1;
+  }
   std::erase_if(event.ranks, [](int rank) { return !IsRank(rank, 0); });
 }
 

@@ -17,6 +17,18 @@ constexpr uint64_t kQuickPoll = 600 * kMillisecond;
 // The first that this thread found not ready, which for a watchdog is its oldest work.
 [[gnu::tls_model("initial-exec")]] constinit thread_local void* awaited_event = nullptr;
 
+[[gnu::tls_model("initial-exec")]] constinit thread_local bool has_queried_events = false;
+
+// A caller polls to learn that its call was launched, and a monitor to learn of errors. Only a
+// thread that follows the work would also show work that stays unfinished.
+void NoteWhoPolls(Communicator& communicator, uint64_t now) {
+  if (ThreadState::Current() != nullptr) {
+    communicator.SetFlag(segment::kPolledByCaller);
+  } else if (has_queried_events || communicator.record->last_poll == now) {
+    communicator.SetFlag(segment::kWatched);
+  }
+}
+
 void ExtendRunOfPolls(Communicator& communicator, uint64_t now, bool event_not_ready) {
   segment::Communicator& record = *communicator.record;
   if (now <= communicator.last_poll) return;
@@ -38,6 +50,7 @@ void NotePoll(Recorder& recorder, const Library& library, CommHandle handle, int
   bool has_new_children = false;
   if (const LockedCommunicator held{communicator, id}) {
     ExtendRunOfPolls(*held, now, event_not_ready);
+    NoteWhoPolls(*held, now);
     if (status == kInProgress) held->SetFlag(segment::kNonBlocking);
     is_new_error = !Succeeded(status) && held->record->async_error != status;
     if (is_new_error) {
@@ -74,6 +87,7 @@ void AsyncErrorPoll::After(const Invocation& invocation, int result) const {
 }
 
 void EventQuery::After(const Invocation&, int result) const {
+  has_queried_events = true;
   if (result == kCudaNotReady) {
     found_event_not_ready = true;
     if (awaited_event == nullptr) awaited_event = event;

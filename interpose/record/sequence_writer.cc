@@ -17,26 +17,6 @@ constexpr uint32_t kCollectiveCheckpoints = 128;
 constexpr uint32_t kPeerCheckpoints = 16;
 constexpr uint32_t kFewRecords = 4;
 
-uint64_t HashArguments(const segment::Call& call) {
-  return Mix(Mix(0, call.count), uint64_t{static_cast<uint32_t>(call.peer)} << 32 |
-                                     static_cast<uint32_t>(call.op) << 16 | call.dtype << 8 |
-                                     call.reduction);
-}
-
-// What must be equal on both sides for NCCL to work, which for these ops is only the bytes.
-uint64_t HashForMatching(const segment::Call& call, uint64_t arguments_hash) {
-  static constexpr uint8_t kElementSizes[] = {1, 1, 4, 4, 8, 8, 2, 4, 8, 2, 1, 1};
-  const bool between_peers = segment::IsSendOrRecv(call.op);
-  if (!between_peers && call.op != segment::Op::kAllGather && call.op != segment::Op::kBroadcast)
-      [[likely]] {
-    return arguments_hash;
-  }
-  const uint64_t bytes =
-      call.count * (call.dtype < sizeof(kElementSizes) ? kElementSizes[call.dtype] : 1);
-  if (between_peers) return Mix(0, bytes);
-  return HashArguments({.op = call.op, .count = bytes, .peer = call.peer});
-}
-
 // A sequence may grow only while it is small beside what is left, so a noisy one cannot starve the
 // others. Peers can number thousands, so they get less each and leave half for collectives, or a
 // quarter for the sake of each one's first few records.

@@ -49,7 +49,7 @@ void WriteSeeds(const std::string& folder) {
   write("segment/behind", SegmentBytes(SampleImage(0, 3)) + separator + SegmentBytes(of_format_1));
   write("segment/full", FullSegment(0, 4) + separator + FullSegment(1, 4));
 
-  Evidence pair = {.events = {{.code = "CUDA_OOM",
+  Evidence pair = {.events = {{.code = Code::kCudaOom,
                                .role = Role::kException,
                                .text = "out of memory",
                                .ranks = {1}}},

@@ -3,17 +3,14 @@
 #include <algorithm>
 #include <map>
 #include <ranges>
+#include <set>
 #include <string_view>
 
 #include "collector/analysis/activity/pauses.h"
+#include "collector/model/queries.h"
 
 namespace ncclspy {
 namespace {
-
-constexpr Nanos kShortestHang = kSecond;
-// PyTorch's slowest watchdog looks once a second.
-constexpr Nanos kPollGap = 2500 * kMillisecond;
-constexpr Nanos kNextPollIsDue = 1500 * kMillisecond;
 
 Nanos ReturnTime(const Call& call) {
   // A call that failed after blocking was ended by an abort, which is no progress.
@@ -55,7 +52,7 @@ Nanos LastMove(const Process& process, const Activity& activity) {
 }
 
 Activity ActivityOf(const Process& process, Nanos stall_after) {
-  Activity activity{.is_final = process.source != Source::kSegment};
+  Activity activity{.is_final = !process.has(Facet::kHeartbeat)};
   activity.end = process.ended() ? process.last_alive : process.sampled;
   activity.last_call = process.started != 0 ? process.started : activity.end;
   // Threads overlap, so the last call to return is among the last few to enter.
@@ -102,11 +99,13 @@ Context::Context(const Job& job, const DiagnosisOptions& options) : job(job), op
   for (const Process& process : job.processes)
     activities.push_back(ActivityOf(process, options.stall_after));
   was_suspended = DiscountSuspension(job, activities);
-  has_watchdog = std::ranges::any_of(job.processes, [](const Process& process) {
-    return std::ranges::any_of(process.memberships,
-                               [](const Membership& m) { return m.last_poll != 0; });
-  });
+  for (const Process& process : job.processes) {
+    all_ended &= process.ended() || !process.has(Facet::kHeartbeat);
+    for (const Membership& m : process.memberships) is_polled |= m.last_poll != 0 || m.has_watchdog;
+  }
   for (const Communicator& communicator : job.communicators) {
+    is_watched.push_back(std::ranges::any_of(
+        communicator.members, [&](const Member& m) { return job.MembershipOf(m).is_watched(); }));
     // Instants compare within a host, and only durations between hosts.
     std::map<std::string_view, int> last_on_host;
     for (const Member& member : communicator.members) {
@@ -146,13 +145,13 @@ bool Context::HasStopped(int process) const {
 
 bool Context::IsDraining(int process) const {
   const Activity& activity = activities[process];
-  return activity.last_move - activity.last_call >= kShortestHang / 2 &&
+  return activity.last_move - activity.last_call >= kShortestDrain &&
          activity.still() < Patience(process, IsOver(process));
 }
 
 bool Context::AwaitsWatchdog(int process) const {
   const Activity& activity = activities[process];
-  if (!has_watchdog || IsOver(process) || activity.quiet() >= options.stall_after + 2 * kPollGap)
+  if (!is_polled || IsOver(process) || activity.quiet() >= options.stall_after + 2 * kPollGap)
     return false;
   Nanos last_word = activity.last_call;
   for (const Membership& membership : job.processes[process].memberships)
@@ -163,27 +162,44 @@ bool Context::AwaitsWatchdog(int process) const {
   for (size_t p = 0; p < activities.size(); ++p) {
     const int polled = activities[p].unfinished_membership;
     if (polled >= 0 && job.processes[p].memberships[polled].polls_began <
-                           activities[p].last_call + kShortestHang / 2)
+                           activities[p].last_call + kQuickFirstPoll)
       return false;
+  }
+  return true;
+}
+
+bool Context::WatchdogCovers(int process, const Call& call) const {
+  return !call.from_graph && call.membership != kNoMembership &&
+         is_watched[job.seats[process][call.membership].communicator];
+}
+
+bool Context::LastCallsFinished(int process) const {
+  const Process& subject = job.processes[process];
+  if (std::ranges::any_of(subject.memberships, &Membership::unseen_graph_launches)) return false;
+  std::set<std::pair<int, int>> vouched;  // Streams, and communicators, run their calls in order.
+  for (const Call& call : subject.calls | std::views::reverse) {
+    if (!WasIssued(call) || !MovesData(call.op)) continue;
+    if (!vouched.empty() && activities[process].last_call - call.entered > kOneBurst) break;
+    const std::pair<int, int> stream(0, call.stream), communicator(1, call.membership);
+    const std::optional<SequenceKey> key = SequenceKeyOf(call);
+    const Sequence* sequence =
+        key && call.index != 0 ? SequenceOf(subject.memberships[call.membership], *key) : nullptr;
+    const bool finished =
+        call.progress == Progress::kDone ||
+        (sequence != nullptr && sequence->completed >= call.index) ||
+        vouched.contains(communicator) || (call.stream != 0 && vouched.contains(stream)) ||
+        (WatchdogCovers(process, call) && activities[process].unfinished < kShortestHang);
+    if (!finished) return false;
+    vouched.insert({stream, communicator});
   }
   return true;
 }
 
 bool Context::IsFrozen(int process) const {
   const Process& subject = job.processes[process];
-  return !was_suspended && subject.source == Source::kSegment &&
-         subject.liveness == Liveness::kAlive && subject.last_alive != 0 &&
+  return !was_suspended && subject.has(Facet::kHeartbeat) && subject.liveness == Liveness::kAlive &&
+         subject.last_alive != 0 &&
          subject.sampled - subject.last_alive >= std::max(options.stall_after, kShortestHang);
-}
-
-bool Failed(const Process& process) { return process.ended() && !EndedCleanly(process); }
-
-bool EndedCleanly(const Process& process) {
-  return process.liveness == Liveness::kExited && process.exit_status.value_or(0) == 0;
-}
-
-bool ShareClock(const Process& a, const Process& b) {
-  return !a.clock.empty() && a.clock == b.clock;
 }
 
 }  // namespace ncclspy

@@ -2,17 +2,15 @@
 
 #include <vector>
 
-#include "collector/analysis/diagnose.h"
+#include "collector/analysis/options.h"
+#include "collector/analysis/thresholds.h"
 #include "collector/model/job.h"
 
 namespace ncclspy {
 
-// Deaths closer together than this, plus the heartbeat's error, have no order.
-inline constexpr Nanos kSameMoment = 15 * kMillisecond;
-
 // What a process was doing when last seen, by its own clock.
 struct Activity {
-  // A log or a dump: written because the job had stopped, and without a clock to say for how long.
+  // It has no heartbeat. A log or a dump is written because the job has stopped.
   bool is_final = false;
   Nanos end = 0;         // When it ended or was sampled, less a suspension of the whole job.
   Nanos last_call = 0;   // When it last entered or left NCCL, teardown aside.
@@ -44,6 +42,11 @@ struct Context {
   // Whether it is too early to tell if it is stuck in its last operation: its watchdog has not had
   // a look since, or has only begun to find work unfinished.
   bool AwaitsWatchdog(int process) const;
+  // Whether a watchdog's polls would show it if this call had not finished. A watchdog follows the
+  // eager work of its own communicator, and nothing else.
+  bool WatchdogCovers(int process, const Call& call) const;
+  // Whether the calls of its last burst are known to have finished, so that it is not stuck in one.
+  bool LastCallsFinished(int process) const;
   // Alive, but its heartbeat has stopped while others run: SIGSTOP, a debugger or a frozen cgroup.
   bool IsFrozen(int process) const;
 
@@ -51,14 +54,10 @@ struct Context {
   const DiagnosisOptions& options;
   std::vector<Activity> activities;  // Per process.
   bool was_suspended = false;        // As a whole, until now or a moment ago.
-  bool has_watchdog = false;         // The framework's polls show unfinished work.
+  bool all_ended = true;             // Every process that has a heartbeat.
+  bool is_polled = false;            // Somewhere, so that more polls may yet show unfinished work.
+  std::vector<bool> is_watched;      // Per communicator: by a watchdog, on any of its members.
   std::vector<int> last_to_call;     // Per communicator: its process that fell quiet last.
 };
-
-bool Failed(const Process& process);
-bool EndedCleanly(const Process& process);
-
-// Whether their instants can be compared.
-bool ShareClock(const Process& a, const Process& b);
 
 }  // namespace ncclspy

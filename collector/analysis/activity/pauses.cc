@@ -5,12 +5,10 @@
 namespace ncclspy {
 namespace {
 
-constexpr Nanos kShortestSuspension = kSecond;
-
 // How much of its latest time it spent suspended, whether or not it has resumed.
 Nanos TimeSuspended(const Process& process) {
   const Nanos silence = process.sampled - process.last_alive;
-  const bool still_is = process.source == Source::kSegment && !process.ended() &&
+  const bool still_is = process.has(Facet::kHeartbeat) && !process.ended() &&
                         process.last_alive != 0 && silence >= kShortestSuspension;
   return still_is ? silence : RecentSuspension(process);
 }
@@ -49,8 +47,8 @@ bool DiscountSuspension(const Job& job, std::vector<Activity>& activities) {
 }
 
 Nanos PauseSharedWith(const Process& dead, const Process& neighbour) {
-  constexpr Nanos kPausesAreKeptFor = 2 * kSecond;
-  // A kill that lands as a pause ends leaves a rank a lucky beat, but not three.
+  // If the host stalls and the whole job is then killed, rank 0 may get one more beat in and rank 1
+  // none. So the neighbour must have beaten three times since, to have outlived the dead process.
   if (neighbour.earlier_beat <= dead.last_alive) return 0;
   const bool too_young_to_tell =
       neighbour.started + kSameMoment >= dead.started + dead.longest_pause &&
@@ -59,7 +57,10 @@ Nanos PauseSharedWith(const Process& dead, const Process& neighbour) {
 }
 
 bool DeathsAreBlurred(const Job& job) {
-  return std::ranges::all_of(job.processes, Failed) &&
+  const auto is_alive_or_clean = [](const Process& p) {
+    return p.has(Facet::kHeartbeat) && !Failed(p);
+  };
+  return std::ranges::none_of(job.processes, is_alive_or_clean) &&
          std::ranges::any_of(job.processes, [](const Process& process) {
            return process.last_alive_error > kLaunchersDelay;
          });

@@ -7,9 +7,6 @@
 
 namespace ncclspy {
 
-// About how soon a launcher can stop the survivors of a crash.
-inline constexpr Nanos kLaunchersDelay = 50 * kMillisecond;
-
 // How long it was suspended, by Ctrl-Z or a scheduler, if it has only just resumed. Otherwise 0.
 Nanos RecentSuspension(const Process& process);
 
@@ -17,8 +14,8 @@ Nanos RecentSuspension(const Process& process);
 // time out of `activities` and returns true.
 bool DiscountSuspension(const Job& job, std::vector<Activity>& activities);
 
-// How much of a dead process's longest pause a neighbour puts down to their host. That much is no
-// sign that the process falls silent while others run.
+// How much of a dead process's longest pause was its whole host's. If rank 0 once missed 200 ms of
+// beats and so did rank 1, that pause is no reason to doubt the time of rank 0's last beat.
 Nanos PauseSharedWith(const Process& dead, const Process& neighbour);
 
 // Whether the job is dead, with heartbeats so late that a crash could pass for a kill of all ranks.

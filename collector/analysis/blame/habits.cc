@@ -55,11 +55,6 @@ std::vector<Habit> CallsBefore(const Job& job, const Member& member, SequenceKey
 
 }  // namespace
 
-uint64_t SiteOf(const Process& process, const Call* call) {
-  const Stack* stack = call != nullptr ? process.StackOf(*call) : nullptr;
-  return stack != nullptr ? stack->site : 0;
-}
-
 uint64_t CallsFromLineOf(const Process& process, const Call& call) {
   uint64_t calls = 0;
   for (const SiteCount& count : process.memberships[call.membership].site_counts) {
@@ -68,8 +63,10 @@ uint64_t CallsFromLineOf(const Process& process, const Call& call) {
   return calls;
 }
 
-std::optional<uint64_t> EarlierCallsFromSite(const Job& job, const Member& member, SequenceKey key,
+std::optional<uint64_t> EarlierCallsFromSite(const Job& job, const Participant& participant,
                                              uint64_t index) {
+  const Member& member = *participant.member;
+  const SequenceKey key = participant.key;
   const Process& process = job.ProcessOf(member);
   const Membership& membership = job.MembershipOf(member);
   const Sequence* sequence = SequenceOf(membership, key);
@@ -96,8 +93,10 @@ std::optional<uint64_t> EarlierCallsFromSite(const Job& job, const Member& membe
   return std::nullopt;
 }
 
-std::optional<int64_t> Earliness(const Job& job, const Member& member, SequenceKey key,
-                                 uint64_t index, uint64_t usual_site) {
+std::optional<int64_t> Earliness(const Job& job, const Participant& participant, uint64_t index,
+                                 uint64_t usual_site) {
+  const Member& member = *participant.member;
+  const SequenceKey key = participant.key;
   const std::optional<CallView> actual = CallAt(job, member, key, index);
   if (!actual || !actual->stack || actual->stack->site == usual_site) return std::nullopt;
   const std::vector<Habit> past = CallsBefore(job, member, key, index);
@@ -115,8 +114,10 @@ std::optional<int64_t> Earliness(const Job& job, const Member& member, SequenceK
   return intervals[1] - intervals[0];
 }
 
-std::optional<bool> HasUsualArguments(const Job& job, const Member& member, SequenceKey key,
+std::optional<bool> HasUsualArguments(const Job& job, const Participant& participant,
                                       uint64_t index) {
+  const Member& member = *participant.member;
+  const SequenceKey key = participant.key;
   const std::optional<CallView> actual = CallAt(job, member, key, index);
   if (!actual || !actual->stack) return std::nullopt;
   std::vector<Habit> same_site = CallsBefore(job, member, key, index);
@@ -128,8 +129,9 @@ std::optional<bool> HasUsualArguments(const Job& job, const Member& member, Sequ
   return Agree(*same_site.front().call, actual->call);
 }
 
-std::optional<bool> KeptPattern(const Job& job, const Member& member, SequenceKey key,
-                                uint64_t index) {
+std::optional<bool> KeptPattern(const Job& job, const Participant& participant, uint64_t index) {
+  const Member& member = *participant.member;
+  const SequenceKey key = participant.key;
   const Sequence* sequence = SequenceOf(job.MembershipOf(member), key);
   const std::optional<CallView> actual = CallAt(job, member, key, index);
   if (sequence == nullptr || !actual) return std::nullopt;
@@ -150,12 +152,14 @@ std::optional<bool> KeptPattern(const Job& job, const Member& member, SequenceKe
   return past[best_distance - 1] == Habit{&actual->call, actual->stack ? actual->stack->site : 0};
 }
 
-bool RepeatedOutOfTurn(const Job& job, const Member& member, SequenceKey key, uint64_t index) {
+bool RepeatedOutOfTurn(const Job& job, const Participant& participant, uint64_t index) {
+  const Member& member = *participant.member;
+  const SequenceKey key = participant.key;
   const std::optional<CallView> actual = CallAt(job, member, key, index);
   const std::optional<CallView> before = CallAt(job, member, key, index - 1);
   return actual && before && actual->stack && before->stack &&
          actual->stack->site == before->stack->site && Agree(actual->call, before->call) &&
-         KeptPattern(job, member, key, index) == false;
+         KeptPattern(job, participant, index) == false;
 }
 
 }  // namespace ncclspy

@@ -3,42 +3,34 @@
 #include <cstdint>
 #include <optional>
 
+#include "collector/analysis/match/pairings.h"
 #include "collector/model/queries.h"
 
 // Whether a rank kept to what it had been doing. This decides between equal sides.
 namespace ncclspy {
-
-// Extends a hash. Unlike abseil's it is the same in every run, and so are the verdicts.
-constexpr uint64_t Mix(uint64_t hash, uint64_t value) {
-  const uint64_t product = (hash * 31 + value + 1) * 0x9e3779b97f4a7c15;
-  return product ^ (product >> 29);
-}
-
-uint64_t SiteOf(const Process& process, const Call* call);
 
 // On the call's communicator, in the whole run.
 uint64_t CallsFromLineOf(const Process& process, const Call& call);
 
 // How often the member called from the site of its call at `index` before that; empty when the
 // site, or that count, is not known.
-std::optional<uint64_t> EarlierCallsFromSite(const Job& job, const Member& member, SequenceKey key,
+std::optional<uint64_t> EarlierCallsFromSite(const Job& job, const Participant& participant,
                                              uint64_t index);
 
 // For a call that comes round every so many calls from `usual_site`, such as an evaluation: by how
 // many of those the one at `index` came too soon. Empty for any other call.
-std::optional<int64_t> Earliness(const Job& job, const Member& member, SequenceKey key,
-                                 uint64_t index, uint64_t usual_site);
+std::optional<int64_t> Earliness(const Job& job, const Participant& participant, uint64_t index,
+                                 uint64_t usual_site);
 
 // Whether the call at `index` has the arguments that its line has always had; empty when they have
 // varied, or the line is new.
-std::optional<bool> HasUsualArguments(const Job& job, const Member& member, SequenceKey key,
+std::optional<bool> HasUsualArguments(const Job& job, const Participant& participant,
                                       uint64_t index);
 
 // Whether the call at `index` continued the sequence's pattern; empty when there was none yet.
-std::optional<bool> KeptPattern(const Job& job, const Member& member, SequenceKey key,
-                                uint64_t index);
+std::optional<bool> KeptPattern(const Job& job, const Participant& participant, uint64_t index);
 
 // Whether it came from the same line as the call before it, where the pattern called for another.
-bool RepeatedOutOfTurn(const Job& job, const Member& member, SequenceKey key, uint64_t index);
+bool RepeatedOutOfTurn(const Job& job, const Participant& participant, uint64_t index);
 
 }  // namespace ncclspy

@@ -29,7 +29,7 @@ size_t RingOf(const Call& call) { return 2 * size_t{call.membership} + IsSendOrR
 
 // The oldest record of the ring that was the last to lose one. What came before it is incomplete.
 const Call* Horizon(const Process& process, const std::function<bool(const Call&)>& is_wanted) {
-  if (process.source != Source::kSegment) return nullptr;
+  if (!process.has(Facet::kEveryCall)) return nullptr;
   const std::vector<uint64_t> issued = CallsPerRing(process);
   std::vector<uint64_t> kept(issued.size());
   std::vector<const Call*> oldest(issued.size());

@@ -14,17 +14,10 @@ struct Suspect {
   const Call* call = nullptr;  // Into the process's calls.
 };
 
-// Comparing lists reads the whole job, which is too slow to do for each of very many faults. Those
-// are the program's doing anyway, rather than one rank's.
-enum class Effort : uint8_t { kWithTrails, kWithoutTrails };
-constexpr Effort EffortFor(size_t faults) {
-  return faults <= 16 ? Effort::kWithTrails : Effort::kWithoutTrails;
-}
-
 // A process's latest collectives, sends and receives, the latest first. None between is missing.
 using RecentCalls = std::vector<const Call*>;
 
-// Leaving out busy communicators lets a list reach further back, as each has a ring of its own.
+// Each communicator has a ring of its own, so the calls reach further back without the busy ones.
 RecentCalls RecentCallsOf(const Process& process, size_t most,
                           const std::function<bool(int membership)>& includes = nullptr);
 

@@ -6,14 +6,16 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "collector/analysis/blame/habits.h"
+#include "collector/analysis/hash.h"
+#include "collector/model/queries.h"
 
 namespace ncclspy {
 namespace {
 
 constexpr size_t kMostCallsCompared = 1 << 20;
 
-// Calls are told apart by communicator, kind and index. Twins have different peers, and rank 0
-// often has lines of its own.
+// Calls are told apart by communicator, kind and index. Not by peer or line: ranks in one role
+// have different peers, and rank 0 often has lines of its own.
 uint64_t Tally(size_t membership, SequenceKey::Kind key, uint64_t calls) {
   return calls == 0 ? 0 : Mix(Mix(Mix(1, membership), key), calls);
 }
@@ -70,9 +72,9 @@ class SameRoleRanks {
     absl::flat_hash_set<const Process*> accused;
     for (const Suspect& suspect : suspects) accused.insert(&job.processes[suspect.process]);
     for (const Process& process : job.processes) {
-      if (process.source != Source::kSegment) continue;
+      if (!process.has(Facet::kEveryCall)) continue;
       for (const Move& move : MovesOf(process, most_)) {
-        // One suspect's word against another's settles nothing.
+        // A suspect counts for less, so that two suspects alone cannot convict each other.
         witnesses_at_[move.from] += accused.contains(&process) ? 1 : 2;
         ++went_[{move.from, move.to}];
       }
@@ -81,7 +83,7 @@ class SameRoleRanks {
 
   Company CompanyOf(const Suspect& suspect) const {
     const Process& process = job_.processes[suspect.process];
-    if (process.source != Source::kSegment) return Company::kNone;
+    if (!process.has(Facet::kEveryCall)) return Company::kNone;
     absl::flat_hash_map<uint64_t, int> partings;
     bool is_kept = false;
     for (const Move& move : MovesOf(process, most_)) {
@@ -89,7 +91,8 @@ class SameRoleRanks {
       if (is_alone && witnesses_at_.at(move.from) > 2) ++partings[SiteOf(process, move.call)];
       if (move.call == suspect.call) is_kept = !is_alone;
     }
-    // One that parts the same way again and again has a role of its own.
+    // A rank that leaves the others at one line in every step, as rank 0 does to log, is no
+    // suspect.
     const auto is_once = [](const auto& parting) { return parting.second == 1; };
     if (is_kept) return Company::kKept;
     return !partings.empty() && std::ranges::all_of(partings, is_once) ? Company::kParted

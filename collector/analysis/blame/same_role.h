@@ -11,9 +11,9 @@
 namespace ncclspy {
 
 enum class Company : uint8_t {
-  kNone,    // No twin was seen at the same point.
-  kKept,    // A twin got to the same call by the same number of calls on each communicator.
-  kParted,  // Its twins were at the same point, and none went its way.
+  kNone,    // No rank in its role was seen at the same point.
+  kKept,    // One got to the same call by the same number of calls on each communicator.
+  kParted,  // Some were at the same point, and none went its way.
 };
 
 // For each suspect.

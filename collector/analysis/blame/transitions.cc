@@ -7,6 +7,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "collector/analysis/blame/habits.h"
+#include "collector/analysis/hash.h"
 #include "collector/model/queries.h"
 
 namespace ncclspy {
@@ -17,7 +18,8 @@ constexpr size_t kMostSuspects = 2048;
 constexpr size_t kMostCallsInAll = 1 << 18;
 constexpr int kLeastPrecedents = 2;
 constexpr size_t kRunAhead = 16;
-// How many calls before a turn make up the place where it was taken. Loops need more than one.
+// How many calls before a transition make up the place where it was taken. Loops need more than
+// one.
 constexpr size_t kContextLengths[] = {1, 2, 3, 5, 8, 16};
 
 // What tells calls apart: the site; also the count; or also the process, communicator and peer.
@@ -65,8 +67,8 @@ class Transitions {
     }
   }
 
-  // Looks from `reach` before the suspect's call to a little after it, for a turn that was taken
-  // only this once. Returns how often the job went another way from there, or 0.
+  // Looks from `reach` before the suspect's call to a little after it, for a transition that was
+  // taken only this once. Returns how often the job went another way from there, or 0.
   int Surprise(const Suspect& suspect, size_t reach) const {
     const Path& path = paths_.at(suspect.process);
     const size_t stop = std::ranges::find(path.records, suspect.call) - path.records.begin();
@@ -93,8 +95,8 @@ class Transitions {
   }
 
  private:
-  // A rare call tells only if it is the first ever from its line, and close to the stop: one that
-  // the rank got past long ago, such as a checkpoint's barrier, did no harm.
+  // Whether a rare call is evidence. Rank 0's first barrier in an error handler, just before the
+  // hang, is. Its one checkpoint barrier 50 calls earlier is not.
   bool IsTelling(const Suspect& suspect, const Call& call, bool is_near) const {
     const uint64_t ever = CallsFromLineOf(job_.processes[suspect.process], call);
     const bool names_new_peer =
@@ -123,7 +125,7 @@ class Transitions {
 
 }  // namespace
 
-std::vector<int> TookUnheardOfTurn(const Job& job, const std::vector<Suspect>& suspects,
+std::vector<int> TookNewTransition(const Job& job, const std::vector<Suspect>& suspects,
                                    size_t reach) {
   if (suspects.size() < 2 || suspects.size() > kMostSuspects) return {};
   std::set<int> accused;
@@ -138,7 +140,8 @@ std::vector<int> TookUnheardOfTurn(const Job& job, const std::vector<Suspect>& s
     views.emplace_back(job, witnesses, View{Detail::kSite, memberships});
     views.emplace_back(job, witnesses, View{Detail::kCount, memberships});
   }
-  // One process's few calls make many a turn look new, so they count only when all else fails.
+  // One process's few calls make many a transition look new, so they count only when all else
+  // fails.
   if (reach > kNearby) {
     views.emplace_back(job, accused, View{Detail::kOwn});
     views.emplace_back(job, accused, View{Detail::kOwn, involved});

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "absl/strings/str_cat.h"
 #include "collector/model/queries.h"
@@ -14,7 +15,7 @@ std::string UnseenRanks(const Job& job, const std::vector<int>& unseen) {
   const size_t seen = job.ranks.size() - unseen.size();
   const std::string share = absl::StrCat(seen, " of ", job.ranks.size(), " ranks");
   const std::string others = FormatRanks(unseen);
-  switch (job.processes.front().source) {
+  switch (std::ranges::min_element(job.processes, {}, &Process::source)->source) {
     case Source::kSegment:
       return absl::StrCat("This is recording ", share, ". Not seen: ", others,
                           " (on other nodes, without the preload, or yet to call NCCL).");
@@ -26,7 +27,7 @@ std::string UnseenRanks(const Job& job, const std::vector<int>& unseen) {
   return absl::StrCat("The log shows ", share, "; nothing of ", others, ".");
 }
 
-// Its ranks then seem to lack each other, although all were seen.
+// With a stale id, one communicator looks like two that each lack ranks, although all were seen.
 bool HasStaleId(const Job& job) {
   return std::ranges::any_of(job.processes, [](const Process& process) {
     return std::ranges::any_of(process.memberships, &Membership::id_is_stale);
@@ -35,8 +36,14 @@ bool HasStaleId(const Job& job) {
 
 }  // namespace
 
-std::vector<std::string> ListGaps(const Job& job) {
-  std::vector<std::string> gaps = job.gaps;
+std::vector<std::string> ListGaps(const Job& job, const std::vector<std::string>& from_passes) {
+  std::vector<std::string> gaps;
+  std::set<std::string_view> listed;
+  for (const auto* list : {&job.gaps, &from_passes}) {
+    std::ranges::copy_if(*list, std::back_inserter(gaps),
+                         [&](const std::string& gap) { return listed.insert(gap).second; });
+  }
+  const bool is_recorded = AnyHas(job, Facet::kEveryCall);
   std::vector<int> unseen;
   std::map<std::string, std::vector<int>> losses;
   for (const Rank& rank : job.ranks) {
@@ -45,6 +52,8 @@ std::vector<std::string> ListGaps(const Job& job) {
       continue;
     }
     const Process& process = job.processes[rank.process];
+    if (is_recorded && !process.has(Facet::kEveryCall))
+      losses["no segment was read, so only a dump or a log shows the calls"].push_back(rank.rank);
     for (const std::string& loss : process.losses) losses[loss].push_back(rank.rank);
     if (std::ranges::any_of(process.memberships, &Membership::unseen_graph_launches)) {
       losses
@@ -57,7 +66,7 @@ std::vector<std::string> ListGaps(const Job& job) {
     gaps.push_back(UnseenRanks(job, unseen));
   } else if (const auto partial = std::ranges::find_if(job.communicators, UnseenMembers);
              partial != job.communicators.end() && !HasStaleId(job) &&
-             job.processes.front().source == Source::kSegment) {
+             job.MembershipOf(partial->members.front()).has(Facet::kEveryCall) && AllSeen(job)) {
     gaps.push_back(absl::StrCat("This is recording ", partial->members.size(), " of ",
                                 partial->size, " ranks of communicator \"", partial->name, "\"."));
   }

@@ -8,6 +8,6 @@
 namespace ncclspy {
 
 // Sentences on what the evidence does not show.
-std::vector<std::string> ListGaps(const Job& job);
+std::vector<std::string> ListGaps(const Job& job, const std::vector<std::string>& from_passes);
 
 }  // namespace ncclspy

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "collector/model/queries.h"
+#include "collector/model/wording.h"
 
 namespace ncclspy {
 namespace {

@@ -11,12 +11,10 @@
 #include "absl/container/flat_hash_set.h"
 #include "collector/analysis/join/disjoint_sets.h"
 #include "collector/analysis/join/generations.h"
+#include "collector/analysis/thresholds.h"
 
 namespace ncclspy {
 namespace {
-
-// Ranks of one job may first call NCCL this long after others of it have ended.
-constexpr Nanos kLatestJoin = 30 * kSecond;
 
 std::vector<Process> NewestSamples(std::vector<Process> processes) {
   using Identity = std::tuple<std::string, std::string, uint64_t, int, uint64_t>;

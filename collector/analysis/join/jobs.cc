@@ -2,14 +2,20 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 #include <string>
 #include <tuple>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
+#include "collector/analysis/join/fold_events.h"
 #include "collector/analysis/join/grouping.h"
+#include "collector/analysis/join/merge_sources.h"
 #include "collector/analysis/join/ranks.h"
+#include "collector/analysis/join/silence.h"
+#include "collector/analysis/join/weigh_events.h"
+#include "collector/model/queries.h"
 
 namespace ncclspy {
 namespace {
@@ -93,34 +99,68 @@ Job MakeJob(std::vector<Process> processes) {
   return job;
 }
 
-// One process per rank: its latest dump, with the host and pid that a log adds, or else its log.
-// Both name a process group alike.
-std::vector<Process> MergeDumps(std::vector<Process> dumps, const std::vector<Process>& logged) {
-  std::map<int, Process> by_rank;
-  std::vector<Process> merged;
+void Rejoin(std::vector<Process> more, Job& job) {
+  MergeSource(std::move(more), job);
+  Job joined = MakeJob(std::move(job.processes));
+  joined.id = job.id;
+  joined.started_unix = job.started_unix;
+  joined.gaps = std::move(job.gaps);
+  job = std::move(joined);
+}
+
+// Each run's dumps join the job during which they were written, or else are a job of their own.
+void AddDumps(std::vector<Process> dumps, std::vector<Job>& jobs) {
+  std::ranges::stable_sort(dumps, std::greater<>(), &Process::sampled);
+  std::map<std::string, std::vector<Process>> runs;
+  std::set<std::pair<std::string, int>> taken;
+  size_t superseded = 0;
   for (Process& dump : dumps) {
-    if (dump.launch.torch.rank < 0) {
-      merged.push_back(std::move(dump));
+    const int rank = dump.launch.torch.rank;
+    const bool is_latest = rank < 0 || taken.emplace(dump.launch.job_id, rank).second;
+    superseded += !is_latest;
+    if (is_latest) runs[dump.launch.job_id].push_back(std::move(dump));
+  }
+  const size_t recorded = jobs.size();
+  for (auto& [id, run] : runs) {
+    size_t own = 0;
+    while (own < recorded && !AreDumpsOf(jobs[own], run)) ++own;
+    if (own < recorded) {
+      Rejoin(std::move(run), jobs[own]);
       continue;
     }
-    const auto [at, is_new] = by_rank.try_emplace(dump.launch.torch.rank);
-    if (is_new || dump.sampled > at->second.sampled) at->second = std::move(dump);
+    for (size_t other = 0; other < recorded; ++other)
+      jobs[other].gaps.emplace_back(
+          "Some dumps are of another run, by their times or size. They are a job of their own.");
+    jobs.push_back(MakeJob(std::move(run)));
   }
-  for (const Process& process : logged) {
-    const auto dump = by_rank.find(process.launch.torch.rank);
-    if (dump != by_rank.end()) {
-      dump->second.host = process.host;
-      dump->second.pid = process.pid;
-    } else if (process.launch.torch.rank >= 0) {
-      merged.push_back(process);
-    }
+  for (Job& job : jobs) {
+    if (superseded > 0)
+      job.gaps.emplace_back("Of several dumps of one rank, only the latest was used.");
   }
-  for (auto& [rank, dump] : by_rank) merged.push_back(std::move(dump));
-  return merged;
+}
+
+// Returns the job that the log is of: the one with its pids, or else the newest.
+Job& AddLog(std::vector<Process> logged, const std::vector<Event>& events, std::vector<Job>& jobs) {
+  const std::string gap = logged.empty() ? "" : MarkSilentRanks(logged, WeighEvents(events, {}));
+  const auto shared_pids = [&](const Job& job) { return CountSharedPids(job, logged); };
+  const bool is_alone = jobs.empty();
+  Job& job = is_alone ? jobs.emplace_back()
+                      : *std::ranges::max_element(
+                            jobs, {}, [&](const Job& j) { return std::max(shared_pids(j), 0); });
+  if (is_alone) {
+    job = MakeJob(std::move(logged));
+  } else if (!logged.empty() && shared_pids(job) >= (jobs.size() == 1 ? 0 : 1)) {
+    Rejoin(std::move(logged), job);
+  } else if (std::ranges::any_of(logged, [](const Process& p) { return !p.memberships.empty(); })) {
+    job.gaps.emplace_back(
+        "The log's calls were not used, as its pids and size do not show that it is of this run.");
+  }
+  if (!gap.empty()) job.gaps.push_back(gap);
+  return job;
 }
 
 // Gives each event and each gap to the jobs that it concerns. `jobs` has the newest first.
-void ShareOutReports(const Evidence& evidence, std::vector<Job>& jobs) {
+void ShareOutReports(const Evidence& evidence, const Job& logged, std::vector<Job>& jobs) {
   absl::flat_hash_map<uint64_t, const Job*> job_by_process;
   if (!evidence.events.empty() || !evidence.processes_by_gap.empty()) {
     for (const Job& job : jobs) {
@@ -132,7 +172,7 @@ void ShareOutReports(const Evidence& evidence, std::vector<Job>& jobs) {
     return found == job_by_process.end() ? nullptr : found->second;
   };
   for (const Event& event : evidence.events) {
-    const Job* own = event.job_of_process == 0 ? jobs.data() : job_of(event.job_of_process);
+    const Job* own = event.job_of_process == 0 ? &logged : job_of(event.job_of_process);
     if (own == nullptr) continue;
     for (Job& job : jobs) {
       const bool is_earlier_attempt = &job > own && job.id == own->id && job.attempt < own->attempt;
@@ -162,24 +202,17 @@ std::vector<Job> JoinJobs(Evidence evidence) {
     by_source[process.source].push_back(std::move(process));
   evidence.processes = {};
 
-  // Segments name communicators their own way, so where there are any, calls come from them alone.
   std::vector<Job> jobs;
-  if (by_source.contains(Source::kSegment)) {
-    for (auto& group : GroupIntoJobs(std::move(by_source[Source::kSegment]))) {
-      jobs.push_back(MakeJob(std::move(group)));
-    }
-  } else if (by_source.contains(Source::kFlightRecorder)) {
-    std::map<std::string, std::vector<Process>> runs;
-    for (Process& dump : by_source[Source::kFlightRecorder])
-      runs[dump.launch.job_id].push_back(std::move(dump));
-    if (runs.size() > 1) by_source[Source::kLog].clear();
-    for (auto& [id, dumps] : runs)
-      jobs.push_back(MakeJob(MergeDumps(std::move(dumps), by_source[Source::kLog])));
-  } else if (by_source.contains(Source::kLog) || !evidence.events.empty()) {
-    jobs.push_back(MakeJob(std::move(by_source[Source::kLog])));
-  }
+  for (auto& group : GroupIntoJobs(std::move(by_source[Source::kSegment])))
+    jobs.push_back(MakeJob(std::move(group)));
   std::ranges::stable_sort(jobs, std::greater<>(), &Job::started_unix);
-  ShareOutReports(evidence, jobs);
+  AddDumps(std::move(by_source[Source::kFlightRecorder]), jobs);
+  std::ranges::stable_sort(jobs, std::greater<>(), &Job::started_unix);
+  if (jobs.empty() && by_source[Source::kLog].empty() && evidence.events.empty()) return {};
+  const Job& logged = AddLog(std::move(by_source[Source::kLog]), evidence.events, jobs);
+  ShareOutReports(evidence, logged, jobs);
+  for (Job& job : jobs)
+    job.events = FoldEvents(WeighEvents(std::move(job.events), job.processes), job.gaps);
 
   std::map<std::pair<std::string, int>, int> uses;
   for (Job& job : jobs) {

@@ -1,4 +1,5 @@
 #include "collector/analysis/match/comparison.h"
+#include <vector>
 
 namespace ncclspy {
 namespace {
@@ -32,21 +33,22 @@ uint64_t EndOfRun(const History& history, const Departure* run) {
   return run == &history.departures.back() ? history.exact_through : (run + 1)->call.index - 1;
 }
 
-std::optional<Bracket> BracketDifference(const History& a, const History& b) {
-  const uint64_t block = std::max(a.block_size, b.block_size);
-  if (a.block_size == 0 || b.block_size == 0 || block % a.block_size || block % b.block_size) {
-    return std::nullopt;
+HashComparison CompareHashes(const History& a, const History& b) {
+  std::vector<uint64_t> indices;
+  for (const History* history : {&a, &b}) {
+    for (size_t i = 1; i <= history->prefix_hashes.size(); ++i)
+      indices.push_back(i * history->block_size);
   }
-  const uint64_t step_a = block / a.block_size;
-  const uint64_t step_b = block / b.block_size;
-  const uint64_t blocks =
-      std::min(a.prefix_hashes.size() / step_a, b.prefix_hashes.size() / step_b);
-  for (uint64_t n = 1; n <= blocks; ++n) {
-    if (a.prefix_hashes[n * step_a - 1] != b.prefix_hashes[n * step_b - 1]) {
-      return Bracket{(n - 1) * block + 1, n * block};
-    }
+  for (size_t i = 0; i < a.latest_hashes.size(); ++i) indices.push_back(a.hashed_through - i);
+  std::ranges::sort(indices);
+  HashComparison comparison;
+  for (const uint64_t index : indices) {
+    const std::optional<uint64_t> hash_a = a.HashThrough(index), hash_b = b.HashThrough(index);
+    if (!hash_a || !hash_b) continue;
+    if (hash_a != hash_b) return {comparison.equal_through, index};
+    comparison.equal_through = index;
   }
-  return std::nullopt;
+  return comparison;
 }
 
 }  // namespace ncclspy

@@ -58,11 +58,11 @@ std::optional<uint64_t> FirstDifference(const History& a, const History& b, uint
   return std::nullopt;
 }
 
-// The calls that the prefix hashes show the first difference to be among.
-struct Bracket {
-  uint64_t first = 0;
-  uint64_t last = 0;
+// What the hashes that both histories kept show of their calls.
+struct HashComparison {
+  uint64_t equal_through = 0;
+  std::optional<uint64_t> differ_by;  // A call after `equal_through`, and up to this, differs.
 };
-std::optional<Bracket> BracketDifference(const History& a, const History& b);
+HashComparison CompareHashes(const History& a, const History& b);
 
 }  // namespace ncclspy

@@ -2,151 +2,209 @@
 
 #include <algorithm>
 #include <map>
+#include <tuple>
+#include <utility>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
+#include "collector/analysis/match/comparison.h"
 #include "collector/model/wording.h"
 
 namespace ncclspy {
 namespace {
 
 int KnownArguments(const Call& call) {
-  return (call.op != Op::kUnknown && call.op != Op::kCoalesced) + (call.count != kUnknownCount) +
-         (call.dtype != DataType::kUnknown);
+  return 4 * (call.op != Op::kUnknown && call.op != Op::kCoalesced) +
+         2 * (call.count != kUnknownCount) + (call.dtype != DataType::kUnknown);
 }
 
-class Aligner {
- public:
-  Aligner(const Context& context, const Pairings& paired)
-      : job_(context.job), pairings_(paired.pairings) {}
+const History& ArgumentsOf(const Job& job, const Participant* participant) {
+  return SequenceOf(job.MembershipOf(*participant->member), participant->key)->arguments;
+}
 
-  Alignment Run() && {
-    for (int t = 0; t < std::ssize(pairings_); ++t) {
-      const Pairing& pairing = pairings_[t];
-      const bool has_arguments =
-          pairing.kind == SequenceKey::kCollectives || pairing.kind == SequenceKey::kSends;
-      if (!has_arguments) continue;
-      // Unseen graph launches leave a rank's indices behind those of a rank that did not capture.
-      std::vector<const Participant*> participants;
-      for (const Participant& participant : pairing.participants) {
-        const Membership& membership = job_.MembershipOf(*participant.member);
-        if (SequenceOf(membership, participant.key) != nullptr && !membership.unseen_graph_launches)
-          participants.push_back(&participant);
-      }
-      if (participants.size() < 2) continue;
-      first_.reset();
-      only_type_.reset();
-      ComparePairing(t, participants);
-      if (only_type_) WarnOfTypes(pairing, *only_type_);
+// Compares one pairing: by exact history as far as that reaches, then by records and by hashes.
+class PairingComparison {
+ public:
+  PairingComparison(const Job& job, const CallGroup& participants)
+      : job_(job), participants_(participants) {
+    const History& longest =
+        ArgumentsOf(job, std::ranges::max(participants, {}, [&](const Participant* p) {
+                      return ArgumentsOf(job, p).exact_through;
+                    }));
+    std::optional<uint64_t> exact_through;  // Of the histories that fall short.
+    for (const Participant* participant : participants) {
+      const History& history = ArgumentsOf(job, participant);
+      Note(FirstDifference(longest, history, 1, first.value_or(longest.exact_through), 0,
+                           [&](const Call& a, const Call& b) { return Same(a, b); }));
+      if (history.exact_through < participant->issued.at_least)
+        exact_through =
+            std::min(exact_through.value_or(history.exact_through), history.exact_through);
     }
-    return std::move(result_);
+    if (exact_through && (!first || *first > *exact_through)) CompareBeyond(*exact_through);
   }
+
+  std::optional<uint64_t> first;
+  std::optional<uint64_t> last;  // Set when the difference lies somewhere from `first` to this.
+  uint64_t uncompared = 0;
+  std::optional<std::pair<Call, Call>> only_type;
 
  private:
-  const Sequence& Of(const Participant* participant) const {
-    return *SequenceOf(job_.MembershipOf(*participant->member), participant->key);
-  }
-
   bool Same(const Call& a, const Call& b) {
     const Difference difference = Compare(a, b);
-    if (difference == Difference::kOnlyType && !only_type_) only_type_ = {a, b};
+    if (difference == Difference::kOnlyType && !only_type) only_type = {a, b};
     return difference <= Difference::kOnlyType;
   }
 
-  void Note(uint64_t index) { first_ = std::min(first_.value_or(index), index); }
+  void Note(std::optional<uint64_t> index) {
+    if (index) first = std::min(first.value_or(*index), *index);
+  }
 
-  void ComparePairing(int t, const std::vector<const Participant*>& participants) {
-    const Participant* reference = std::ranges::max(
-        participants, {}, [&](const Participant* s) { return Of(s).arguments.exact_through; });
-    const History& history = Of(reference).arguments;
-    uint64_t exact_through = history.exact_through;
-    bool is_complete = true;
-    for (const Participant* participant : participants) {
-      const History& other = Of(participant).arguments;
-      const auto index =
-          FirstDifference(history, other, 1, first_.value_or(history.exact_through), 0,
-                          [&](const Call& a, const Call& b) { return Same(a, b); });
-      if (index) Note(*index);
-      if (other.exact_through < participant->issued) {
-        is_complete = false;
-        exact_through = std::min(exact_through, other.exact_through);
+  // Compares the participant's records beyond `after` with those seen so far. Returns the index
+  // from which it has them all.
+  uint64_t CompareRecords(const Participant& participant, uint64_t after) {
+    uint64_t run_began = participant.issued.at_least + 1;
+    uint64_t previous = 0;
+    for (const Call& call : job_.ProcessOf(*participant.member).calls) {
+      if (call.membership != participant.member->membership || call.index <= after ||
+          !WasIssued(call) || SequenceKeyOf(call) != participant.key)
+        continue;
+      if (previous == 0 || call.index != previous + 1) run_began = call.index;
+      previous = call.index;
+      const Call*& seen = records_.try_emplace(call.index, &call).first->second;
+      if (!Same(*seen, call)) Note(call.index);
+      if (KnownArguments(call) > KnownArguments(*seen)) seen = &call;
+    }
+    return run_began;
+  }
+
+  void CompareBeyond(uint64_t exact_through) {
+    const Participant* furthest = std::ranges::max(
+        participants_, {}, [](const Participant* p) { return p->issued.at_least; });
+    const uint64_t furthest_from = CompareRecords(*furthest, exact_through);
+    std::optional<HashComparison> earliest;
+    for (const Participant* participant : participants_) {
+      if (participant == furthest) continue;
+      const uint64_t records_from =
+          std::max(furthest_from, CompareRecords(*participant, exact_through));
+      const History& a = ArgumentsOf(job_, furthest);
+      const History& b = ArgumentsOf(job_, participant);
+      HashComparison hashes = CompareHashes(a, b);
+      hashes.equal_through =
+          std::max(hashes.equal_through, std::min(a.exact_through, b.exact_through));
+      // Records that reach back far enough settle it, also when they find no difference.
+      const uint64_t unrecorded = std::min(records_from - 1, participant->issued.at_least);
+      if (unrecorded <= hashes.equal_through) continue;
+      if (hashes.differ_by <= hashes.equal_through) {
+        uncompared = std::max(uncompared, unrecorded - hashes.equal_through);
+      } else if (!earliest || hashes.differ_by < earliest->differ_by) {
+        earliest = hashes;
       }
     }
-    std::optional<Bracket> bracket;
-    if (!is_complete && (!first_ || *first_ > exact_through)) {
-      const uint64_t records_from = CompareRecords(participants, exact_through);
-      bracket = BracketOf(participants);
-      if (bracket)
-        bracket->first = std::min(bracket->last, std::max(bracket->first, exact_through + 1));
-      // Records that reach back to the bracket settle it, also when they find no difference.
-      if (bracket && (records_from <= bracket->first || (first_ && *first_ <= bracket->first)))
-        bracket.reset();
-    }
-    if (bracket) {
-      result_.mismatches.push_back(
-          {t, bracket->first, std::min(bracket->last, first_.value_or(bracket->last))});
-    } else if (first_) {
-      result_.mismatches.push_back({t, *first_});
-    }
-  }
-
-  // Compares the records beyond `after`. Returns the index from which every participant has them.
-  uint64_t CompareRecords(const std::vector<const Participant*>& participants, uint64_t after) {
-    absl::flat_hash_map<uint64_t, const Call*> first_seen;
-    uint64_t records_from = 0;
-    for (const Participant* participant : participants) {
-      uint64_t run_began = participant->issued + 1;
-      uint64_t previous = 0;
-      for (const Call& call : job_.ProcessOf(*participant->member).calls) {
-        if (call.membership != participant->member->membership || call.index <= after ||
-            !WasIssued(call) || SequenceKeyOf(call) != participant->key) {
-          continue;
-        }
-        if (previous == 0 || call.index != previous + 1) run_began = call.index;
-        previous = call.index;
-        const auto [at, is_new] = first_seen.try_emplace(call.index, &call);
-        if (is_new) continue;
-        if (!Same(*at->second, call)) Note(call.index);
-        if (KnownArguments(call) > KnownArguments(*at->second)) at->second = &call;
-      }
-      records_from = std::max(records_from, run_began);
-    }
-    return records_from;
-  }
-
-  std::optional<Bracket> BracketOf(const std::vector<const Participant*>& participants) const {
-    const History& longest =
-        Of(std::ranges::max(participants, {}, [&](const Participant* participant) {
-          return Of(participant).arguments.block_size *
-                 Of(participant).arguments.prefix_hashes.size();
-        })).arguments;
-    std::optional<Bracket> first;
-    for (const Participant* participant : participants) {
-      const auto bracket = BracketDifference(longest, Of(participant).arguments);
-      if (bracket && (!first || bracket->last < first->last)) first = bracket;
-    }
-    return first;
-  }
-
-  void WarnOfTypes(const Pairing& pairing, const std::pair<Call, Call>& calls) {
-    if (!result_.warnings.empty()) return;
-    result_.warnings.push_back(Warning(
-        "DTYPE_DIFFERS", absl::StrCat(Describe(calls.first), " met ", Describe(calls.second),
-                                      " on ", Mention(job_.communicators[pairing.communicator]),
-                                      ". The bytes are equal, so NCCL completes it.")));
+    if (!earliest || (first && *first <= earliest->equal_through + 1)) return;
+    last = std::min(first.value_or(*earliest->differ_by), *earliest->differ_by);
+    first = earliest->equal_through + 1;
   }
 
   const Job& job_;
-  const std::vector<Pairing>& pairings_;
-  std::optional<uint64_t> first_;
-  std::optional<std::pair<Call, Call>> only_type_;
-  Alignment result_;
+  const CallGroup& participants_;
+  absl::flat_hash_map<uint64_t, const Call*> records_;  // By index, the most complete one.
 };
+
+std::vector<CallGroup> GroupByHash(const Job& job, const Pairing& pairing, uint64_t last_index) {
+  std::vector<CallGroup> groups;
+  for (const Participant& participant : pairing.participants) {
+    if (!participant.issued.Includes(last_index)) continue;
+    // One that shares no hash with a group is not known to be in it.
+    bool differs_from_all = true;
+    const auto group = std::ranges::find_if(groups, [&](const CallGroup& other) {
+      const HashComparison hashes =
+          CompareHashes(ArgumentsOf(job, other.front()), ArgumentsOf(job, &participant));
+      differs_from_all &= hashes.differ_by.has_value();
+      return hashes.equal_through >= last_index;
+    });
+    if (group != groups.end())
+      group->push_back(&participant);
+    else if (differs_from_all)
+      groups.push_back({&participant});
+  }
+  return groups;
+}
+
+std::vector<CallGroup> GroupByArguments(const Job& job, const Pairing& pairing, uint64_t index) {
+  using Arguments = std::tuple<int, Op, uint64_t, DataType, Reduction, int>;
+  std::map<Arguments, std::pair<Call, CallGroup>> equal;  // The best known first.
+  for (const Participant& participant : pairing.participants) {
+    if (const auto view = CallAt(job, *participant.member, participant.key, index)) {
+      const Call& call = view->call;
+      auto& [example, group] = equal[{-KnownArguments(call), call.op, call.count, call.dtype,
+                                      call.reduction, call.peer}];
+      example = call;
+      group.push_back(&participant);
+    }
+  }
+  // A call with unknown arguments joins a group only when it fits no other.
+  std::vector<Call> examples;
+  std::vector<CallGroup> groups;
+  for (auto& [arguments, found] : equal) {
+    const auto fits = [&call = found.first](const Call& example) { return Agree(example, call); };
+    const auto fitting = std::ranges::count_if(examples, fits);
+    if (fitting == 0) {
+      examples.push_back(found.first);
+      groups.push_back(std::move(found.second));
+    } else if (fitting == 1) {
+      CallGroup& joined = groups[std::ranges::find_if(examples, fits) - examples.begin()];
+      joined.insert(joined.end(), found.second.begin(), found.second.end());
+    }
+  }
+  return groups;
+}
 
 }  // namespace
 
-Alignment Align(const Context& context, const Pairings& pairings) {
-  return Aligner(context, pairings).Run();
+Comparison CompareArguments(const Job& job, const Pairings& pairings, Notes& notes) {
+  Comparison result;
+  std::map<int, uint64_t> uncompared;  // By communicator.
+  bool warned = false;
+  for (int i = 0; i < std::ssize(pairings.pairings); ++i) {
+    const Pairing& pairing = pairings.pairings[i];
+    if (pairing.kind != SequenceKey::kCollectives && pairing.kind != SequenceKey::kSends) continue;
+    CallGroup participants;
+    for (const Participant& participant : pairing.participants) {
+      const Membership& membership = job.MembershipOf(*participant.member);
+      result.is_complete &= participant.issued.is_exact;
+      // Unseen graph launches leave a rank's indices behind those of a rank that did not capture.
+      if (participant.issued.Includes(1) && SequenceOf(membership, participant.key) != nullptr &&
+          !membership.unseen_graph_launches)
+        participants.push_back(&participant);
+    }
+    if (participants.size() < 2) continue;
+    const PairingComparison found(job, participants);
+    if (found.first) result.mismatches.push_back({i, *found.first, found.last});
+    if (found.uncompared > 0) uncompared[pairing.communicator] += found.uncompared;
+    if (found.only_type && !std::exchange(warned, true)) {
+      notes.Warn(
+          Code::kDtypeDiffers,
+          absl::StrCat(Describe(found.only_type->first), " met ", Describe(found.only_type->second),
+                       " on ", Describe(job.communicators[pairing.communicator]),
+                       ". The bytes are equal, so NCCL completes it."));
+    }
+  }
+  if (!uncompared.empty()) {
+    result.is_complete = false;
+    const auto& [communicator, calls] =
+        *std::ranges::max_element(uncompared, {}, [](const auto& entry) { return entry.second; });
+    notes.gaps.push_back(absl::StrCat(
+        Counted(calls, "earlier call"), " on ", Describe(job.communicators[communicator]),
+        uncompared.size() > 1 ? ", and some on " + Counted(uncompared.size() - 1, "other") + ","
+                              : "",
+        " could not be compared: the ranks kept no record or hash of them in common."));
+  }
+  return result;
+}
+
+std::vector<CallGroup> GroupsAt(const Job& job, const Pairing& pairing, const Mismatch& mismatch) {
+  return mismatch.last_index ? GroupByHash(job, pairing, *mismatch.last_index)
+                             : GroupByArguments(job, pairing, mismatch.index);
 }
 
 }  // namespace ncclspy

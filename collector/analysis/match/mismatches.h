@@ -4,9 +4,8 @@
 #include <optional>
 #include <vector>
 
-#include "collector/analysis/match/comparison.h"
 #include "collector/analysis/match/pairings.h"
-#include "collector/analysis/rules/candidate.h"
+#include "collector/analysis/notes.h"
 
 namespace ncclspy {
 
@@ -17,12 +16,18 @@ struct Mismatch {
   std::optional<uint64_t> last_index;  // Set when only hashes show it, from `index` to this.
 };
 
-struct Alignment {
+struct Comparison {
   std::vector<Mismatch> mismatches;
-  std::vector<Finding> warnings;
+  bool is_complete = true;  // No call that two seen ranks issued went uncompared.
 };
 
 // Compares every pairing's arguments across ranks, over the whole run.
-Alignment Align(const Context& context, const Pairings& pairings);
+Comparison CompareArguments(const Job& job, const Pairings& pairings, Notes& notes);
+
+// Ranks that did the same at one position.
+using CallGroup = std::vector<const Participant*>;
+
+// The participants whose call at the mismatch is known, by what it was.
+std::vector<CallGroup> GroupsAt(const Job& job, const Pairing& pairing, const Mismatch& mismatch);
 
 }  // namespace ncclspy

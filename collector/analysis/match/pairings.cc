@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <limits>
+#include <map>
 #include <ranges>
 #include <tuple>
 
 #include "absl/container/flat_hash_map.h"
-#include "collector/analysis/rules/creation.h"
+#include "collector/analysis/match/joiners.h"
+#include "collector/model/wording.h"
 
 namespace ncclspy {
 namespace {
@@ -43,18 +45,10 @@ class PairingBuilder {
     const Membership& membership = job_.MembershipOf(member);
     Participant participant{
         .rank_index = RankIndexOf(job_, member.rank), .member = &member, .key = key};
-    if (const Sequence* sequence = SequenceOf(membership, key)) {
-      participant.issued = sequence->issued;
+    participant.issued = IssuedBy(membership, key);
+    participant.started = participant.issued.at_least;
+    if (const Sequence* sequence = SequenceOf(membership, key))
       participant.completed = sequence->completed.value_or(0);
-      participant.is_minimum = sequence->issued_is_minimum || membership.unseen_graph_launches;
-    } else if (key.kind == SequenceKey::kSplits || key.kind == SequenceKey::kCreation) {
-      participant.issued = key.kind == SequenceKey::kSplits ? membership.splits : 1;
-    } else {
-      const Source source = job_.ProcessOf(member).source;
-      participant.is_minimum = membership.unseen_graph_launches || source == Source::kLog ||
-                               (membership.peers_incomplete && source == Source::kSegment);
-    }
-    participant.started = participant.issued;
     return participant;
   }
 
@@ -128,10 +122,11 @@ class PairingBuilder {
     const auto& calls = job_.ProcessOf(*participant.member).calls;
     // The very last calls may be aborts, or may not have returned.
     const auto latest = calls | std::views::reverse | std::views::take(kFewestCalls / 4);
-    if (participant.issued == 0 ||
+    if (participant.issued.at_least == 0 ||
         std::ranges::count(latest, Progress::kQueued, &Call::progress) == 0)
       return false;
-    const Call* last = FindRecord(job_, *participant.member, participant.key, participant.issued);
+    const Call* last =
+        FindRecord(job_, *participant.member, participant.key, participant.issued.at_least);
     if (last == nullptr || last->progress != Progress::kQueued || OldestKept(participant) == 1)
       return false;
     const Call* oldest =
@@ -145,7 +140,7 @@ class PairingBuilder {
     if (pairing.kind == SequenceKey::kCreation) return;
     uint64_t matched = std::numeric_limits<uint64_t>::max();
     for (const Participant& participant : pairing.participants) {
-      if (!participant.is_minimum) matched = std::min(matched, participant.issued);
+      if (participant.issued.is_exact) matched = std::min(matched, participant.issued.at_least);
     }
     issued_by_all_[t] = matched;
     for (int s = 0; s < std::ssize(pairing.participants); ++s) {
@@ -154,19 +149,20 @@ class PairingBuilder {
       if (HasMovedOn(member.process, member.membership)) continue;
       const Sequence* sequence = SequenceOf(job_.MembershipOf(member), participant.key);
       const bool shows_progress = sequence != nullptr && sequence->completed &&
-                                  job_.ProcessOf(member).source == Source::kSegment;
+                                  job_.MembershipOf(member).has(Facet::kEveryCall);
       if (!shows_progress && HasLostUnfinished(participant)) {
         AddStep(participant.rank_index, {nullptr, OldestKept(participant) - 1, t, s, true});
         continue;
       }
       const uint64_t first =
           (shows_progress ? participant.completed : std::max(matched, participant.completed));
-      if (participant.issued <= first) continue;
+      if (participant.issued.at_least <= first) continue;
       if (const Call* call = FindRecord(job_, member, participant.key, first + 1)) {
         const auto position = static_cast<size_t>(call - job_.ProcessOf(member).calls.data());
         first_needed_[member.process] = std::min(first_needed_[member.process], position);
-      } else if (job_.ProcessOf(member).source == Source::kSegment ||
-                 FindRecord(job_, member, participant.key, participant.issued) == nullptr) {
+      } else if (job_.MembershipOf(member).has(Facet::kEveryCall) ||
+                 FindRecord(job_, member, participant.key, participant.issued.at_least) ==
+                     nullptr) {
         AddStep(participant.rank_index, {nullptr, first + 1, t, s, shows_progress});
       }
     }
@@ -179,8 +175,7 @@ class PairingBuilder {
         std::min(first_needed_[p], process.calls.size() - std::min(share, process.calls.size()));
     for (size_t i = 0; i < process.calls.size(); ++i) {
       const Call& call = process.calls[i];
-      if (i < first && process.source == Source::kSegment && call.outcome != Outcome::kInCall)
-        continue;
+      if (i < first && process.has(Facet::kEveryCall) && call.outcome != Outcome::kInCall) continue;
       const std::optional<SequenceKey> key = SequenceKeyOf(call);
       if (!key || !WasIssued(call) || HasMovedOn(p, call.membership)) continue;
       const SeatPairings& seat = seats_[p][call.membership];
@@ -212,7 +207,7 @@ class PairingBuilder {
     // A dump that cannot count a pair's calls still shows which are unfinished: pair those.
     if (call.index == 0 && IsKnownUnfinished(call)) {
       Participant& participant = participants[step.participant];
-      step.index = participant.started = ++participant.issued;
+      step.index = participant.started = ++participant.issued.at_least;
       paired_.pairings[step.pairing].is_uncounted = true;
     }
     return true;
@@ -222,7 +217,7 @@ class PairingBuilder {
     Participant& participant = paired_.pairings[step.pairing].participants[step.participant];
     step.is_unfinished |= step.call != nullptr && IsKnownUnfinished(*step.call);
     const Progress progress = step.call != nullptr ? step.call->progress : Progress::kUnknown;
-    participant.issued = std::max(participant.issued, step.index);
+    participant.issued.at_least = std::max(participant.issued.at_least, step.index);
     if (progress == Progress::kDone)
       participant.completed = std::max(participant.completed, step.index);
     const bool has_started = progress == Progress::kStarted || step.index <= participant.completed;
@@ -241,7 +236,7 @@ class PairingBuilder {
     uint64_t completed = 0;
     for (const Participant& participant : pairing.participants) {
       completed = std::max(completed, participant.completed);
-      if (participant.started < participant.issued)
+      if (participant.started < participant.issued.at_least)
         pending = std::min(pending, participant.started + 1);
     }
     const auto silent = std::ranges::count_if(pairing.participants, is_silent);
@@ -250,10 +245,11 @@ class PairingBuilder {
       return;
     }
     for (Participant& participant : pairing.participants) {
-      if (!is_silent(participant) || participant.issued >= pending || !participant.is_minimum)
+      if (!is_silent(participant) || participant.issued.at_least >= pending ||
+          participant.issued.is_exact)
         continue;
-      participant.issued = participant.started = pending - 1;
-      participant.is_minimum = false;
+      participant.issued.at_least = participant.started = pending - 1;
+      participant.issued.is_exact = true;
       pairing.is_guessed = true;
     }
   }
@@ -270,6 +266,35 @@ class PairingBuilder {
 }  // namespace
 
 Pairings PairCalls(const Context& context) { return PairingBuilder(context).Build(); }
+
+Divergence PositionOn(const Job& job, const Pairing& pairing, uint64_t index) {
+  const bool is_counted = pairing.kind == SequenceKey::kCollectives ||
+                          (pairing.kind == SequenceKey::kSends && !pairing.is_uncounted);
+  Divergence divergence{
+      .communicator = pairing.communicator, .index = is_counted ? index : 0, .kind = pairing.kind};
+  if (pairing.kind == SequenceKey::kSends) {
+    const Communicator& communicator = job.communicators[pairing.communicator];
+    const int sender = GlobalRank(job, communicator, pairing.sender);
+    const int receiver = GlobalRank(job, communicator, pairing.receiver);
+    if (sender >= 0 && receiver >= 0)
+      std::tie(divergence.sender, divergence.receiver) = std::pair(sender, receiver);
+  }
+  return divergence;
+}
+
+std::vector<Side> AbsentSides(const Job& job, const std::vector<int>& ranks, bool diverged) {
+  std::vector<Side> sides;
+  std::map<std::pair<Op, uint64_t>, size_t> side_of_call;
+  for (const int rank : ranks) {
+    std::optional<CallView> last = LastCallOf(job, rank, Teardown::kLeftOut);
+    const std::pair key(last ? last->call.op : Op::kUnknown,
+                        last && last->stack ? last->stack->site : 0);
+    const auto [at, is_new] = side_of_call.try_emplace(key, sides.size());
+    if (is_new) sides.push_back({.last_call = std::move(last), .diverged = diverged});
+    sides[at->second].ranks.push_back(rank);
+  }
+  return sides;
+}
 
 int RankIndexOf(const Job& job, int rank) {
   return static_cast<int>(std::ranges::lower_bound(job.ranks, rank, {}, &Rank::rank) -

@@ -6,7 +6,7 @@
 #include "collector/analysis/activity/activity.h"
 #include "collector/model/queries.h"
 
-// A job's latest calls, laid out for replay. A "rank" is a position in Job::ranks.
+// A job's latest calls, laid out for replay. A rank index is a position in Job::ranks.
 namespace ncclspy {
 
 // One rank's part in a Pairing.
@@ -14,10 +14,9 @@ struct Participant {
   int rank_index = 0;
   const Member* member = nullptr;  // Null for a rank that has not joined the communicator.
   SequenceKey key;
-  uint64_t issued = 0;
+  CallCount issued;
   uint64_t started = 0;    // During replay: the highest index that its GPU can have reached.
   uint64_t completed = 0;  // The highest index known to have finished.
-  bool is_minimum = false;
 };
 
 // Calls that must pair up: a communicator's collectives, its splits, its creation, or the traffic
@@ -33,6 +32,7 @@ struct Pairing {
   bool is_guessed = false;    // Who is absent was inferred rather than counted.
 };
 
+// One call of one rank, as the replay takes it.
 struct ReplayStep {
   const Call* call = nullptr;  // Null when only a counter shows it.
   uint64_t index = 0;
@@ -43,10 +43,16 @@ struct ReplayStep {
 
 struct Pairings {
   std::vector<Pairing> pairings;
-  std::vector<std::vector<ReplayStep>> steps;  // Per rank, in the order issued.
+  std::vector<std::vector<ReplayStep>> steps;  // By rank index, in the order issued.
 };
 
 Pairings PairCalls(const Context& context);
+
+// A position on a pairing, without sides.
+Divergence PositionOn(const Job& job, const Pairing& pairing, uint64_t index);
+
+// Ranks without a call at a position, by their last call.
+std::vector<Side> AbsentSides(const Job& job, const std::vector<int>& ranks, bool diverged);
 
 int RankIndexOf(const Job& job, int rank);
 std::vector<int> RanksOf(const Job& job, const std::vector<int>& rank_indices);

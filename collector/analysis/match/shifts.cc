@@ -6,7 +6,8 @@
 #include <map>
 #include <set>
 
-#include "collector/analysis/blame/habits.h"
+#include "absl/strings/str_cat.h"
+#include "collector/analysis/hash.h"
 #include "collector/analysis/match/comparison.h"
 
 namespace ncclspy {
@@ -164,12 +165,12 @@ class SiteComparison {
       const int by = step % 2 == 0 ? step / 2 : -(step / 2);
       const auto [length, broke_at] = run_back(by);
       if (length < kConvincingRun || length <= 2 * unshifted) continue;
-      const auto bracket = BracketDifference(a_.sequence.sites, b_.sequence.sites);
+      const HashComparison hashes = CompareHashes(a_.sequence.sites, b_.sequence.sites);
       PairShift shift{
           .index = exact + 1, .last_index = issued - std::min(issued - 1, length - 1), .by = by};
-      if (bracket && bracket->last > exact) {
-        shift.index = std::max(shift.index, bracket->first);
-        shift.last_index = std::min(*shift.last_index, bracket->last);
+      if (hashes.differ_by > exact) {
+        shift.index = std::max(shift.index, hashes.equal_through + 1);
+        shift.last_index = std::min(shift.last_index, hashes.differ_by);
       }
       if (broke_at != 0) {
         shift.index = broke_at + 1;
@@ -224,10 +225,10 @@ std::optional<bool> GoesWithShifted(const SiteStream& own, const SiteStream& ste
   return leaning == 0 ? std::nullopt : std::optional(leaning > 0);
 }
 
-std::optional<Shift> ShiftOn(const Job& job, const Pairing& pairing) {
+std::optional<Shift> ShiftOn(const Job& job, const Pairing& pairing, Notes& notes) {
   std::map<uint64_t, CallGroup> by_fingerprint;
   for (const Participant& participant : pairing.participants) {
-    if (!participant.is_minimum && participant.issued > 0)
+    if (participant.issued.is_exact && participant.issued.Includes(1))
       by_fingerprint[Fingerprint(StreamOf(job, &participant))].push_back(&participant);
   }
   std::vector<CallGroup> kinds;
@@ -235,9 +236,14 @@ std::optional<Shift> ShiftOn(const Job& job, const Pairing& pairing) {
   for (auto& [fingerprint, call_group] : by_fingerprint) kinds.push_back(std::move(call_group));
   if (kinds.size() < 2) return std::nullopt;
   std::ranges::stable_sort(kinds, std::greater<>(), [](const CallGroup& c) {
-    return std::pair(c.size(), c.front()->issued);
+    return std::pair(c.size(), c.front()->issued.at_least);
   });
-  if (kinds.size() > kMostKindsOfRank) kinds.resize(kMostKindsOfRank);
+  if (kinds.size() > kMostKindsOfRank) {
+    kinds.resize(kMostKindsOfRank);
+    notes.gaps.push_back(
+        absl::StrCat("Only the ", kMostKindsOfRank,
+                     " most common orders of call sites were searched for a skipped call."));
+  }
 
   std::vector<std::optional<PairShift>> pair_shifts(kinds.size());
   std::optional<PairShift> first;
@@ -261,7 +267,7 @@ std::optional<Shift> ShiftOn(const Job& job, const Pairing& pairing) {
               .has_innocent_reading = first->has_innocent_reading,
               .is_reversible = first->is_reversible};
   for (size_t k = 0; k < kinds.size(); ++k) {
-    if (kinds[k].front()->issued < shift.index) continue;
+    if (kinds[k].front()->issued.Lacks(shift.index)) continue;
     const std::optional<bool> shifted =
         pair_shifts[k] && pair_shifts[k]->index <= shift.last_index.value_or(shift.index)
             ? true
@@ -276,11 +282,11 @@ std::optional<Shift> ShiftOn(const Job& job, const Pairing& pairing) {
 
 }  // namespace
 
-std::vector<Shift> FindShifts(const Job& job, const Pairings& pairings) {
+std::vector<Shift> FindShifts(const Job& job, const Pairings& pairings, Notes& notes) {
   std::vector<Shift> shifts;
   for (int t = 0; t < std::ssize(pairings.pairings); ++t) {
     if (pairings.pairings[t].kind != SequenceKey::kCollectives) continue;
-    if (std::optional<Shift> shift = ShiftOn(job, pairings.pairings[t])) {
+    if (std::optional<Shift> shift = ShiftOn(job, pairings.pairings[t], notes)) {
       shift->pairing = t;
       shifts.push_back(std::move(*shift));
     }

@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "collector/analysis/blame/sides.h"
+#include "collector/analysis/match/mismatches.h"
 
 namespace ncclspy {
 
@@ -24,6 +24,6 @@ struct Shift {
 };
 
 // Finds, from call sites alone, each communicator's first shift that has lasted.
-std::vector<Shift> FindShifts(const Job& job, const Pairings& pairings);
+std::vector<Shift> FindShifts(const Job& job, const Pairings& pairings, Notes& notes);
 
 }  // namespace ncclspy

@@ -45,7 +45,9 @@ std::string VersionText(int code) {
   return absl::StrCat("NCCL ", code / 10000, ".", code / 100 % 100, ".", code % 100);
 }
 
-std::vector<Finding> FindConfigurationDifferences(const Job& job) {
+// Warns of NCCL versions and NCCL_* settings that differ between ranks.
+void ProposeConfiguration(const Facts& facts, Proposals& proposals) {
+  const Job& job = facts.job;
   RanksByValue versions;
   std::map<std::string, RanksByValue> settings;
   std::vector<int> recorded;
@@ -53,19 +55,18 @@ std::vector<Finding> FindConfigurationDifferences(const Job& job) {
     if (rank.process < 0) continue;
     const Process& process = job.processes[rank.process];
     if (process.nccl_version > 0) versions[VersionText(process.nccl_version)].push_back(rank.rank);
-    if (process.source != Source::kSegment || process.started == 0) continue;
+    if (!process.has(Facet::kSettings) || process.started == 0) continue;
     recorded.push_back(rank.rank);
     for (const auto& [name, value] : process.settings) {
       if (!DiffersByDesign(name))
         settings[name][absl::StrCat("\"", value, "\"")].push_back(rank.rank);
     }
   }
-  std::vector<Finding> findings;
+
   if (versions.size() > 1) {
-    findings.push_back(
-        Warning("NCCL_VERSION_MISMATCH",
-                absl::StrCat("Ranks run different versions: ", ListValues(versions), "."),
-                Outvoted(versions)));
+    proposals.notes.Warn(Code::kNcclVersionMismatch,
+                         absl::StrCat("Ranks run different versions: ", ListValues(versions), "."),
+                         Outvoted(versions));
   }
   for (auto& [name, values] : settings) {
     std::set<int> unset(recorded.begin(), recorded.end());
@@ -74,11 +75,10 @@ std::vector<Finding> FindConfigurationDifferences(const Job& job) {
     }
     if (!unset.empty()) values["unset"].assign(unset.begin(), unset.end());
     if (values.size() < 2) continue;
-    findings.push_back(Warning("SETTINGS_DIFFER",
-                               absl::StrCat(name, " differs: ", ListValues(values), "."),
-                               Outvoted(values)));
+    proposals.notes.Warn(Code::kSettingsDiffer,
+                         absl::StrCat(name, " differs: ", ListValues(values), "."),
+                         Outvoted(values));
   }
-  return findings;
 }
 
 }  // namespace ncclspy

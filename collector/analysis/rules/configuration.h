@@ -4,7 +4,6 @@
 #include <string>
 #include <vector>
 
-#include "collector/analysis/rules/candidate.h"
 #include "collector/model/job.h"
 
 // Values that should be the same on every rank.
@@ -18,8 +17,5 @@ std::string ListValues(const RanksByValue& ranks_by_value);
 std::vector<int> Outvoted(const RanksByValue& ranks_by_value);
 
 std::string VersionText(int code);
-
-// Warnings about NCCL versions and NCCL_* settings that differ between ranks.
-std::vector<Finding> FindConfigurationDifferences(const Job& job);
 
 }  // namespace ncclspy

@@ -1,31 +1,16 @@
-#include "collector/analysis/rules/creation.h"
-
 #include <algorithm>
 #include <map>
-#include <string>
 
 #include "absl/strings/str_cat.h"
+#include "collector/analysis/match/joiners.h"
 #include "collector/analysis/rules/configuration.h"
-#include "collector/model/queries.h"
+#include "collector/analysis/rules/rules.h"
 #include "collector/model/wording.h"
 
 namespace ncclspy {
 namespace {
 
-// Creation is over for all once any member has a working communicator.
-bool IsUnfinished(const Job& job, const Communicator& communicator) {
-  return std::ranges::all_of(communicator.members, [&](const Member& member) {
-    const Membership& m = job.MembershipOf(member);
-    if (m.state == CommState::kCreating) return true;
-    if (m.state != CommState::kFailed && m.state != CommState::kAborted) return false;
-    const Call* init = FindRecord(job, member, {SequenceKey::kCreation}, 0);
-    return m.collectives.issued == 0 && m.peers.empty() && m.splits == 0 &&
-           (m.state == CommState::kFailed ||
-            (init != nullptr && init->outcome != Outcome::kReturned));
-  });
-}
-
-Candidate InitCandidate(const char* code, std::vector<int> culprits, std::string summary) {
+Verdict InitVerdict(Code code, std::vector<int> culprits, std::string summary) {
   const Confidence confidence = culprits.empty() ? Confidence::kLikely : Confidence::kCertain;
   return {.kind = Kind::kInit,
           .culprits = std::move(culprits),
@@ -41,15 +26,15 @@ const std::string& HostForNccl(const Process& process) {
   return process.host;
 }
 
-std::optional<Candidate> ConflictIn(const Job& job, const Communicator& communicator,
-                                    bool has_failed) {
+std::optional<Verdict> ConflictIn(const Job& job, const Communicator& communicator,
+                                  bool has_failed) {
   RanksByValue sizes, ranks, gpus, versions;
   for (const Member& member : communicator.members) {
     const Membership& m = job.MembershipOf(member);
     const Process& process = job.ProcessOf(member);
     if (m.size > 0) sizes[Counted(m.size, "rank")].push_back(member.rank);
     if (m.rank >= 0) ranks[absl::StrCat(m.rank)].push_back(member.rank);
-    // NCCL fails over a shared GPU once all have joined, so that never explains a wait.
+    // NCCL refuses a shared GPU only once all have joined, so sharing never explains a wait.
     if (!m.gpu.uuid.empty() && has_failed)
       gpus[absl::StrCat(m.gpu.uuid, " of ", HostForNccl(process))].push_back(member.rank);
     if (process.nccl_version > 0)
@@ -57,38 +42,38 @@ std::optional<Candidate> ConflictIn(const Job& job, const Communicator& communic
   }
   const std::string where = absl::StrCat("communicator \"", communicator.name, "\"");
   if (sizes.size() > 1) {
-    return InitCandidate(
-        "WORLD_SIZE_MISMATCH", Outvoted(sizes),
+    return InitVerdict(
+        Code::kWorldSizeMismatch, Outvoted(sizes),
         absl::StrCat("Ranks disagree on the size of ", where, ": ", ListValues(sizes), "."));
   }
   for (const auto& [rank, holders] : ranks) {
     if (holders.size() < 2) continue;
-    // Where the launcher's numbers are sound, the one that has this number there is in the right.
+    // If global ranks 0 and 1 both join the world as its rank 0, rank 1 is the one in the wrong.
     std::vector<int> culprits = Ascending(holders);
     const bool one_is_right =
         !job.ranks_are_assigned && communicator.size == std::ssize(job.ranks) &&
         std::erase_if(culprits,
                       [&, &claimed = rank](int r) { return absl::StrCat(r) == claimed; }) > 0;
-    return InitCandidate("DUPLICATE_RANK", one_is_right ? culprits : std::vector<int>{},
-                         absl::StrCat(RanksThat(Ascending(holders), "", "all joined "), where,
-                                      " as its rank ", rank, "."));
+    return InitVerdict(Code::kDuplicateRank, one_is_right ? culprits : std::vector<int>{},
+                       absl::StrCat(RanksThat(Ascending(holders), "", "all joined "), where,
+                                    " as its rank ", rank, "."));
   }
   for (const auto& [gpu, users] : gpus) {
     if (users.size() < 2) continue;
-    Candidate cause = InitCandidate("DUPLICATE_GPU", {},
-                                    absl::StrCat(RanksThat(Ascending(users), "uses", "share"),
-                                                 " one GPU in ", where, ", which NCCL refuses."));
-    cause.reasons = {absl::StrCat("The GPU is ", gpu, ".")};
-    return cause;
+    Verdict verdict = InitVerdict(Code::kDuplicateGpu, {},
+                                  absl::StrCat(RanksThat(Ascending(users), "uses", "share"),
+                                               " one GPU in ", where, ", which NCCL refuses."));
+    verdict.reasons = {absl::StrCat("The GPU is ", gpu, ".")};
+    return verdict;
   }
   if (versions.size() > 1) {
-    Candidate cause =
-        InitCandidate("NCCL_VERSION_MISMATCH", Outvoted(versions),
-                      absl::StrCat("Creating ", where,
-                                   " has not finished, and its ranks run different versions: ",
-                                   ListValues(versions), "."));
-    cause.confidence = Confidence::kLikely;
-    return cause;
+    Verdict verdict =
+        InitVerdict(Code::kNcclVersionMismatch, Outvoted(versions),
+                    absl::StrCat("Creating ", where,
+                                 " has not finished, and its ranks run different versions: ",
+                                 ListValues(versions), "."));
+    verdict.confidence = Confidence::kLikely;
+    return verdict;
   }
   return std::nullopt;
 }
@@ -159,99 +144,70 @@ bool BelongsToSeenHost(const Job& job, int rank) {
          });
 }
 
+Verdict VerdictOfUnfinished(const Context& context, int c, bool failed) {
+  const Job& job = context.job;
+  const Communicator& communicator = job.communicators[c];
+  const Member& first = communicator.members.front();
+  const Side joined{RanksOf(communicator), CallAt(job, first, {SequenceKey::kCreation}, 0)};
+  const std::vector<int> absent = NotJoined(job, communicator);
+  const bool can_tell = !failed && !absent.empty() && std::ranges::all_of(absent, [&](int rank) {
+    const Process* process = job.ProcessOfRank(rank);
+    return process != nullptr ? process->memberships.empty() : BelongsToSeenHost(job, rank);
+  });
+  Verdict verdict = InitVerdict(Code::kInitIncomplete, can_tell ? absent : std::vector<int>{}, "");
+  verdict.confidence = Confidence::kLikely;
+  verdict.waited = context.activities[first.process].quiet();
+  verdict.first_divergence = {.communicator = c, .sides = {joined}, .kind = SequenceKey::kCreation};
+  if (failed) {
+    verdict.summary = absl::StrCat("NCCL failed to create ", Describe(communicator), ".");
+  } else if (can_tell) {
+    verdict.summary =
+        absl::StrCat(RanksThat(absent, "has", "have"), " not joined ", Describe(communicator), ".");
+    verdict.reasons = {"No NCCL call of theirs was recorded on the host where they belong."};
+    auto& sides = verdict.first_divergence->sides;
+    sides.insert(sides.begin(), {.ranks = absent, .diverged = true});
+  } else if (UnseenMembers(communicator) > 0) {
+    verdict.summary = absl::StrCat(
+        RanksThat(joined.ranks, "waits", "wait"), " to create ", Describe(communicator), ", which ",
+        absent.empty() ? Counted(UnseenMembers(communicator), "rank") : FormatRanks(absent),
+        " did not join in what was seen.");
+    verdict.confidence = Confidence::kUnknown;
+    verdict.next_step =
+        "Collect from every node: a rank that is missing there too has not called NCCL.";
+  } else {
+    verdict.summary = absl::StrCat("Every rank joined ", Describe(communicator),
+                                   ", yet NCCL has not finished creating it.");
+    verdict.next_step =
+        "Check NCCL_SOCKET_IFNAME and the firewall between the nodes; NCCL_DEBUG=INFO shows how "
+        "far it got.";
+  }
+  return verdict;
+}
+
 }  // namespace
 
-std::vector<int> NotJoined(const Job& job, const Communicator& communicator) {
-  if (UnseenMembers(communicator) == 0 || !IsUnfinished(job, communicator)) return {};
-  std::vector<int> ranks;
-  for (int r = 0; r < std::min<int64_t>(communicator.size, std::ssize(job.ranks)); ++r) {
-    if (job.MemberAt(communicator, r) != nullptr) continue;
-    if (const int rank = GlobalRank(job, communicator, r); rank >= 0) ranks.push_back(rank);
-  }
-  if (!ranks.empty()) return ranks;
-
-  // A subgroup's members are not listed anywhere. But ranks create their communicators in step, so
-  // those that have not got this far are the ones, if they are just as many as it lacks.
-  const size_t ordinal = communicator.members.front().membership;
-  for (const Rank& rank : job.ranks) {
-    if (rank.process < 0) return {};
-    if (job.processes[rank.process].memberships.size() <= ordinal &&
-        std::ranges::count(communicator.members, rank.rank, &Member::rank) == 0) {
-      ranks.push_back(rank.rank);
-    }
-  }
-  if (std::ssize(ranks) > UnseenMembers(communicator)) {
-    std::erase_if(ranks, [&](int rank) {
-      const auto& calls = job.ProcessOfRank(rank)->calls;
-      return !calls.empty() && calls.back().outcome == Outcome::kInCall;
-    });
-  }
-  return std::ssize(ranks) == UnseenMembers(communicator) ? ranks : std::vector<int>{};
-}
-
-std::optional<Candidate> FindCreationConflict(const Context& context) {
-  for (const Communicator& communicator : context.job.communicators) {
-    const bool hangs =
-        IsUnfinished(context.job, communicator) && HaveStopped(context, communicator);
-    const bool has_failed = HasFailedMember(context.job, communicator);
-    if ((!hangs && !has_failed) || WasGivenUp(context, communicator)) continue;
-    if (auto cause = ConflictIn(context.job, communicator, has_failed)) return cause;
-  }
-  return std::nullopt;
-}
-
-std::optional<Candidate> FindUnfinishedCreation(const Context& context) {
-  const Job& job = context.job;
+// Members that contradict each other, and creations that ranks have waited in for too long.
+void ProposeCreation(const Facts& facts, Proposals& proposals) {
+  const Job& job = facts.job;
+  bool has_conflict = false;
+  bool has_unfinished = false;
   for (int c = 0; c < std::ssize(job.communicators); ++c) {
     const Communicator& communicator = job.communicators[c];
-    const Member& first = communicator.members.front();
-    if (job.MembershipOf(first).created_by != Op::kInit || !IsUnfinished(job, communicator) ||
-        WasGivenUp(context, communicator)) {
-      continue;
-    }
+    const bool is_unfinished = IsUnfinished(job, communicator);
     const bool failed = HasFailedMember(job, communicator);
-    if (!failed && !HaveStopped(context, communicator)) continue;
-
-    Side joined;
-    for (const Member& member : communicator.members) joined.ranks.push_back(member.rank);
-    joined.ranks = Ascending(std::move(joined.ranks));
-    joined.call = CallAt(job, first, {SequenceKey::kCreation}, 0);
-    const std::vector<int> absent = NotJoined(job, communicator);
-    const bool can_tell = !failed && !absent.empty() && std::ranges::all_of(absent, [&](int rank) {
-      const Process* process = job.ProcessOfRank(rank);
-      return process != nullptr ? process->memberships.empty() : BelongsToSeenHost(job, rank);
-    });
-    Candidate cause = InitCandidate("INIT_INCOMPLETE", can_tell ? absent : std::vector<int>{}, "");
-    cause.confidence = Confidence::kLikely;
-    cause.waited = context.activities[first.process].quiet();
-    cause.first_divergence = {.communicator = c, .sides = {joined}};
-    if (failed) {
-      cause.summary = absl::StrCat("NCCL failed to create ", Mention(communicator), ".");
-    } else if (can_tell) {
-      cause.summary = absl::StrCat(RanksThat(absent, "has", "have"), " not joined ",
-                                   Mention(communicator), ".");
-      cause.reasons = {"No NCCL call of theirs was recorded on the host where they belong."};
-      auto& sides = cause.first_divergence->sides;
-      sides.insert(sides.begin(), {.ranks = absent, .diverged = true});
-    } else if (UnseenMembers(communicator) > 0) {
-      cause.summary = absl::StrCat(
-          RanksThat(joined.ranks, "waits", "wait"), " to create ", Mention(communicator),
-          ", which ",
-          absent.empty() ? Counted(UnseenMembers(communicator), "rank") : FormatRanks(absent),
-          " did not join in what was seen.");
-      cause.confidence = Confidence::kUnknown;
-      cause.next_step =
-          "Collect from every node: a rank that is missing there too has not called NCCL.";
-    } else {
-      cause.summary = absl::StrCat("Every rank joined ", Mention(communicator),
-                                   ", yet NCCL has not finished creating it.");
-      cause.next_step =
-          "Check NCCL_SOCKET_IFNAME and the firewall between the nodes; NCCL_DEBUG=INFO shows how "
-          "far it got.";
+    if ((!failed && !(is_unfinished && HaveStopped(facts.context, communicator))) ||
+        WasGivenUp(facts.context, communicator))
+      continue;
+    if (auto conflict = has_conflict ? std::nullopt : ConflictIn(job, communicator, failed)) {
+      has_conflict = true;
+      std::vector<int>& everyone =
+          proposals.Add(Rule::kCreationConflict, *std::move(conflict)).accounts_for;
+      for (const Rank& rank : job.ranks) everyone.push_back(rank.rank);
     }
-    return cause;
+    if (is_unfinished && job.MembershipOf(communicator.members.front()).created_by == Op::kInit &&
+        !std::exchange(has_unfinished, true))
+      proposals.Add(Rule::kUnfinishedCreation, VerdictOfUnfinished(facts.context, c, failed));
   }
-  return std::nullopt;
 }
 
 }  // namespace ncclspy

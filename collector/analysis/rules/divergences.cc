@@ -1,227 +1,278 @@
-#include "collector/analysis/rules/divergences.h"
-
 #include <algorithm>
 #include <limits>
 #include <map>
 
 #include "absl/strings/str_cat.h"
-#include "collector/analysis/blame/sides.h"
+#include "collector/analysis/blame/habits.h"
+#include "collector/analysis/blame/tie_breakers.h"
+#include "collector/analysis/match/comparison.h"
 #include "collector/analysis/match/shifts.h"
+#include "collector/analysis/rules/rules.h"
 #include "collector/model/wording.h"
 
 namespace ncclspy {
 namespace {
 
-std::string WhatDiffers(const std::vector<Side>& sides) {
-  if (sides.size() < 2 || !sides[0].call || !sides[1].call) return "calls";
-  static constexpr const char* kNames[] = {
-      "calls", "calls", "operations", "element counts", "data types", "reductions", "roots"};
-  return kNames[static_cast<int>(Compare(sides[0].call->call, sides[1].call->call))];
-}
-
-std::string RangeOf(const Job& job, const Pairing& pairing, uint64_t index,
-                    std::optional<uint64_t> last_index) {
-  if (!last_index) return "at " + DescribePosition(job, pairing, index);
-  return absl::StrCat("between #", index, " and ", DescribePosition(job, pairing, *last_index));
-}
-
-void LeaveOpen(Candidate& cause, std::optional<uint64_t> last_index) {
-  if (!last_index) return;
-  cause.first_divergence->last_index = last_index;
-  for (Side& side : cause.first_divergence->sides) {
-    side.note = "";
-    if (side.call) side.call = CallView{};
-  }
-  if (cause.confidence == Confidence::kCertain) cause.confidence = Confidence::kLikely;
-  cause.reasons.emplace_back(
-      "These calls are not periodic, so only hashes of them were kept, which give a range. A "
-      "larger "
-      "NCCLSPY_SEGMENT_SIZE narrows it.");
-}
-
-std::vector<CallGroup> GroupByHash(const Job& job, const Pairing& pairing, uint64_t last_index) {
-  const auto history = [&](const Participant* participant) -> const History& {
-    return SequenceOf(job.MembershipOf(*participant->member), participant->key)->arguments;
-  };
-  std::vector<CallGroup> call_groups;
+// The ranks that have not reached `index`, and are still running towards it.
+std::vector<int> RanksOnTheirWay(const Context& context, const Pairing& pairing, uint64_t index) {
+  std::vector<int> ranks;
   for (const Participant& participant : pairing.participants) {
-    if (participant.issued < last_index) continue;
-    const auto call_group = std::ranges::find_if(call_groups, [&](const CallGroup& c) {
-      const auto bracket = BracketDifference(history(c.front()), history(&participant));
-      return !bracket || bracket->first > last_index;
-    });
-    (call_group == call_groups.end() ? call_groups.emplace_back() : *call_group)
-        .push_back(&participant);
-  }
-  return call_groups;
-}
-
-// Whether every rank evidently got past the position.
-bool Completed(const Context& context, const Pairing& pairing, uint64_t index) {
-  constexpr uint64_t kDeepestQueue = 2048;
-  return std::ranges::all_of(pairing.participants, [&](const Participant& participant) {
     const int p = participant.member->process;
-    return participant.completed >= index || participant.issued > index + kDeepestQueue ||
-           (participant.issued >= index && context.FinishedNormally(p));
-  });
+    if (!participant.issued.Includes(index) && !context.IsOver(p) && !context.HasStopped(p))
+      ranks.push_back(participant.member->rank);
+  }
+  return Ascending(std::move(ranks));
 }
 
-Candidate CauseOfMismatch(const Context& context, const Pairing& pairing, const Mismatch& mismatch,
-                          Effort effort) {
-  const Job& job = context.job;
-  const uint64_t index = mismatch.index;
-  Candidate cause =
-      JudgeGroups(context, pairing, index,
-                  mismatch.last_index ? GroupByHash(job, pairing, *mismatch.last_index)
-                                      : GroupByArguments(job, pairing, index),
-                  effort);
-  const std::string what =
-      mismatch.last_index ? "calls" : WhatDiffers(cause.first_divergence->sides);
-  const std::string where = RangeOf(job, pairing, index, mismatch.last_index);
-  cause.summary =
-      cause.culprits.empty()
-          ? absl::StrCat("Ranks gave different ", what, " ", where, ".")
-          : absl::StrCat(RanksThat(cause.culprits, "diverged", "diverged"), " first, ", where, ".");
-  if (!mismatch.last_index) {
-    const bool saw_the_start =
-        job.ProcessOf(*pairing.participants.front().member).source == Source::kSegment;
-    cause.reasons.insert(
-        cause.reasons.begin(),
-        absl::StrCat(
-            "The ", what, " differ",
-            index > 1 && saw_the_start ? absl::StrCat("; the ranks agree up to #", index - 1) : "",
-            "."));
-  }
-  cause.code = pairing.kind == SequenceKey::kSends ? "P2P_MISMATCH" : "CALL_MISMATCH";
-  if (Completed(context, pairing, mismatch.last_index.value_or(index))) {
-    cause.code = "SILENT_MISMATCH";
-    cause.reasons.emplace_back(
-        "NCCL completed it without an error, so the data has been wrong since.");
-  }
-  LeaveOpen(cause, mismatch.last_index);
-  return cause;
+Party PartyOf(const Job& job, const CallGroup& group, uint64_t index) {
+  const Participant& first = *group.front();
+  const Member& member = *first.member;
+  Party party{.suspect = {member.rank, member.process, FindRecord(job, member, first.key, index)},
+              .participant = &first,
+              .call = CallAt(job, member, first.key, index).value_or(CallView{})};
+  for (const Participant* participant : group) party.ranks.push_back(participant->member->rank);
+  party.ranks = Ascending(std::move(party.ranks));
+  return party;
 }
 
-Candidate CauseOfShift(const Context& context, const Pairing& pairing, const Shift& shift,
-                       Effort effort) {
-  const Job& job = context.job;
-  Candidate cause = JudgeGroups(context, pairing, shift.index, {shift.ahead, shift.behind}, effort);
-  const bool skipped =
-      !std::ranges::binary_search(cause.culprits, shift.behind.front()->member->rank);
-  const Participant& witness = *shift.behind.front();
-  const std::optional<CallView> odd =
-      shift.last_index ? std::nullopt : CallAt(job, *witness.member, witness.key, shift.index);
-  const std::string call =
-      !odd ? Counted(shift.by, "call")
-           : absl::StrCat(shift.by > 1 ? Counted(shift.by, "call") + " from " : "", "the ",
-                          Name(odd->call.op), AtSite(odd));
-  const std::string where = RangeOf(job, pairing, shift.index, shift.last_index);
-  cause.code = skipped ? "CALL_SKIPPED" : "CALL_EXTRA";
-  cause.summary = cause.culprits.empty()
-                      ? absl::StrCat("Only some ranks made ", call, ", ", where, ".")
-                      : absl::StrCat(RanksThat(cause.culprits, "", ""),
-                                     skipped ? "skipped " : "added ", call, ", ", where, ".");
-  cause.reasons.insert(cause.reasons.begin(),
-                       "The arguments matched, so NCCL went on; every call since has been paired "
-                       "with the wrong one.");
-  if (shift.is_reversible) {
-    cause.reasons.emplace_back(
-        "The calls alternate, so skipping one looks like repeating the other.");
+class DivergenceJudge {
+ public:
+  DivergenceJudge(const Facts& facts, size_t disputes)
+      : facts_(facts), job_(facts.job), disputes_(disputes) {}
+
+  Verdict OfMismatch(const Mismatch& mismatch) const {
+    static constexpr const char* kWhatDiffers[] = {
+        "calls", "calls", "operations", "element counts", "data types", "reductions", "roots"};
+    const Pairing& pairing = facts_.replayed.pairings.pairings[mismatch.pairing];
+    Verdict verdict = Judge(mismatch, GroupsAt(job_, pairing, mismatch));
+    const std::vector<Side>& sides = verdict.first_divergence->sides;
+    const bool has_both = sides.size() > 1 && sides[0].call && sides[1].call;
+    const char* what =
+        kWhatDiffers[has_both ? static_cast<int>(Compare(sides[0].call->call, sides[1].call->call))
+                              : 0];
+    const std::string where = DescribePosition(job_, *verdict.first_divergence);
+    verdict.summary = verdict.culprits.empty()
+                          ? absl::StrCat("Ranks gave different ", what, " at ", where, ".")
+                          : RanksThat(verdict.culprits, "diverged first, at ") + where + ".";
+    if (!mismatch.last_index) {
+      const bool saw_the_start =
+          mismatch.index > 1 &&
+          job_.MembershipOf(*pairing.participants.front().member).has(Facet::kEveryCall);
+      verdict.reasons.insert(
+          verdict.reasons.begin(),
+          absl::StrCat(
+              "The ", what, " differ",
+              saw_the_start ? absl::StrCat("; the ranks agree up to #", mismatch.index - 1) : "",
+              "."));
+    }
+    verdict.code = pairing.kind == SequenceKey::kSends ? Code::kP2pMismatch : Code::kCallMismatch;
+    if (Completed(pairing, mismatch.last_index.value_or(mismatch.index))) {
+      verdict.code = Code::kSilentMismatch;
+      verdict.reasons.emplace_back(
+          "NCCL completed it without an error, so the data has been wrong since.");
+    }
+    return verdict;
   }
-  if (shift.has_innocent_reading && cause.confidence == Confidence::kCertain)
-    cause.confidence = Confidence::kLikely;
-  LeaveOpen(cause, shift.last_index);
-  return cause;
-}
+
+  Verdict OfShift(const Shift& shift) const {
+    Verdict verdict =
+        Judge({shift.pairing, shift.index, shift.last_index}, {shift.ahead, shift.behind});
+    const Participant& witness = *shift.behind.front();
+    const bool skipped = !std::ranges::binary_search(verdict.culprits, witness.member->rank);
+    const std::optional<CallView> odd =
+        shift.last_index ? std::nullopt : CallAt(job_, *witness.member, witness.key, shift.index);
+    const std::string call =
+        !odd ? Counted(shift.by, "call")
+             : absl::StrCat(shift.by > 1 ? Counted(shift.by, "call") + " from " : "", "the ",
+                            Name(odd->call.op), AtSite(odd));
+    verdict.code = skipped ? Code::kCallSkipped : Code::kCallExtra;
+    verdict.summary = absl::StrCat(
+        verdict.culprits.empty() ? "Only some ranks made "
+                                 : RanksThat(verdict.culprits, skipped ? "skipped " : "added "),
+        call, ", at ", DescribePosition(job_, *verdict.first_divergence), ".");
+    verdict.reasons.insert(verdict.reasons.begin(),
+                           "The arguments matched, so NCCL went on; every call since has been "
+                           "paired with the wrong one.");
+    if (shift.is_reversible)
+      verdict.reasons.emplace_back(
+          "The calls alternate, so skipping one looks like repeating the other.");
+    if (shift.has_innocent_reading)
+      verdict.confidence = std::max(verdict.confidence, Confidence::kLikely);
+    return verdict;
+  }
+
+ private:
+  // Whether every rank evidently got past the position.
+  bool Completed(const Pairing& pairing, uint64_t index) const {
+    constexpr uint64_t kDeepestQueue = 2048;
+    return std::ranges::all_of(pairing.participants, [&](const Participant& participant) {
+      return participant.completed >= index ||
+             participant.issued.Includes(index + kDeepestQueue + 1) ||
+             (participant.issued.Includes(index) &&
+              facts_.context.FinishedNormally(participant.member->process));
+    });
+  }
+
+  // `parties` has the largest first.
+  void AssignCulprits(const Pairing& pairing, const std::vector<Party>& parties, uint64_t index,
+                      Verdict& verdict) const {
+    const size_t most = parties.front().ranks.size();
+    const std::vector<int> coming = RanksOnTheirWay(facts_.context, pairing, index);
+    if (!coming.empty() &&
+        most - (parties.size() > 1 ? parties[1].ranks.size() : 0) <= coming.size()) {
+      verdict.reasons = {RanksThat(coming, "has", "have") +
+                         " not got there yet, and may show which side is the intended one."};
+      return;
+    }
+    Dispute dispute{.replayed = facts_.replayed, .index = index, .disputes_in_job = disputes_};
+    for (const Party& party : parties) {
+      if (party.ranks.size() == most)
+        dispute.parties.push_back(party);
+      else
+        dispute.outvoted.insert(dispute.outvoted.end(), party.ranks.begin(), party.ranks.end());
+    }
+    const std::optional<Blame> blame = AssignBlame(dispute);
+    if (!blame) {
+      verdict.reasons = {"Nothing shows which side is the intended one."};
+      return;
+    }
+    verdict.culprits = blame->ranks;
+    verdict.tie_breaker = blame->tie_breaker;
+    const auto kept = [&](const Party& party) {
+      return KeptPattern(job_, *party.participant, index);
+    };
+    if (!blame->reason.empty()) {
+      verdict.reasons = {blame->reason};
+    } else if (kept(parties.front()) == false &&
+               std::ranges::any_of(parties, [&](const Party& p) { return kept(p) == true; })) {
+      verdict.reasons = {absl::StrCat("It was the majority that did something new here, and ",
+                                      FormatRanks(verdict.culprits), " did not follow.")};
+    }
+    const size_t voters = std::max<size_t>(
+        pairing.participants.size(),
+        pairing.kind == SequenceKey::kSends ? 2 : job_.communicators[pairing.communicator].size);
+    verdict.confidence =
+        verdict.reasons.empty() && 2 * most > voters ? Confidence::kCertain : Confidence::kLikely;
+  }
+
+  // A verdict without its code and summary: the sides at the position, and who is to blame.
+  Verdict Judge(const Mismatch& at, const std::vector<CallGroup>& groups) const {
+    const Pairing& pairing = facts_.replayed.pairings.pairings[at.pairing];
+    Verdict verdict{.kind = Kind::kMismatch,
+                    .confidence = Confidence::kUnknown,
+                    .first_divergence = PositionOn(job_, pairing, at.index)};
+    verdict.first_divergence->last_index = at.last_index;
+    std::vector<Party> parties;
+    for (const CallGroup& group : groups) {
+      parties.push_back(PartyOf(job_, group, at.index));
+      if (at.last_index) parties.back().call = CallView{};
+    }
+    std::ranges::stable_sort(parties, std::greater<>(),
+                             [](const Party& party) { return party.ranks.size(); });
+    if (parties.size() > 1) AssignCulprits(pairing, parties, at.index, verdict);
+
+    std::vector<Side>& sides = verdict.first_divergence->sides;
+    for (const Party& party : parties) {
+      Side& side = sides.emplace_back(Side{party.ranks, party.call});
+      side.diverged = std::ranges::binary_search(verdict.culprits, side.ranks.front());
+      const auto earlier = at.last_index || at.index == 1
+                               ? std::nullopt
+                               : EarlierCallsFromSite(job_, *party.participant, at.index);
+      if (earlier)
+        side.note = *earlier == 0 ? "first call ever from here"
+                                  : Counted(*earlier, "call") + " from here before";
+    }
+    std::ranges::sort(
+        sides, {}, [](const Side& side) { return std::pair(!side.diverged, side.ranks.front()); });
+    std::vector<int> absent;
+    for (const Participant& participant : pairing.participants) {
+      if (participant.issued.Lacks(at.index)) absent.push_back(participant.member->rank);
+    }
+    std::ranges::move(AbsentSides(job_, Ascending(std::move(absent)), false),
+                      std::back_inserter(sides));
+    if (at.last_index) {
+      verdict.confidence = std::max(verdict.confidence, Confidence::kLikely);
+      verdict.reasons.emplace_back(
+          "These calls are not periodic, so only hashes of them were kept, which give a range. A "
+          "larger NCCLSPY_SEGMENT_SIZE narrows it.");
+    }
+    return verdict;
+  }
+
+  const Facts& facts_;
+  const Job& job_;
+  size_t disputes_;
+};
 
 // The ranks that are ahead ran out of calls early, and went on to shut down or into a deadlock.
-bool CountsBearOut(const Context& context, const Shift& shift, Hang hang) {
-  const uint64_t issued = shift.ahead.front()->issued;
-  return std::ranges::all_of(shift.behind,
-                             [&](const Participant* s) { return s->issued > issued; }) &&
-         std::ranges::all_of(shift.ahead, [&](const Participant* s) {
-           const int p = s->member->process;
-           return s->issued == issued &&
-                  (hang == Hang::kDeadlock || EndedCleanly(context.job.processes[p]) ||
-                   context.activities[p].in_teardown != nullptr);
+bool CountsBearOut(const Facts& facts, const Shift& shift) {
+  const uint64_t issued = shift.ahead.front()->issued.at_least;
+  const bool has_cycle = !facts.cycles.known.empty() || !facts.cycles.possible.empty();
+  return std::ranges::all_of(
+             shift.behind, [&](const Participant* p) { return p->issued.Includes(issued + 1); }) &&
+         std::ranges::all_of(shift.ahead, [&](const Participant* p) {
+           return p->issued.at_least == issued &&
+                  (has_cycle || EndedCleanly(facts.job.ProcessOf(*p->member)) ||
+                   facts.context.activities[p->member->process].in_teardown != nullptr);
          });
 }
 
-// How long before the end it happened, by the clocks of those who took part.
-Nanos AgeOf(const Context& context, const Candidate& cause) {
-  Nanos age = 0;
-  for (const Side& side : cause.first_divergence->sides) {
+// Its age is by the clocks of those who took part. One that only hashes show is older than records.
+Candidate& AddDivergence(const Facts& facts, Verdict verdict, const std::vector<Wait>& waits,
+                         Proposals& proposals) {
+  Candidate& candidate = proposals.Add(Rule::kDivergence, std::move(verdict));
+  candidate.verdict.waits = waits;
+  for (const Side& side : candidate.verdict.first_divergence->sides) {
+    candidate.accounts_for.insert(candidate.accounts_for.end(), side.ranks.begin(),
+                                  side.ranks.end());
     if (!side.call || side.call->call.entered == 0) continue;
-    const int process = context.job.ranks[RankIndexOf(context.job, side.ranks.front())].process;
-    age = std::max(age, context.activities[process].last_call - side.call->call.entered);
+    const Nanos last_call =
+        facts.replayed.ActivityOf(RankIndexOf(facts.job, side.ranks.front())).last_call;
+    candidate.age = std::max(candidate.age, last_call - side.call->call.entered);
   }
-  return cause.first_divergence->last_index ? std::numeric_limits<Nanos>::max() : age;
-}
-
-bool Involves(const Candidate& cause, const std::vector<int>& ranks) {
-  return std::ranges::any_of(cause.first_divergence->sides, [&](const Side& side) {
-    return side.call && std::ranges::any_of(ranks, [&](int rank) {
-             return std::ranges::binary_search(side.ranks, rank);
-           });
-  });
-}
-
-// A rank that goes astray does so on several communicators, and a large one can outvote it where a
-// pair cannot. Divergences that share no culprit are independent.
-void Corroborate(std::vector<Candidate>& causes) {
-  Candidate& first = causes.front();
-  for (Candidate& other : causes) {
-    if (first.confidence == Confidence::kCertain || other.confidence != Confidence::kCertain)
-      continue;
-    std::vector<Side>& sides = first.first_divergence->sides;
-    const auto outvoted = std::ranges::find(sides, other.culprits, &Side::ranks);
-    if (outvoted == sides.end() || !outvoted->call || first.culprits == other.culprits) continue;
-    std::swap(first, other);
-    break;
-  }
-  for (const Candidate& other : causes) {
-    if (other.confidence != Confidence::kCertain || Involves(other, first.culprits) ||
-        &other == &first)
-      continue;
-    first.culprits.insert(first.culprits.end(), other.culprits.begin(), other.culprits.end());
-    first.culprits = Ascending(std::move(first.culprits));
-    if (first.reasons.size() < 5) first.reasons.push_back("Independently: " + other.summary);
-  }
+  candidate.accounts_for = Ascending(std::move(candidate.accounts_for));
+  if (candidate.verdict.first_divergence->last_index)
+    candidate.age = std::numeric_limits<Nanos>::max();
+  return candidate;
 }
 
 }  // namespace
 
-std::vector<Candidate> BlameDivergences(const Context& context, const Pairings& pairings,
-                                        const std::vector<Mismatch>& mismatches, Hang hang,
-                                        std::vector<Finding>& warnings) {
-  std::map<int, Mismatch> open;
-  for (const Mismatch& mismatch : mismatches) open[mismatch.pairing] = mismatch;
-  std::vector<Candidate> causes;
-  const std::vector<Shift> shifts = FindShifts(context.job, pairings);
-  const Effort effort = EffortFor(std::max(mismatches.size(), shifts.size()));
-  for (const Shift& shift : shifts) {
-    const auto mismatch = open.find(shift.pairing);
-    const bool disagrees = mismatch != open.end();
-    if (disagrees && mismatch->second.last_index.value_or(mismatch->second.index) <= shift.index)
-      continue;
-    if (shift.has_innocent_reading && !disagrees && !CountsBearOut(context, shift, hang)) continue;
-    Candidate cause = CauseOfShift(context, pairings.pairings[shift.pairing], shift, effort);
-    if (disagrees || hang != Hang::kNone || !mismatches.empty()) {
-      if (disagrees) open.erase(mismatch);
-      causes.push_back(std::move(cause));
-    } else if (!shift.has_innocent_reading) {
-      warnings.push_back(Warning(
-          "CALLS_SHIFTED", cause.summary + " Every call since has been paired with the wrong one.",
-          cause.culprits));
-    }
+// Arguments that differ, and call sites that are shifted against each other.
+void ProposeDivergences(const Facts& facts, Proposals& proposals) {
+  std::map<int, Mismatch> unexplained;  // By pairing.
+  for (const Mismatch& mismatch : facts.comparison.mismatches)
+    unexplained[mismatch.pairing] = mismatch;
+  const std::vector<Shift> shifts = FindShifts(facts.job, facts.replayed.pairings, proposals.notes);
+  if (unexplained.empty() && shifts.empty()) return;
+  std::vector<int> mismatched;
+  for (int rank_index = 0; rank_index < std::ssize(facts.job.ranks); ++rank_index) {
+    if (facts.replayed.StateOf(rank_index) == StopPoint::kMismatched)
+      mismatched.push_back(rank_index);
   }
-  for (const auto& [pairing, mismatch] : open)
-    causes.push_back(CauseOfMismatch(context, pairings.pairings[pairing], mismatch, effort));
-  if (causes.empty()) return causes;
-  std::ranges::stable_sort(causes, std::greater<>(),
-                           [&](const Candidate& cause) { return AgeOf(context, cause); });
-  Corroborate(causes);
-  return causes;
+  const std::vector<Wait> waits = facts.replayed.WaitsLeadingTo(mismatched);
+  const DivergenceJudge judge(facts, std::max(unexplained.size(), shifts.size()));
+
+  for (const Shift& shift : shifts) {
+    const auto mismatch = unexplained.find(shift.pairing);
+    const bool disagrees = mismatch != unexplained.end();
+    if (disagrees ? mismatch->second.last_index.value_or(mismatch->second.index) <= shift.index
+                  : shift.has_innocent_reading && !CountsBearOut(facts, shift))
+      continue;
+    Candidate& candidate = AddDivergence(facts, judge.OfShift(shift), waits, proposals);
+    if (disagrees) {
+      unexplained.erase(mismatch);
+      continue;
+    }
+    candidate.needs = Needs::kHang;
+    if (shift.has_innocent_reading) continue;
+    candidate.otherwise = {
+        Code::kCallsShifted, Severity::kWarning,
+        candidate.verdict.summary + " Every call since has been paired with the wrong one.",
+        candidate.verdict.culprits};
+  }
+  for (const auto& [pairing, mismatch] : unexplained)
+    AddDivergence(facts, judge.OfMismatch(mismatch), waits, proposals);
 }
 
 }  // namespace ncclspy

@@ -1,17 +1,14 @@
-#include "collector/analysis/rules/nccl_errors.h"
-
 #include <algorithm>
 #include <map>
+#include <ranges>
 
 #include "absl/strings/str_cat.h"
+#include "collector/analysis/rules/rules.h"
 #include "collector/model/names.h"
-#include "collector/model/queries.h"
 #include "collector/model/wording.h"
 
 namespace ncclspy {
 namespace {
-
-constexpr size_t kMostErrors = 5;
 
 std::string DescribeError(const NcclError& error) {
   const char* result = NameFrom(
@@ -23,64 +20,69 @@ std::string DescribeError(const NcclError& error) {
                       error.text.empty() ? "" : ": ", error.text);
 }
 
-}  // namespace
-
+// ncclUnhandledCudaError, ncclSystemError or ncclRemoteError.
 bool IsFromEnvironment(const NcclError& error) {
   return error.result == 1 || error.result == 2 || error.result == 6;
 }
 
-const NcclError* LossOfPeer(const Process& process, Nanos since) {
-  constexpr int kRemoteError = 6;
-  const auto loss = std::ranges::find_if(process.errors, [&](const NcclError& error) {
-    return error.result == kRemoteError && error.time >= since;
+// Such an error, after which the process made no more calls; or null.
+const NcclError* FatalErrorOf(const Context& context, int p) {
+  const Process& process = context.job.processes[p];
+  const Activity& activity = context.activities[p];
+  if (!Failed(process) && activity.aborted == 0 && !context.HasStopped(p)) return nullptr;
+  // An error that follows the rank's own abort is only the abort's echo.
+  const auto error = std::ranges::find_if(process.errors, [&](const NcclError& e) {
+    return IsFromEnvironment(e) && !(EndedCleanly(process) && IsTeardown(e.op)) &&
+           e.time >= activity.last_call && (activity.aborted == 0 || e.time < activity.aborted);
   });
-  return loss == process.errors.end() ? nullptr : &*loss;
+  return error == process.errors.end() ? nullptr : &*error;
 }
 
-std::optional<Candidate> FindFatalNcclError(const Context& context) {
-  const Job& job = context.job;
+struct FoldedError {
   const NcclError* first = nullptr;
   std::vector<int> ranks;
-  for (const Rank& rank : job.ranks) {
-    if (rank.process < 0) continue;
-    const Process& process = job.processes[rank.process];
-    const Activity& activity = context.activities[rank.process];
-    if (!(Failed(process) || activity.aborted != 0 || context.HasStopped(rank.process))) continue;
-    // An error that follows the rank's own abort is only the abort's echo.
-    const auto error = std::ranges::find_if(process.errors, [&](const NcclError& e) {
-      return IsFromEnvironment(e) && !(EndedCleanly(process) && IsTeardown(e.op)) &&
-             e.time >= activity.last_call && (activity.aborted == 0 || e.time < activity.aborted);
-    });
-    if (error == process.errors.end()) continue;
-    if (first == nullptr) first = &*error;
-    ranks.push_back(rank.rank);
-  }
-  if (first == nullptr) return std::nullopt;
-  return Candidate{
-      .kind = Kind::kEnvironment,
-      .confidence = Confidence::kLikely,
-      .code = "NCCL_ERROR",
-      .summary = absl::StrCat("On ", FormatRanks(ranks), ", ", DescribeError(*first), ".")};
-}
 
-std::vector<Finding> ListNcclErrors(const Job& job) {
-  std::map<std::pair<int, Op>, std::pair<const NcclError*, std::vector<int>>> folded;
-  for (const Rank& rank : job.ranks) {
+  void Add(const NcclError& error, int rank) {
+    if (first == nullptr) first = &error;
+    if (ranks.empty() || ranks.back() != rank) ranks.push_back(rank);
+  }
+  std::string Describe() const {
+    return absl::StrCat("On ", FormatRanks(ranks), ", ", DescribeError(*first), ".");
+  }
+};
+
+}  // namespace
+
+// Errors that NCCL returned: each is a warning, and one that ended a rank's calls is a cause.
+void ProposeNcclErrors(const Facts& facts, Proposals& proposals) {
+  constexpr size_t kMostErrors = 5;
+  FoldedError fatal;
+  std::map<std::pair<int, Op>, FoldedError> all;
+  for (const Rank& rank : facts.job.ranks) {
     if (rank.process < 0) continue;
-    for (const NcclError& error : job.processes[rank.process].errors) {
-      folded.try_emplace({error.result, error.op}, &error, std::vector<int>{})
-          .first->second.second.push_back(rank.rank);
-    }
+    if (const NcclError* error = FatalErrorOf(facts.context, rank.process))
+      fatal.Add(*error, rank.rank);
+    for (const NcclError& error : facts.job.processes[rank.process].errors)
+      all[{error.result, error.op}].Add(error, rank.rank);
   }
-  std::vector<Finding> findings;
-  for (const auto& [key, found] : folded) {
-    if (findings.size() == kMostErrors) break;
-    const std::vector<int> ranks = Ascending(found.second);
-    findings.push_back(Warning(
-        "NCCL_ERROR",
-        absl::StrCat("On ", FormatRanks(ranks), ", ", DescribeError(*found.first), "."), ranks));
-  }
-  return findings;
+  for (const FoldedError& folded : all | std::views::values | std::views::take(kMostErrors))
+    proposals.notes.Warn(Code::kNcclError, folded.Describe(), folded.ranks);
+  if (all.size() > kMostErrors)
+    proposals.notes.gaps.push_back(
+        absl::StrCat("Only ", kMostErrors, " kinds of error from NCCL are listed."));
+  if (fatal.first == nullptr) return;
+
+  // If the first rank to die did so of NCCL's error, it is a witness, and the error takes its
+  // place.
+  const bool came_first = std::ranges::any_of(facts.deaths.rank_indices, [&](int rank_index) {
+    return std::ranges::any_of(facts.replayed.ProcessOfIndex(rank_index).errors, IsFromEnvironment);
+  });
+  Candidate& candidate = proposals.Add(came_first ? Rule::kFirstNcclError : Rule::kNcclError,
+                                       {.kind = Kind::kEnvironment,
+                                        .confidence = Confidence::kLikely,
+                                        .code = Code::kNcclError,
+                                        .summary = fatal.Describe()});
+  candidate.yields_to_log = true;
 }
 
 }  // namespace ncclspy

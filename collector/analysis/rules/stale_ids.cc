@@ -1,9 +1,7 @@
-#include "collector/analysis/rules/stale_ids.h"
-
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
-#include "collector/model/queries.h"
+#include "collector/analysis/rules/rules.h"
 #include "collector/model/wording.h"
 
 namespace ncclspy {
@@ -24,17 +22,18 @@ bool AreHalvesOfOne(const Job& job, const Communicator& a, const Communicator& b
 }
 
 Side SideWaitingFor(const Job& job, const Communicator& communicator, const char* note) {
-  Side side{.call = CallAt(job, communicator.members.front(), {SequenceKey::kCreation}, 0),
-            .note = note};
-  for (const Member& member : communicator.members) side.ranks.push_back(member.rank);
-  side.ranks = Ascending(std::move(side.ranks));
-  return side;
+  return {.ranks = RanksOf(communicator),
+          .call = CallAt(job, communicator.members.front(), {SequenceKey::kCreation}, 0),
+          .note = note};
 }
 
 }  // namespace
 
-std::optional<Candidate> FindStaleId(const Context& context) {
-  const Job& job = context.job;
+// After a restart, some ranks wait to create a communicator with the last attempt's unique id,
+// while the others wait with the new one. The race is nobody's fault.
+void ProposeStaleIds(const Facts& facts, Proposals& proposals) {
+  const Job& job = facts.job;
+  const Context& context = facts.context;
   const auto is_stale = [&](const Member& member) { return job.MembershipOf(member).id_is_stale; };
   const auto is_stuck = [&](const Member& member) {
     return job.MembershipOf(member).state != CommState::kCreating ||
@@ -53,20 +52,21 @@ std::optional<Candidate> FindStaleId(const Context& context) {
       }
       const Side with_old = SideWaitingFor(job, stale, "with an earlier attempt's id");
       const Side with_new = SideWaitingFor(job, fresh, "with a new id");
-      Candidate cause{
+      Verdict verdict{
           .kind = Kind::kInit,
           .confidence = Confidence::kLikely,
-          .code = "STALE_UNIQUE_ID",
+          .code = Code::kStaleUniqueId,
           .summary = absl::StrCat("Ranks hold different unique ids for a communicator of ",
                                   Counted(fresh.size, "rank"), ": ", FormatRanks(with_old.ranks),
                                   " an earlier attempt's, and ", FormatRanks(with_new.ranks),
                                   " a new one.")};
-      cause.first_divergence = {.communicator = c, .sides = {with_old, with_new}};
-      cause.waited = context.activities[stale.members.front().process].quiet();
-      return cause;
+      verdict.first_divergence = {
+          .communicator = c, .sides = {with_old, with_new}, .kind = SequenceKey::kCreation};
+      verdict.waited = context.activities[stale.members.front().process].quiet();
+      proposals.Add(Rule::kStaleId, std::move(verdict));
+      return;
     }
   }
-  return std::nullopt;
 }
 
 }  // namespace ncclspy

@@ -6,8 +6,7 @@
 #include <string>
 
 #include "absl/strings/str_cat.h"
-#include "collector/analysis/blame/habits.h"
-#include "collector/analysis/rules/candidate.h"
+#include "collector/analysis/thresholds.h"
 #include "collector/model/queries.h"
 #include "collector/model/wording.h"
 
@@ -16,7 +15,7 @@ namespace {
 
 constexpr size_t kLatestCalls = 256;
 constexpr size_t kFewestArrivals = 8;
-constexpr Nanos kLeastLateness = 5 * kMillisecond;
+
 constexpr size_t kMostStragglers = 3;
 // Low, because each call site of each communicator gets a try at every look.
 constexpr double kMostChance = 1e-4;
@@ -187,7 +186,7 @@ std::vector<Nanos> AlignClocks(const Job& job) {
   return per_process;
 }
 
-std::vector<Finding> FindStragglers(const Job& job) {
+void WarnOfStragglers(const Job& job, Notes& notes) {
   std::map<int, std::pair<Straggler, const Communicator*>> by_rank;
   for (const Communicator& communicator : job.communicators) {
     std::map<std::string, std::vector<const Member*>> by_clock;
@@ -206,20 +205,21 @@ std::vector<Finding> FindStragglers(const Job& job) {
   for (const auto& [rank, found] : by_rank) worst.push_back(found);
   std::ranges::stable_sort(worst, std::greater<>(),
                            [](const auto& found) { return found.first.late; });
-  worst.resize(std::min(worst.size(), kMostStragglers));
-  std::vector<Finding> findings;
-  findings.reserve(worst.size());
+  if (worst.size() > kMostStragglers) {
+    worst.resize(kMostStragglers);
+    notes.gaps.push_back(
+        absl::StrCat("Only the worst ", kMostStragglers, " stragglers are listed."));
+  }
   for (const auto& [straggler, communicator] : worst) {
-    findings.push_back(Warning(
-        "STRAGGLER",
+    notes.Warn(
+        Code::kStraggler,
         absl::StrCat("Rank ", straggler.member->rank, " arrives last, typically by ",
                      FormatDuration(straggler.late), ", in ", straggler.times, " of the latest ",
                      straggler.out_of, " ", Name(straggler.call->op), " calls",
                      AtSite(ViewOf(job, straggler.member->process, *straggler.call)), " on ",
-                     Mention(*communicator), "."),
-        {straggler.member->rank}));
+                     Describe(*communicator), "."),
+        {straggler.member->rank});
   }
-  return findings;
 }
 
 }  // namespace ncclspy

@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "collector/analysis/notes.h"
 #include "collector/model/diagnosis.h"
 #include "collector/model/job.h"
 
@@ -12,6 +13,6 @@ namespace ncclspy {
 std::vector<Nanos> AlignClocks(const Job& job);
 
 // Warns of ranks that steadily reach a collective last among those on their host.
-std::vector<Finding> FindStragglers(const Job& job);
+void WarnOfStragglers(const Job& job, Notes& notes);
 
 }  // namespace ncclspy

@@ -2,11 +2,12 @@
 
 #include <algorithm>
 #include <limits>
+#include <map>
 #include <set>
 #include <span>
 #include <utility>
 
-#include "collector/analysis/blame/habits.h"
+#include "collector/analysis/hash.h"
 #include "collector/analysis/wait_graph/components.h"
 #include "collector/analysis/wait_graph/cycles.h"
 
@@ -26,18 +27,19 @@ bool Synchronises(Op op) {
          op == Op::kAllToAll;
 }
 
-// Assumes at first that each launch waits for the one before it, as a host that reads results makes
-// it. Where that closes a cycle, it lets calls overtake wherever NCCL does not forbid that.
+// The replay first assumes that a rank starts each launch only when the one before it has finished.
+// If rank 0 issued A, B and rank 1 issued B, A, that gives a cycle. The replay then lets B overtake
+// A where they are on different streams, or A finish alone where NCCL buffers it.
 class Replayer {
  public:
-  Replayer(const Context& context, Pairings& paired, const std::map<int, uint64_t>& mismatches)
+  Replayer(const Context& context, Pairings& paired, const std::vector<Mismatch>& mismatches)
       : context_(context),
         job_(context.job),
         pairings_(paired.pairings),
         steps_(paired.steps),
         states_(pairings_.size()),
         next_(steps_.size()) {
-    for (const auto& [pairing, index] : mismatches) states_[pairing].mismatch = index;
+    for (const Mismatch& mismatch : mismatches) states_[mismatch.pairing].mismatch = mismatch.index;
   }
 
   WaitGraph Run() && {
@@ -66,7 +68,7 @@ class Replayer {
   };
 
   static uint64_t Reach(const Participant& participant) {
-    return participant.is_minimum && participant.started >= participant.issued
+    return !participant.issued.is_exact && participant.started >= participant.issued.at_least
                ? kEndless
                : participant.started;
   }
@@ -109,11 +111,12 @@ class Replayer {
     return rest.first(size);
   }
 
-  // A partner finished a later collective, which needs this rank, so this rank's GPU or its reports
-  // have failed. Only dumps show that: in a segment, the later call can be of the same launch.
+  // Rank 0 has finished all-reduce #8, which needs rank 1, yet rank 1 reports #7 as unfinished. So
+  // rank 1's GPU has failed. Only a framework's works show that, as NCCL's #7 and #8 may be one
+  // launch.
   bool IsLeftBehind(const ReplayStep& step) const {
     return states_[step.pairing].completed > step.index && Synchronises(step.call->op) &&
-           job_.ProcessOf(*ParticipantOf(step).member).source != Source::kSegment;
+           job_.MembershipOf(*ParticipantOf(step).member).has(Facet::kWorkStatus);
   }
 
   StopPoint::State StateOf(const ReplayStep& step) const {
@@ -163,7 +166,7 @@ class Replayer {
   bool SeemsToFit(int rank_index, const Call& call) const {
     const int p = job_.ranks[rank_index].process;
     if (EndedCleanly(job_.processes[p])) return context_.activities[p].aborted == 0;
-    if (context_.has_watchdog) return context_.activities[p].unfinished < kSecond;
+    if (context_.WatchdogCovers(p, call)) return context_.activities[p].unfinished < kShortestHang;
     if (buffered_lines_.contains({rank_index, call.stack})) return true;
     const auto from_line = [&](const ReplayStep& step) {
       return step.call != nullptr && step.call->stack == call.stack;
@@ -178,26 +181,29 @@ class Replayer {
   bool MayBeBuffered(int rank_index) const {
     const int p = job_.ranks[rank_index].process;
     const bool is_last = next_[rank_index] + Launch(rank_index).size() == steps_[rank_index].size();
-    if (is_last && context_.activities[p].unfinished >= kSecond) return false;
+    if (is_last && context_.activities[p].unfinished >= kShortestHang) return false;
     // How much NCCL buffers depends on the transport, so an unanswered call gets less credit.
-    const bool is_vouched_for = context_.has_watchdog || EndedCleanly(job_.processes[p]);
+    const auto is_vouched_for = [&](const Call& call) {
+      return context_.WatchdogCovers(p, call) || EndedCleanly(job_.processes[p]);
+    };
     return std::ranges::all_of(Launch(rank_index), [&](const ReplayStep& step) {
       const auto has_it = [&](const Participant& participant) {
-        return participant.issued >= step.index;
+        return participant.issued.Includes(step.index);
       };
       return StateOf(step) == StopPoint::kFree ||
              (MayFinishAlone(job_, ParticipantOf(step), step.call) &&
               (Bytes(*step.call) <= kChannelBufferBytes || SeemsToFit(rank_index, *step.call)) &&
-              (is_vouched_for || Bytes(*step.call) <= kAlwaysBufferedBytes ||
+              (is_vouched_for(*step.call) || Bytes(*step.call) <= kAlwaysBufferedBytes ||
                std::ranges::all_of(pairings_[step.pairing].participants, has_it)));
     });
   }
 
-  // A step whose record the ring has lost is replayed first, but is known to come before only the
-  // later calls of its own sequence. `other` counts from the rank's next step.
+  // Whether a step without a record may really have been issued after the step `other`, which
+  // counts from the rank's next one. It is replayed first, but only its own sequence shows its
+  // place.
   bool MayComeLater(int rank_index, const ReplayStep& step, ptrdiff_t other) const {
     if (step.call != nullptr ||
-        job_.ProcessOf(*ParticipantOf(step).member).source != Source::kSegment)
+        !job_.MembershipOf(*ParticipantOf(step).member).has(Facet::kEveryCall))
       return false;
     const auto later = std::span(steps_[rank_index]).subspan(next_[rank_index]);
     return other < std::ssize(later) && std::ranges::none_of(
@@ -277,8 +283,10 @@ class Replayer {
       const ReplayStep held_at = StopPointOf(participant.rank_index).step;
       const bool may_be_past =
           MayFinishAlone(job_, ParticipantOf(held_at), held_at.call) &&
-          context_.activities[job_.ranks[participant.rank_index].process].unfinished < kSecond;
-      // A lost call stands for all that were lost before it, so the rank may be held up earlier.
+          context_.activities[job_.ranks[participant.rank_index].process].unfinished <
+              kShortestHang;
+      // A step without a record stands for all earlier lost ones, and the rank may be in any of
+      // them.
       const bool may_be_before = held_at.call == nullptr && held_at.is_unfinished &&
                                  held_at.index > ParticipantOf(held_at).completed + 1;
       if (may_be_past || may_be_before || !IsKeptFrom(blocked.pairing, participant))
@@ -337,7 +345,7 @@ class Replayer {
           continue;
         if (MayBeBuffered(participant.rank_index)) {
           buffered.insert(participant.rank_index);
-        } else if (participant.issued >= blocked_calls_[k].index &&
+        } else if (participant.issued.Includes(blocked_calls_[k].index) &&
                    !IsKeptFrom(blocked_calls_[k].pairing, participant)) {
           overtaking.emplace_back(blocked_calls_[k].pairing, &participant);
         } else {
@@ -367,7 +375,8 @@ class Replayer {
             return candidate.pairing == t && &ParticipantOf(candidate) == s &&
                    candidate.index > s->started;
           });
-      Start(pairing, *participant, step != later.end() ? step->index : participant->issued);
+      Start(pairing, *participant,
+            step != later.end() ? step->index : participant->issued.at_least);
     }
     return !loosened.empty();
   }
@@ -375,7 +384,7 @@ class Replayer {
   void Conclude() {
     for (int rank_index = 0; rank_index < std::ssize(steps_); ++rank_index)
       result_.stops.push_back(StopPointOf(rank_index));
-    // A cycle that also waits for someone outside it may only be a guess about their victims.
+    // If ranks 0 and 1 are in an assumed cycle and also wait for rank 2, rank 2 explains the hang.
     std::set<int> leads_out;
     for (size_t vertex = 0; vertex < graph_.size(); ++vertex) {
       for (const int next : graph_[vertex]) {
@@ -423,7 +432,7 @@ bool MayFinishAlone(const Job& job, const Participant& participant, const Call* 
 }
 
 WaitGraph Replay(const Context& context, Pairings& pairings,
-                 const std::map<int, uint64_t>& mismatches) {
+                 const std::vector<Mismatch>& mismatches) {
   return Replayer(context, pairings, mismatches).Run();
 }
 

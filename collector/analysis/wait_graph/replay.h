@@ -1,10 +1,10 @@
 #pragma once
 
 #include <cstdint>
-#include <map>
+
 #include <vector>
 
-#include "collector/analysis/match/pairings.h"
+#include "collector/analysis/match/mismatches.h"
 
 namespace ncclspy {
 
@@ -36,8 +36,8 @@ struct BlockedCall {
 };
 
 using Cycle = std::vector<BlockedCall>;  // Each blocked call lacks a rank that waits in the next.
-using WaitComponent =
-    std::vector<BlockedCall>;  // Cycles that share ranks, and so are one deadlock.
+// Cycles that share ranks, and so are one deadlock.
+using WaitComponent = std::vector<BlockedCall>;
 
 struct WaitGraph {
   std::vector<StopPoint> stops;            // Per rank.
@@ -52,9 +52,8 @@ struct WaitGraph {
   std::vector<Hazard> hazards;
 };
 
-// `mismatches` gives, by pairing, the index whose calls disagree.
 WaitGraph Replay(const Context& context, Pairings& pairings,
-                 const std::map<int, uint64_t>& mismatches);
+                 const std::vector<Mismatch>& mismatches);
 
 // A send so small that every transport takes it without its receiver.
 bool IsAlwaysBuffered(const Call& call);

@@ -3,8 +3,7 @@
 #include <algorithm>
 #include <map>
 
-#include "collector/analysis/blame/habits.h"
-#include "collector/analysis/blame/sides.h"
+#include "collector/model/wording.h"
 
 namespace ncclspy {
 
@@ -79,8 +78,8 @@ Divergence ReplayedJob::DivergenceAt(const BlockedCall& blocked,
   for (const Participant& participant : pairing.participants) {
     const int rank = job().ranks[participant.rank_index].rank;
     const bool diverged = std::ranges::binary_search(culprits, rank);
-    if (participant.issued < blocked.index) {
-      if (!participant.is_minimum) absent[diverged].push_back(rank);
+    if (!participant.issued.Includes(blocked.index)) {
+      if (participant.issued.Lacks(blocked.index)) absent[diverged].push_back(rank);
       continue;
     }
     auto call =

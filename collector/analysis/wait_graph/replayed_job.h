@@ -19,6 +19,17 @@ struct ReplayedJob {
     return pairings.pairings[blocked.pairing];
   }
 
+  const Process& ProcessOfIndex(int rank_index) const {
+    return job().processes[ProcessAt(rank_index)];
+  }
+  const Activity& ActivityOf(int rank_index) const {
+    return context.activities[ProcessAt(rank_index)];
+  }
+  StopPoint::State StateOf(int rank_index) const { return graph.stops[rank_index].state; }
+  std::string Position(int pairing, uint64_t index) const {
+    return DescribePosition(job(), PositionOn(job(), pairings.pairings[pairing], index));
+  }
+
   // For how long the rank has been in this step, up to its end or its giving up.
   Nanos TimeIn(int rank_index, const ReplayStep& step) const;
   // For how long its watchdog saw work unfinished after every seen partner had issued it.

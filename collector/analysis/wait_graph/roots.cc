@@ -2,13 +2,10 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <ranges>
 #include <set>
 
-#include "absl/strings/str_cat.h"
-#include "collector/analysis/blame/habits.h"
-#include "collector/analysis/blame/sides.h"
-#include "collector/analysis/rules/candidate.h"
-#include "collector/analysis/rules/nccl_errors.h"
+#include "collector/model/wording.h"
 
 namespace ncclspy {
 namespace {
@@ -25,31 +22,42 @@ bool IsAbandoned(const ReplayedJob& replayed, const BlockedCall& blocked) {
          });
 }
 
-// Whether the rank's latest calls include one with an unseen partner that it may be waiting in.
+// Whether the rank may be waiting in one of its latest calls, whose partner or index is not known.
 bool MayWaitOnUnseen(const ReplayedJob& replayed, int rank_index) {
   constexpr size_t kLatest = 64;
   const int p = replayed.ProcessAt(rank_index);
   const Process& process = replayed.job().processes[p];
-  const Activity& activity = replayed.context.activities[p];
-  if (process.source == Source::kLog) return false;
-
-  if (replayed.context.FinishedNormally(p)) return false;
-  if (replayed.context.has_watchdog && activity.unfinished < kSecond) return false;
-  const std::vector<ReplayStep>& steps = replayed.pairings.steps[rank_index];
+  if (!process.has(Facet::kLatestCalls) || replayed.context.FinishedNormally(p)) return false;
+  const auto has_finished = [&](const Call* call) {
+    return call != nullptr &&
+           (call->progress == Progress::kDone ||
+            (call->outcome == Outcome::kReturned && replayed.context.WatchdogCovers(p, *call) &&
+             replayed.context.activities[p].unfinished < kShortestHang));
+  };
+  for (const Call& call : process.calls | std::views::reverse | std::views::take(kLatest)) {
+    if (call.index == 0 && WasIssued(call) && IsSendOrRecv(call.op) && !has_finished(&call) &&
+        process.has(Facet::kEveryCall))
+      return true;
+  }
   std::set<int> checked;
-  for (size_t i = steps.size(); i > 0 && steps.size() - i < kLatest; --i) {
-    const ReplayStep& step = steps[i - 1];
+  for (const ReplayStep& step :
+       replayed.pairings.steps[rank_index] | std::views::reverse | std::views::take(kLatest)) {
     const Pairing& pairing = replayed.pairings.pairings[step.pairing];
     const CommState state =
         replayed.job().MembershipOf(*pairing.participants[step.participant].member).state;
-    if (!pairing.has_unseen || state == CommState::kDestroyed ||
-        !checked.insert(step.pairing).second)
+    if (state == CommState::kDestroyed || !checked.insert(step.pairing).second ||
+        has_finished(step.call))
       continue;
-    if (std::ranges::none_of(pairing.participants, [&](const Participant& s) {
-          return s.completed >= step.index || s.issued > step.index;
-        })) {
+    const auto is_uncounted = [&](const Participant& other) {
+      return process.has(Facet::kEveryCall) && !other.issued.Includes(step.index) &&
+             !other.issued.Lacks(step.index);
+    };
+    const auto got_past = [&](const Participant& other) {
+      return other.completed >= step.index || other.issued.Includes(step.index + 1);
+    };
+    if ((pairing.has_unseen || std::ranges::any_of(pairing.participants, is_uncounted)) &&
+        std::ranges::none_of(pairing.participants, got_past))
       return true;
-    }
   }
   return false;
 }
@@ -60,7 +68,6 @@ bool IsClosed(const Membership& membership) {
 
 // Between hosts, closing a communicator fails its peers' calls at once, so they never wait long.
 bool HungUpOn(const ReplayedJob& replayed, const BlockedCall& blocked, int rank_index) {
-  constexpr Nanos kUsualSkew = 100 * kMillisecond;
   const Job& job = replayed.job();
   const Pairing& pairing = replayed.PairingOf(blocked);
   const int p = replayed.ProcessAt(rank_index);
@@ -71,7 +78,7 @@ bool HungUpOn(const ReplayedJob& replayed, const BlockedCall& blocked, int rank_
       *std::ranges::find(pairing.participants, rank_index, &Participant::rank_index);
   if (own.member == nullptr || !IsClosed(job.MembershipOf(*own.member))) return false;
   const Nanos closed = job.MembershipOf(*own.member).ended;
-  const Call* last = FindRecord(job, *own.member, own.key, own.issued);
+  const Call* last = FindRecord(job, *own.member, own.key, own.issued.at_least);
 
   // A rank that closes after the error is only cleaning up.
   return std::ranges::any_of(blocked.waiters, [&](const BlockedCall::Waiter& waiter) {
@@ -80,7 +87,7 @@ bool HungUpOn(const ReplayedJob& replayed, const BlockedCall& blocked, int rank_
     if (loss == nullptr) return false;
     if (ShareClock(job.processes[w], job.processes[p])) return closed <= loss->time + kUsualSkew;
     const Participant& participant = pairing.participants[waiter.step.participant];
-    const Call* same = FindRecord(job, *participant.member, participant.key, own.issued);
+    const Call* same = FindRecord(job, *participant.member, participant.key, own.issued.at_least);
     return last != nullptr && same != nullptr &&
            closed - last->entered <= loss->time - same->entered + kUsualSkew;
   });
@@ -108,7 +115,7 @@ class RootFinder {
       }
       if (waited * 2 > found.longest.waited)
         found.longest.awaited.push_back(replayed_.job().ranks[rank_index].rank);
-      // The host's habits say nothing of how long its kernels may take.
+      // A GPU gets all of --stall-after, since its host's earlier pauses do not time its kernels.
       const bool on_gpu = replayed_.graph.stops[rank_index].state == StopPoint::kStreamStuck;
       if ((!IsFault(waiter, p, waited, longest.step.call) &&
            !HungUpOn(replayed_, blocked, rank_index)) ||
@@ -151,14 +158,18 @@ class RootFinder {
     const StopPoint::State state = replayed_.graph.stops[rank_index].state;
     if (state == StopPoint::kStreamStuck) return true;
     if (context_.IsFrozen(p)) return state != StopPoint::kWaiting;
-    return state == StopPoint::kFree && replayed_.TimeUnfinished(p) < kSecond;
+    // A host that waits for its GPU may be waiting for its own last call.
+    const std::optional<Inspection>& inspection = context_.job.processes[p].inspection;
+    if (inspection && inspection->in_cuda_synchronize && !context_.LastCallsFinished(p))
+      return false;
+    return state == StopPoint::kFree && replayed_.TimeUnfinished(p) < kShortestHang;
   }
 
   // Samples taken at different moments can only be trusted once the waiter has stopped too.
   Nanos Waited(int waiter, Nanos in_call, int absent) const {
     const Process& a = context_.job.processes[waiter];
     const Process& b = context_.job.processes[absent];
-    const bool simultaneous = ShareClock(a, b) && std::abs(a.sampled - b.sampled) < kSecond;
+    const bool simultaneous = ShareClock(a, b) && std::abs(a.sampled - b.sampled) < kOneSample;
     const Nanos waited = simultaneous || b.ended()
                              ? in_call
                              : std::min(in_call, context_.activities[waiter].quiet());
@@ -182,7 +193,7 @@ class RootFinder {
       return waited >= context_.options.stall_after && !context_.AwaitsWatchdog(absent) &&
              (learned == context_.options.patience_at_site.end() || waited >= learned->second);
     }
-    // A waiter that finished normally was served, by a rank whose sample may just be older.
+    // If rank 0 exited normally, rank 1 did issue the call. Rank 1's snapshot may just be older.
     if (context_.FinishedNormally(waiter) && !context_.IsOver(absent) &&
         !ShareClock(process, context_.job.processes[absent]))
       return waited >= context_.options.stall_after;
@@ -190,18 +201,18 @@ class RootFinder {
     return waited >= context_.Patience(absent, GaveUp(waiter, absent) || is_telling);
   }
 
-  // A first step is slow on the GPU, and only hosts that wait for a result show it. Until the host
-  // has got past a line once, nothing says how long that takes.
+  // A first step is slow on the GPU. A rank that has called from its last line only once may be
+  // waiting for that call's result, and nothing says how long that usually takes.
   bool MayBeInAFirstSlowCall(int p) const {
     const Process& process = context_.job.processes[p];
-    if (context_.has_watchdog || process.calls.empty()) return false;
+    if (process.calls.empty() || context_.LastCallsFinished(p)) return false;
     const Call& last = process.calls.back();
     return last.progress == Progress::kUnknown &&
            std::ranges::count(process.calls, last.stack, &Call::stack) == 1;
   }
 
-  // Cut short from outside, a wait may have been a checkpoint, unless the host had always
-  // gone on sooner from the line where it stopped.
+  // A job killed 3 s into a wait may have been in a checkpoint. It was not if the waiter had always
+  // gone on from that line within 2 s.
   static bool IsUnusuallyLong(const Process& process, Nanos waited) {
     if (process.calls.empty()) return false;
     const Call* call = &process.calls.back();
@@ -219,7 +230,7 @@ class RootFinder {
 
 }  // namespace
 
-Roots FindRoots(const ReplayedJob& replayed, std::vector<Finding>& warnings) {
+Roots FindRoots(const ReplayedJob& replayed, Notes& notes) {
   RootFinder finder(replayed);
   for (const BlockedCall& blocked : replayed.graph.blocked_calls) {
     if (!IsAbandoned(replayed, blocked)) {
@@ -227,12 +238,9 @@ Roots FindRoots(const ReplayedJob& replayed, std::vector<Finding>& warnings) {
       continue;
     }
     if (!replayed.job().processes[replayed.ProcessAt(blocked.absent.front())].ended()) continue;
-    warnings.push_back(Warning(
-        "P2P_NO_PARTNER",
-        absl::StrCat("Nobody received ",
-                     DescribePosition(replayed.job(), replayed.PairingOf(blocked), blocked.index),
-                     "."),
-        RanksOf(replayed.job(), blocked.absent)));
+    notes.Warn(Code::kP2pNoPartner,
+               "Nobody received " + replayed.Position(blocked.pairing, blocked.index) + ".",
+               RanksOf(replayed.job(), blocked.absent));
   }
   for (int rank_index = 0; rank_index < std::ssize(replayed.job().ranks); ++rank_index)
     finder.ConsiderStream(rank_index);

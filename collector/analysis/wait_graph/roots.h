@@ -4,10 +4,12 @@
 #include <map>
 #include <vector>
 
+#include "collector/analysis/notes.h"
 #include "collector/analysis/wait_graph/replayed_job.h"
 
 namespace ncclspy {
 
+// A rank that others wait for, and that waits for nobody.
 struct Root {
   const BlockedCall* blocked = nullptr;  // Where it is missed; null when nobody has got that far.
   Nanos waited = 0;
@@ -20,13 +22,13 @@ struct LongestWait {
   std::vector<int> awaited;  // Global ranks.
 };
 
-// By rank, the ranks that wait for nobody and have kept others waiting too long.
+// By rank index, the roots that have kept others waiting too long.
 struct Roots {
   std::map<int, Root> sure;
   std::map<int, Root> doubtful;  // They may be waiting for ranks that were not seen.
   LongestWait longest;
 };
 
-Roots FindRoots(const ReplayedJob& replayed, std::vector<Finding>& warnings);
+Roots FindRoots(const ReplayedJob& replayed, Notes& notes);
 
 }  // namespace ncclspy

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <string>
 #include <vector>
+#include "collector/model/code.h"
 
 namespace ncclspy {
 
@@ -12,7 +13,7 @@ enum class Health : uint8_t { kOk, kNote, kWarning, kError };
 struct Check {
   Health health = Health::kOk;
   std::string message;
-  std::string code;  // In the catalogue, which has the fix. Empty when all is well.
+  Code code = Code::kNone;  // None when all is well.
 };
 using Checks = std::vector<Check>;
 

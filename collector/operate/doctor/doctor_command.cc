@@ -23,8 +23,9 @@ std::string FormatCheck(const Check& check) {
   static constexpr const char* kHealthNames[] = {"ok", "note", "warning", "error"};
   std::string text = absl::StrFormat("%-8s %s\n", NameFrom(kHealthNames, check.health),
                                      TerminalSafe(check.message));
-  if (const CatalogueEntry* entry = FindInCatalogue(check.code)) {
-    absl::StrAppend(&text, "         ", check.code, ": ", std::string(entry->fix), "\n");
+  if (check.code != Code::kNone) {
+    absl::StrAppend(&text, "         ", Name(check.code), ": ",
+                    std::string(EntryOf(check.code).fix), "\n");
   }
   return text;
 }

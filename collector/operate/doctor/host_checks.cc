@@ -40,7 +40,7 @@ std::string FormatSize(uint64_t bytes) {
 
 Check CheckPreload() {
   const auto unusable = [](const std::string& why) {
-    return Check{Health::kError, why, "PRELOAD_UNUSABLE"};
+    return Check{Health::kError, why, Code::kPreloadUnusable};
   };
   if (OwnVariable("NCCLSPY_DISABLE") == "1")
     return unusable("NCCLSPY_DISABLE=1 turns recording off.");
@@ -73,7 +73,7 @@ Check CheckSegmentFolder() {
     }
     if (problem.empty()) problem = std::string(status.message());
   }
-  return {Health::kError, "No segment can be written: " + problem + ".", "SEGMENT_DIR_UNUSABLE"};
+  return {Health::kError, "No segment can be written: " + problem + ".", Code::kSegmentDirUnusable};
 }
 
 Check CheckStaleSegments() {
@@ -83,7 +83,7 @@ Check CheckStaleSegments() {
           absl::StrCat(Counted(ended.jobs, "ended job"), " left ",
                        Counted(ended.paths.size(), "segment"), ", taking ", FormatSize(ended.bytes),
                        "."),
-          "STALE_SEGMENTS"};
+          Code::kStaleSegments};
 }
 
 std::vector<std::string> UsableInterfaces() {
@@ -105,14 +105,14 @@ Check CheckPtrace() {
     return {Health::kOk, "The kernel allows reading the stacks of your live ranks."};
   }
   return {Health::kWarning, "Verdicts will lack the stacks of live ranks: " + PtraceAdvice() + ".",
-          "PTRACE_DENIED"};
+          Code::kPtraceDenied};
 }
 
 Check CheckPySpy() {
   const std::string py_spy = FindPySpy();
   if (!py_spy.empty()) return {Health::kOk, py_spy + " will read live Python stacks."};
   return {Health::kWarning, "Without py-spy, verdicts will lack the Python stacks of live ranks.",
-          "PY_SPY_MISSING"};
+          Code::kPySpyMissing};
 }
 
 }  // namespace
@@ -123,13 +123,13 @@ Check CheckFileSystem(const std::string& folder, uint32_t type) {
   return {Health::kWarning,
           absl::StrCat("Segments go to ", folder, " on ", unsafe,
                        ", where a full disk or a lost server can stall or kill the job."),
-          "SEGMENT_DIR_UNUSABLE"};
+          Code::kSegmentDirUnusable};
 }
 
 Check CheckSharedMemory(uint64_t free_bytes) {
   const std::string free = "/dev/shm has " + FormatSize(free_bytes) + " free";
   if (free_bytes >= kGibibyte) return {Health::kOk, free + "."};
-  return {Health::kWarning, free + ", and NCCL and data loaders often need 1 GiB.", "SHM_FULL"};
+  return {Health::kWarning, free + ", and NCCL and data loaders often need 1 GiB.", Code::kShmFull};
 }
 
 Check CheckMemlock(uint64_t limit, bool has_rdma) {
@@ -138,7 +138,7 @@ Check CheckMemlock(uint64_t limit, bool has_rdma) {
   if (limit >= kGibibyte) return {Health::kOk, limited + "."};
   if (!has_rdma)
     return {Health::kOk, limited + ", which matters only with InfiniBand, RoCE or EFA."};
-  return {Health::kWarning, limited + ", too little for RDMA.", "RDMA_REG_FAIL"};
+  return {Health::kWarning, limited + ", too little for RDMA.", Code::kRdmaRegFail};
 }
 
 // As NCCL reads it: "^" excludes, "=" asks for whole names, and otherwise each entry is a prefix.
@@ -161,7 +161,7 @@ Check CheckInterfaces(const std::string& setting, const std::vector<std::string>
   });
   const std::string subject = "NCCL_SOCKET_IFNAME=" + setting;
   if (chosen.empty()) {
-    return {Health::kError, subject + " selects none of " + all + ".", "IFACE_NOT_FOUND"};
+    return {Health::kError, subject + " selects none of " + all + ".", Code::kIfaceNotFound};
   }
   if (chosen == std::vector<std::string>{"lo"}) {
     return {Health::kNote, subject + " selects only lo, which suits a job on one node only."};

@@ -20,7 +20,7 @@ Checks CheckOtherPreloads(const std::string& preloaded) {
   return {{Health::kWarning,
            *wrapper + " wraps dlsym and comes before the preload in LD_PRELOAD, so a program that "
                       "loads NCCL at run time is not recorded.",
-           "PRELOAD_UNUSABLE"}};
+           Code::kPreloadUnusable}};
 }
 
 Checks CheckLoadOrder(const std::string& program, const ElfFacts& facts,

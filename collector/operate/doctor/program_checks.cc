@@ -66,9 +66,9 @@ Check LinkageCheck(const std::string& who, NcclLinkage linkage) {
       return {Health::kOk, who + " loads NCCL at run time, which the preload follows."};
     case NcclLinkage::kStatic:
       return {Health::kError, who + " has NCCL linked in statically, so the preload cannot see it.",
-              "NCCL_STATIC"};
+              Code::kNcclStatic};
     default:
-      return {Health::kWarning, who + " shows no use of NCCL.", "NCCL_NOT_FOUND"};
+      return {Health::kWarning, who + " shows no use of NCCL.", Code::kNcclNotFound};
   }
 }
 
@@ -91,7 +91,7 @@ absl::StatusOr<Checks> CheckPython(const std::string& python) {
       checks.push_back(
           {Health::kWarning,
            absl::StrCat(framework->title, " bypasses NCCL with ", framework->bypass, "."),
-           "NCCL_BYPASSED"});
+           Code::kNcclBypassed});
       continue;
     }
     const NcclLinkage linkage = StrongestLinkage({fields.begin() + 2, fields.end()});
@@ -103,7 +103,7 @@ absl::StatusOr<Checks> CheckPython(const std::string& python) {
   }
   if (checks.empty()) {
     checks.push_back({Health::kWarning, python + " has no framework that is known to use NCCL.",
-                      "NCCL_NOT_FOUND"});
+                      Code::kNcclNotFound});
   }
   return checks;
 }
@@ -131,7 +131,7 @@ Checks CheckBinary(const std::string& path, const ElfFacts& facts) {
              path +
                  (changes_identity ? " is set-user-ID or set-group-ID" : " is a static program") +
                  ", so it ignores LD_PRELOAD.",
-             "PRELOAD_UNUSABLE"}};
+             Code::kPreloadUnusable}};
   }
   const std::vector<std::string> files = WithDependencies(path);
   Checks checks = CheckLoadOrder(path, facts, files);

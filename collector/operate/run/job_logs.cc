@@ -10,9 +10,10 @@
 
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
-#include "collector/analysis/rules/reported_verdict.h"
+#include "collector/analysis/explain/quotes.h"
+#include "collector/analysis/join/jobs.h"
 #include "collector/base/files.h"
-#include "collector/model/catalogue.h"
+
 #include "collector/sources/log/log_reader.h"
 
 namespace ncclspy {
@@ -97,21 +98,8 @@ Evidence JobLogs::Read() {
 }
 
 std::string JobLogs::QuoteFirstError() {
-  const Job logged{.events = Read().events};
-  const Event* error = FirstReportedCause(logged);
-  // An exception counts as caught unless the log also shows its rank's end. That a rank ended, or
-  // that its peers then failed, says less than the exception does.
-  const Event* exception = FirstCaughtException(logged);
-  if (exception != nullptr && (error == nullptr || exception < error)) error = exception;
-  if (error == nullptr) {
-    const auto any = std::ranges::find(logged.events, Severity::kError, &Event::severity);
-    if (any == logged.events.end()) return "";
-    error = &*any;
-  }
-  const CatalogueEntry* entry = FindInCatalogue(error->code);
-  const bool has_remedy = entry != nullptr && error->role >= Role::kInit;
-  return absl::StrCat("The first error in the log: ", DescribeEvent(*error), ".",
-                      has_remedy ? " " + std::string(entry->fix) : "");
+  const std::vector<Job> jobs = JoinJobs(Read());
+  return jobs.empty() ? "" : DescribeFirstError(jobs.front());
 }
 
 }  // namespace ncclspy

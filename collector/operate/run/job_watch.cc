@@ -21,7 +21,7 @@ Assessment Assess(const std::optional<DiagnosedJob>& job) {
   if (!job) return {};
   const Verdict& verdict = job->diagnosis.verdict;
   // A job that was stopped as a whole, by Ctrl-C or at its time limit, needs no report.
-  const bool fault = IsFault(verdict.kind) && verdict.code != "JOB_KILLED";
+  const bool fault = IsFault(verdict.kind) && verdict.code != Code::kJobKilled;
   return {fault, verdict.culprits, verdict.waited, verdict.waiting_site, verdict.kind};
 }
 

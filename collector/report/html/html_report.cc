@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "absl/strings/str_replace.h"
+#include "collector/model/catalogue.h"
 #include "collector/model/wording.h"
 #include "collector/report/formats.h"
 #include "collector/report/html/lanes.h"
@@ -99,7 +100,7 @@ void WritePageJob(JsonWriter& json, const DiagnosedJob& diagnosed) {
   StackTable stacks;
   WritePageHead(json, diagnosed);
   WriteTexts(json, "reasons", verdict.reasons, kMostSentences);
-  json.Field("code", verdict.code);
+  json.Field("code", Name(verdict.code));
   json.Field("next", NextStep(verdict));
   WriteTexts(json, "suspectHosts", diagnosis.suspect_hosts, kMostSentences);
   if (verdict.first_divergence) WritePageSides(json, job, *verdict.first_divergence, stacks);
@@ -110,10 +111,10 @@ void WritePageJob(JsonWriter& json, const DiagnosedJob& diagnosed) {
   WritePageCounts(json, job, stacks);
   WriteTable(json, "findings", diagnosis.findings, kMostTableRows, [&](const Finding& finding) {
     json.Field("severity", Name(finding.severity));
-    json.Field("code", finding.code);
+    json.Field("code", Name(finding.code));
     json.Field("message", finding.message);
     json.Field("place", DescribeLogPlace(finding));
-    json.Field("fix", FixFor(finding.code));
+    json.Field("fix", EntryOf(finding.code).fix);
   });
   WriteTexts(json, "gaps", diagnosis.gaps, kMostTableRows);
   stacks.Write(json);

@@ -123,7 +123,7 @@ class LaneWriter {
 
   // [kind, index, match, start, duration, at the divergence], with times in microseconds.
   void WriteCall(const Lane& lane, const DrawnCall& drawn) {
-    const CallView view = ViewOfCall(job_, lane.first->process, *drawn.call);
+    const CallView view = ViewOf(job_, lane.first->process, *drawn.call);
     const auto [kind, is_new] = kind_positions_.try_emplace(
         {view.call.op, Label(view), Describe(view), drawn.communicator,
          stacks_.PositionOf(view.stack.get()), DescribeState(view.call)},

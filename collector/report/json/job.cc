@@ -97,7 +97,7 @@ void WriteRank(JsonWriter& json, const Job& job, const Rank& rank) {
     });
   }
   WriteProcess(json, *process);
-  if (const std::optional<CallView> last = LastCallOfRank(job, rank.rank)) {
+  if (const std::optional<CallView> last = LastCallOf(job, rank.rank, Teardown::kIncluded)) {
     json.Object("last_call", [&] { WriteBriefCallFields(json, *last); });
   }
 }
@@ -120,7 +120,7 @@ void WriteSettings(JsonWriter& json, const Job& job) {
 }
 
 void WriteEvent(JsonWriter& json, const Event& event) {
-  json.Field("code", event.code);
+  json.Field("code", Name(event.code));
   json.Field("severity", Name(event.severity));
   json.Field("text", event.text);
   json.Field("reporters", event.ranks);

@@ -1,6 +1,7 @@
 // docs/report.schema.json describes what this writes.
 #include <utility>
 
+#include "collector/model/catalogue.h"
 #include "collector/report/formats.h"
 #include "collector/report/json/calls.h"
 #include "collector/report/json/job.h"
@@ -54,11 +55,13 @@ void WriteVerdictHead(JsonWriter& json, const Verdict& verdict) {
   json.Field("culprits", verdict.culprits);
   json.Field("confidence", Name(verdict.confidence));
   json.Field("summary", verdict.summary);
-  json.FieldUnlessEmpty("code", verdict.code);
+  json.FieldUnlessEmpty("code", Name(verdict.code));
 }
 
 void WriteVerdict(JsonWriter& json, const Job& job, const Verdict& verdict) {
   WriteVerdictHead(json, verdict);
+  json.FieldUnlessEmpty("rule", verdict.rule);
+  json.FieldUnlessEmpty("tie_breaker", verdict.tie_breaker);
   json.Field("reasons", verdict.reasons);
   json.FieldUnlessEmpty("next_step", verdict.next_step);
   json.Field("waited_seconds", ToSeconds(verdict.waited));
@@ -71,10 +74,10 @@ void WriteVerdict(JsonWriter& json, const Job& job, const Verdict& verdict) {
 }
 
 void WriteFinding(JsonWriter& json, const Finding& finding) {
-  json.Field("code", finding.code);
+  json.Field("code", Name(finding.code));
   json.Field("severity", Name(finding.severity));
   json.Field("message", finding.message);
-  json.Field("fix", FixFor(finding.code));
+  json.Field("fix", EntryOf(finding.code).fix);
   json.Field("ranks", finding.ranks);
   json.FieldUnlessEmpty("file", finding.file);
   if (finding.line > 0) json.Field("line", finding.line);

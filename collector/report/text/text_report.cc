@@ -129,11 +129,11 @@ class Screen {
       ++shown;
       std::string place = DescribeLogPlace(finding);
       place.erase(0, place.rfind('/') + 1);
-      page.Paragraph(
-          {absl::StrCat("  ", Name(finding.severity), " "),
-           finding.severity == Severity::kError ? Ink::kBad : Ink::kWarning},
-          {absl::StrCat(finding.code, place.empty() ? "" : " at ", place, ": ", finding.message)},
-          limits.sentence_lines);
+      page.Paragraph({absl::StrCat("  ", Name(finding.severity), " "),
+                      finding.severity == Severity::kError ? Ink::kBad : Ink::kWarning},
+                     {absl::StrCat(Name(finding.code), place.empty() ? "" : " at ", place, ": ",
+                                   finding.message)},
+                     limits.sentence_lines);
     }
     const size_t total = diagnosis_.findings.size() - (OwnFinding() != nullptr ? 1 : 0);
     if (shown > 0) page.More(total, shown, "finding");
@@ -170,10 +170,12 @@ class Screen {
 
   void PrintNextStep(Page& page) const {
     const std::string step = NextStep(verdict_);
-    if (step.empty() && verdict_.code.empty()) return;
+    if (step.empty() && verdict_.code == Code::kNone) return;
     page.Gap();
-    page.Paragraph({"  Next: ", Ink::kStrong}, {step}, 3,
-                   {verdict_.code.empty() ? "" : "ncclspy explain " + verdict_.code, Ink::kPlace});
+    page.Paragraph(
+        {"  Next: ", Ink::kStrong}, {step}, 3,
+        {verdict_.code == Code::kNone ? "" : absl::StrCat("ncclspy explain ", Name(verdict_.code)),
+         Ink::kPlace});
   }
 
   const DiagnosedJob& diagnosed_;

@@ -75,7 +75,7 @@ std::vector<Event> XidEvents(const std::string& kernel_log, double since,
       ++earlier->repeats;
     } else if (events.size() < kMostXidEvents) {
       events.push_back(
-          {.code = "GPU_XID", .severity = Severity::kWarning, .text = line.substr(message)});
+          {.code = Code::kGpuXid, .severity = Severity::kWarning, .text = line.substr(message)});
     }
   }
   return events;
@@ -88,7 +88,7 @@ std::vector<Event> InactivePortEvents(const std::string& root) {
       const std::string state = ReadKernelText(port + "/state");  // Such as "4: ACTIVE".
       const auto sent = NumberAfter(ReadKernelText(port + "/counters/port_xmit_data"), "");
       if (state.empty() || state.find("ACTIVE") != state.npos || sent == 0) continue;
-      events.push_back({.code = "IB_PORT_DOWN",
+      events.push_back({.code = Code::kIbPortDown,
                         .severity = Severity::kWarning,
                         .text = absl::StrCat("port ", port.substr(port.rfind('/') + 1), " of ",
                                              device.substr(device.rfind('/') + 1), " is ",

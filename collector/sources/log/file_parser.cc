@@ -111,8 +111,8 @@ void LogFileParser::Read(const LogLine& line) {
   if (text.starts_with("ncclspy: ")) return;  // Our own reports quote the job's errors.
   const uint32_t cues = filter_.cues();
   if (!line.continues) line_prefix_ = prefix;
-  constexpr int kMostGluedMessages = 256;
-  for (int i = 0; i < kMostGluedMessages; ++i) {
+  constexpr size_t kMostGluedMessages = 256;
+  for (size_t i = 0; attempt_->limits.Admit(i, kMostGluedMessages, "messages on one line"); ++i) {
     std::optional<NcclHeader> nccl = cues & kCueNccl ? FindNcclHeader(text) : std::nullopt;
     const size_t glued = FindGluedMessage(text, cues, nccl);
     const std::string_view message = text.substr(0, glued);
@@ -181,6 +181,10 @@ void LogFileParser::ReadMessage(std::string_view text, const LinePrefix& prefix,
   if (cues & kCueIgnoredException) tracebacks_.IgnoreNext(message);
   if (cues & kCueChainedException) attempt_->mentions.NoteHandled(message.speaker);
   if (cues & kCueTraceback) {
+    constexpr size_t kMostOpenTracebacks = 1 << 12;
+    if (!attempt_->limits.Admit(tracebacks_.unfinished(), kMostOpenTracebacks,
+                                "interleaved tracebacks"))
+      tracebacks_ = {};
     tracebacks_.Open(message, prefix.rank >= 0);
   } else if (!nccl) {
     TracebackFollower::Outcome outcome = tracebacks_.Follow(message);
@@ -214,7 +218,7 @@ void LogFileParser::ReadMessage(std::string_view text, const LinePrefix& prefix,
   recognised_ = recognised_ || nccl || exception || (cues & kTelling) || prefix.rank >= 0 ||
                 attempt_->exits.AnyIn(place_.file) || text.starts_with("NCCL version");
   const bool catalogued = ReadCatalogued(message, exception ? &*exception : nullptr);
-  static const CatalogueEntry& kWarning = *FindInCatalogue("NCCL_WARNING");
+  static const CatalogueEntry& kWarning = EntryOf(Code::kNcclWarning);
   if (!catalogued && nccl && nccl->is_warning) {
     attempt_->mentions.Add(kWarning, kWarning.role,
                            {text.substr(nccl->message), message.speaker, place_});
@@ -297,14 +301,14 @@ void LogFileParser::NoteConnected() {
 }
 
 bool LogFileParser::ReadCatalogued(const LogMessage& message, const PythonException* exception) {
-  static const CatalogueEntry& kException = *FindInCatalogue("PYTHON_EXCEPTION");
+  static const CatalogueEntry& kException = EntryOf(Code::kPythonException);
   bool explained = false;
   const auto add = [&](const CatalogueEntry& entry, Role role) -> Mention& {
     Mention& mention = attempt_->mentions.Add(
         entry, role, {exception ? exception->text : message.text, message.speaker, message.place});
     if (role == Role::kNote || role == Role::kProgress) return mention;
     explained = recognised_ = true;
-    killed_ |= entry.code == "JOB_KILLED";
+    killed_ |= entry.code == Code::kJobKilled;
     WatchForSteps();
     if (exception != nullptr) {
       ++mention.times_raised;
@@ -327,7 +331,7 @@ bool LogFileParser::ReadCatalogued(const LogMessage& message, const PythonExcept
 }
 
 void LogFileParser::Finish() {
-  static const CatalogueEntry& kFinished = *FindInCatalogue("JOB_FINISHED");
+  static const CatalogueEntry& kFinished = EntryOf(Code::kJobFinished);
   ReadWorkFrame({});
   extent_->end = place_;
   extent_->cut_amid_timeouts = last_timeout_line_ != 0 && last_timeout_line_ == last_line_;

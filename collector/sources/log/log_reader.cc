@@ -37,9 +37,17 @@ bool CannotBeALog(std::string_view name, std::string_view start) {
 
 // Whether an attempt shows more than the stray messages of ranks that outlived the one before.
 bool ShowsOwnFailure(const Evidence& evidence) {
-  return std::any_of(evidence.events.begin(), evidence.events.end(), [](const Event& event) {
-    return event.code == "WATCHDOG_TIMEOUT" ||
-           (event.role >= Role::kDeath && event.severity == Severity::kError);
+  return std::ranges::any_of(evidence.events, [](const Event& event) {
+    const Circumstances& around = *event.circumstances;
+    if (event.exit_status != 0) {
+      return !around.was_stopped && event.exit_status != kTerminatedStatus &&
+             event.exit_status != kAbortedStatus && (around.named_first || event.exit_status < 0);
+    }
+    const bool went_on = around.raised != Raised::kUncaught &&
+                         (around.raised == Raised::kIgnored || around.connected_later ||
+                          around.steps_at_end > around.steps_at_last);
+    return event.code == Code::kWatchdogTimeout ||
+           (event.role >= Role::kException && event.severity == Severity::kError && !went_on);
   });
 }
 
@@ -81,6 +89,7 @@ class LogReader::State {
     splitter.Finish();
     parser.Finish();
     recognised_ |= parser.recognised();
+    lacks_input_ |= !status.ok() || (decoder.damaged() && refused != true);
 
     if (!status.ok()) return {status.code(), absl::StrCat(input.name, ": ", status.message())};
     const std::string damage = input.name + " is a gzip file that is cut short or corrupt";
@@ -92,14 +101,16 @@ class LogReader::State {
         input.name + " is not a job log: it has no message of NCCL, PyTorch, Python or a launcher");
   }
 
+  void NoteDroppedInput() { lacks_input_ = true; }
+
   Evidence Finish() {
     if (!recognised_) return {};
     const int newest = attempts_.rbegin()->first;
-    Evidence evidence = EvidenceOf(attempts_.rbegin()->second);
+    Evidence evidence = EvidenceOf(attempts_.rbegin()->second, lacks_input_);
     int chosen = newest;
     for (auto earlier = std::next(attempts_.rbegin());
          earlier != attempts_.rend() && !ShowsOwnFailure(evidence); ++earlier) {
-      Evidence other = EvidenceOf(earlier->second);
+      Evidence other = EvidenceOf(earlier->second, lacks_input_);
       if (!ShowsOwnFailure(other)) continue;
       evidence = std::move(other);
       chosen = earlier->first;
@@ -110,7 +121,7 @@ class LogReader::State {
                                    chosen == newest ? "." : ", the last that shows a failure."));
     }
     if (evidence.empty()) {
-      Event event{.code = "NO_EVIDENCE", .text = "The log shows no failure and no progress"};
+      Event event{.code = Code::kNoEvidence, .text = "The log shows no failure and no progress"};
       event.file = attempts_.rbegin()->second.files.begin()->second.name;
       evidence.events.push_back(std::move(event));
     }
@@ -124,6 +135,7 @@ class LogReader::State {
   LoggedAttempts attempts_;
   int files_ = 0;
   bool recognised_ = false;
+  bool lacks_input_ = false;
   std::vector<std::string> gaps_;
 };
 
@@ -157,6 +169,8 @@ absl::Status LogReader::ReadStream(const std::string& name, int fd, std::string_
 absl::Status LogReader::ReadBytes(const std::string& name, std::string_view bytes) {
   return state_->Read({name, bytes});
 }
+
+void LogReader::NoteDroppedInput() { state_->NoteDroppedInput(); }
 
 Evidence LogReader::Finish() { return state_->Finish(); }
 

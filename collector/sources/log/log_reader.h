@@ -34,6 +34,9 @@ class LogReader {
 
   absl::Status ReadBytes(const std::string& name, std::string_view bytes);
 
+  // Another input could not be read. It may have been a log, with lines that the others lack.
+  void NoteDroppedInput();
+
   // What all the logs show together. Call it once, last.
   Evidence Finish();
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <map>
+#include <ranges>
 #include <span>
 
 #include "absl/container/flat_hash_map.h"
@@ -49,6 +50,33 @@ void FillPrefixHashes(const segment::Sequence& recorded, segment::Aspect aspect,
       return;
     }
   }
+}
+
+// The segment has the running hash of the arguments. Taking the latest calls out of it again gives
+// earlier ones, so that ranks which have got to different calls still have a hash in common.
+void FillLatestHashes(const segment::Sequence& recorded, std::span<const segment::Call* const> ring,
+                      History& history) {
+  constexpr size_t kMostBesideExactHistory = 8;
+  const segment::Prefix& latest = recorded.latest[recorded.accepted % 2];
+  if (latest.index != recorded.accepted || latest.index == 0) return;
+  const bool is_exact = history.exact_through == recorded.accepted;
+  std::vector<uint64_t> hashes = {latest.hash[segment::kArguments]};
+  for (const segment::Call* call : ring | std::views::reverse) {
+    if (call->index > latest.index) continue;
+    if (call->index != latest.index + 1 - hashes.size() || call->index == 1 ||
+        (is_exact && hashes.size() == kMostBesideExactHistory))
+      break;
+    hashes.push_back(segment::Unmix(hashes.back(), HashForMatching(*call, HashArguments(*call))));
+  }
+  history.latest_hashes.assign(hashes.rbegin(), hashes.rend());
+  history.hashed_through = latest.index;
+}
+
+// Tells the sequences of a process apart, as a call and a Sequence both give it.
+auto SequenceIdentity(const segment::Call* call) {
+  using enum segment::Direction;
+  if (segment::IsCollective(call->op)) return std::tuple(call->communicator, kCollective, -1);
+  return std::tuple(call->communicator, call->op == segment::Op::kSend ? kSend : kRecv, call->peer);
 }
 
 class ActivityBuilder {
@@ -123,6 +151,14 @@ class ActivityBuilder {
         SortedBy(image_.departures, [](auto& d) { return std::pair(d.sequence, d.call.index); });
     const auto checkpoints =
         SortedBy(image_.checkpoints, [](auto& c) { return std::pair(c.sequence, c.prefix.index); });
+    std::vector<const segment::Call*> accepted;
+    for (const segment::Call& call : image_.calls) {
+      if (call.state == segment::CallState::kAccepted && call.index != 0 &&
+          call.op <= segment::Op::kRecv)
+        accepted.push_back(&call);
+    }
+    std::ranges::sort(accepted, {},
+                      [](auto* call) { return std::pair(SequenceIdentity(call), call->index); });
     uint32_t previous_id = 0;
     for (const auto* recorded : SortedBy(image_.sequences, [](auto& s) { return s.id; })) {
       const uint16_t membership = MembershipOf(recorded->communicator);
@@ -137,6 +173,10 @@ class ActivityBuilder {
         FillDepartures(*recorded, aspect, RecordsOf(departures, recorded->id), history);
         FillPrefixHashes(*recorded, aspect, RecordsOf(checkpoints, recorded->id), history);
       }
+      const std::tuple identity(recorded->communicator, recorded->direction, recorded->peer);
+      FillLatestHashes(*recorded,
+                       std::ranges::equal_range(accepted, identity, {}, SequenceIdentity),
+                       sequence.arguments);
     }
   }
 

@@ -125,6 +125,10 @@ Membership ModelMembership(const segment::Communicator& recorded) {
       .last_poll = static_cast<Nanos>(recorded.last_poll),
       .unseen_graph_launches = unreliable || recorded.unseen_graphs != 0,
       .peers_incomplete = (recorded.flags & segment::kPeersIncomplete) != 0,
+      .has_watchdog = (recorded.flags & segment::kWatched) != 0,
+      // Earlier releases did not say who polled, but a non-blocking communicator's caller must.
+      .polled_by_caller =
+          (recorded.flags & (segment::kPolledByCaller | segment::kNonBlocking)) != 0,
   };
 }
 

@@ -125,7 +125,7 @@ void TieToOwnJobs(Evidence& evidence) {
   const Process* newest = nullptr;
   const auto birth = [](const Process& process) { return process.started + process.unix_offset; };
   for (const Process& process : evidence.processes) {
-    if (process.source != Source::kSegment) continue;
+    if (!process.has(Facet::kHeartbeat)) continue;
     if (newest == nullptr || birth(process) > birth(*newest)) newest = &process;
   }
   if (newest == nullptr) return;
@@ -160,6 +160,10 @@ Evidence DecodeBody(std::string_view body, Pools& pools) {
   });
   Evidence evidence;
   for (Evidence& part : parts) evidence.Append(std::move(part));
+  if (std::erase_if(evidence.events, [](const Event& e) { return e.code == Code::kNone; }) > 0) {
+    evidence.gaps.emplace_back(
+        "A snapshot holds messages with codes that this release lacks; use a newer ncclspy.");
+  }
   TieToOwnJobs(evidence);
   return evidence;
 }

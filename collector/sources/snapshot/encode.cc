@@ -131,6 +131,8 @@ class FieldWriter {
     }
   }
 
+  void Put(Code code) { Put(std::string(Name(code))); }
+
   void Put(const std::string& text) {
     memory_ += sizeof(std::string);
     PutNumber(text.size());

@@ -95,6 +95,7 @@ class FieldReader {
   }
 
   void Get(std::string& text) { text = GetSized(); }
+  void Get(Code& code) { code = CodeNamed(GetSized()); }
   void Get(StackRef& stack) { GetShared(context_.stacks, stack); }
   void Get(std::shared_ptr<const std::vector<int>>& list) { GetShared(context_.rank_lists, list); }
 

@@ -53,7 +53,8 @@ void Fields(auto& walk, Is<std::pair<std::string, std::string>> auto& r) {
   walk(r.first, r.second);
 }
 void Fields(auto& walk, Is<History> auto& r) {
-  walk(r.departures, r.exact_through, r.block_size, r.prefix_hashes);
+  walk(r.departures, r.exact_through, r.block_size, r.prefix_hashes, r.latest_hashes,
+       r.hashed_through);
 }
 void Fields(auto& walk, Is<Sequence> auto& r) {
   walk(r.issued, r.issued_is_minimum, r.completed, r.arguments, r.sites);
@@ -65,7 +66,7 @@ void Fields(auto& walk, Is<Membership> auto& r) {
   walk(r.id, r.name, r.parent_id, r.created_by, r.size, r.rank, r.global_ranks, r.gpu, r.state,
        r.created, r.ended, r.collectives, r.peers, r.splits, r.site_counts, r.polls_began,
        r.last_poll, r.timed_out, r.unseen_graph_launches, r.peers_incomplete, r.alias_id,
-       r.id_is_stale);
+       r.id_is_stale, r.has_watchdog, r.polled_by_caller);
 }
 void Fields(auto& walk, Is<RankClaim> auto& r) { walk(r.rank, r.world_size); }
 void Fields(auto& walk, Is<Launch> auto& r) {
@@ -86,11 +87,17 @@ void Fields(auto& walk, Is<Process> auto& r) {
        r.launch, r.nccl_version, r.settings, r.clock, r.unix_offset, r.started, r.sampled,
        r.last_alive, r.last_alive_error, r.liveness, r.exit_status, r.silent, r.memberships,
        r.calls, r.stacks, r.errors, r.inspection, r.losses, r.memberships_incomplete, r.gpu_moved,
-       r.longest_pause, r.earlier_beat);
+       r.longest_pause, r.earlier_beat, r.output, r.watchdog_reported);
+}
+void Fields(auto& walk, Is<Circumstances> auto& r) {
+  walk(r.is_timed, r.last_line, r.steps_at_first, r.steps_at_last, r.steps_at_end,
+       r.connected_later, r.shape, r.raised, r.led_to_another, r.times_raised, r.has_ranked_speaker,
+       r.named_first, r.was_stopped, r.names_tasks);
 }
 void Fields(auto& walk, Is<Event> auto& r) {
   walk(r.code, r.role, r.severity, r.text, r.ranks, r.host, r.pid, r.unix_time, r.file, r.line,
-       r.repeats, r.traceback, r.job_of_process, r.covers_earlier_attempts);
+       r.repeats, r.traceback, r.job_of_process, r.covers_earlier_attempts, r.log_time,
+       r.exit_status, r.lacks_ranks, r.circumstances);
 }
 
 // Calls are stored by column, which compresses better than by row. `walk.Column` gets whether to

@@ -100,7 +100,7 @@ std::string DescribeDiagnosis(const DiagnosedJob& job) {
   const auto id = [&](int communicator) { return job.job.communicators[communicator].id; };
   std::string text =
       absl::StrFormat("verdict: %s %s %s %s\n  %s\n", Name(verdict.kind), List(verdict.culprits),
-                      Name(verdict.confidence), verdict.code, verdict.summary);
+                      Name(verdict.confidence), Name(verdict.code), verdict.summary);
   for (const std::string& reason : verdict.reasons) absl::StrAppend(&text, "  ", reason, "\n");
   if (const auto& at = verdict.first_divergence) {
     absl::StrAppend(&text, "  first divergence: ", id(at->communicator), " #", at->index, "\n");
@@ -111,7 +111,7 @@ std::string DescribeDiagnosis(const DiagnosedJob& job) {
                           wait.proven ? "" : " (assumed)");
   }
   for (const Finding& finding : job.diagnosis.findings) {
-    absl::StrAppendFormat(&text, "  %s %s: %s\n", Name(finding.severity), finding.code,
+    absl::StrAppendFormat(&text, "  %s %s: %s\n", Name(finding.severity), Name(finding.code),
                           finding.message);
   }
   for (const std::string& gap : job.diagnosis.gaps) absl::StrAppend(&text, "  gap: ", gap, "\n");

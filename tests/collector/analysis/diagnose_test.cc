@@ -54,7 +54,7 @@ TEST(Diagnose, AnIndependentAbsenceIsAFindingBesideAMismatch) {
   const Diagnosis diagnosis = JobScript::DiagnosisOf(job.Sample());
   ExpectVerdict(diagnosis.verdict, Kind::kMismatch, {2});
   ASSERT_EQ(diagnosis.findings.size(), 2U);
-  EXPECT_EQ(diagnosis.findings[1].code, "RANK_MISSING");
+  EXPECT_EQ(diagnosis.findings[1].code, Code::kRankMissing);
   EXPECT_EQ(diagnosis.findings[1].ranks, Ranks{4});
 }
 
@@ -175,7 +175,7 @@ TEST(Diagnose, ALoneRankThatRepeatsACallIsTheCulpritAndNotAllTheOthers) {
   job.AllReduce({2}, 20);
   job.Wait(20);
   ExpectVerdict(job.Judge(), Kind::kMissing, {2});
-  EXPECT_EQ(job.Judge().code, "CALL_EXTRA");
+  EXPECT_EQ(job.Judge().code, Code::kCallExtra);
 }
 
 TEST(Diagnose, OfTwoRanksTheOneWhoseScheduledCallCameAStepEarlySkippedThatStep) {
@@ -275,7 +275,7 @@ TEST(Diagnose, ARankWithItsOwnLineAtAShiftVotesWithThoseItKeepsStepWith) {
   job.Wait(60);
   const Verdict verdict = job.Judge();
   ExpectVerdict(verdict, Kind::kMismatch, {2});
-  EXPECT_EQ(verdict.code, "CALL_EXTRA");
+  EXPECT_EQ(verdict.code, Code::kCallExtra);
 }
 
 TEST(Diagnose, AHostThatCameOutOfAPauseJustBeforeAllWereKilledDidNotCrash) {

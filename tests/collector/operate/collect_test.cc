@@ -46,7 +46,7 @@ TEST(ChooseJobs, TakesNoAttemptOfAnEarlierRun) {
 
 TEST(DiagnoseJobs, KeepsASnapshotsEventsWithItsJobAlthoughTheyNameNone) {
   Evidence first = EndedStart(0, 0, true);
-  first.events = {{.code = "PYTHON_EXCEPTION"}};
+  first.events = {{.code = Code::kPythonException}};
   const std::string both = EncodeSnapshot(first) + EncodeSnapshot(EndedStart(1, 0, false));
   const std::vector<DiagnosedJob> jobs = DiagnoseJobs(DecodeSnapshots(both, "saved"), {});
   EXPECT_THAT(jobs.at(0).job.events, testing::IsEmpty());

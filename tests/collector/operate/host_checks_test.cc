@@ -14,8 +14,8 @@ TEST(HostChecks, InterfacesAreMatchedAsNcclDoes) {
   EXPECT_THAT(check("^lo,docker").message, testing::EndsWith("selects eth0, eth10."));
   EXPECT_THAT(check("^=eth0,lo").message, testing::EndsWith("selects docker0, eth10."));
   EXPECT_THAT(check("ib,eth0:5000").message, testing::EndsWith("selects eth0."));
-  EXPECT_EQ(check("=eth").code, "IFACE_NOT_FOUND");
-  EXPECT_EQ(check("ens5").code, "IFACE_NOT_FOUND");
+  EXPECT_EQ(check("=eth").code, Code::kIfaceNotFound);
+  EXPECT_EQ(check("ens5").code, Code::kIfaceNotFound);
   EXPECT_EQ(check("lo").health, Health::kNote);
   EXPECT_EQ(check("").health, Health::kOk);
 }
@@ -27,9 +27,9 @@ TEST(HostChecks, AFolderThatCanHarmTheJobIsAWarning) {
 }
 
 TEST(HostChecks, DockersDefaultsAreTooSmall) {
-  EXPECT_EQ(CheckSharedMemory(64 << 20).code, "SHM_FULL");
+  EXPECT_EQ(CheckSharedMemory(64 << 20).code, Code::kShmFull);
   EXPECT_EQ(CheckSharedMemory(uint64_t{8} << 30).health, Health::kOk);
-  EXPECT_EQ(CheckMemlock(64 << 10, /*has_rdma=*/true).code, "RDMA_REG_FAIL");
+  EXPECT_EQ(CheckMemlock(64 << 10, /*has_rdma=*/true).code, Code::kRdmaRegFail);
   EXPECT_EQ(CheckMemlock(64 << 10, /*has_rdma=*/false).health, Health::kOk);
   EXPECT_EQ(CheckMemlock(UINT64_MAX, /*has_rdma=*/true).health, Health::kOk);
 }

@@ -31,7 +31,7 @@ class SampleBuilder {
     for (int rank = 0; rank < size_; ++rank) {
       Issue(rank, rank == 0 ? Collective(1, kBarrier) : Collective(264836, kStep));
     }
-    Blame(Kind::kMismatch, "CALL_MISMATCH", "Rank 0 diverged first, at collective #199007.");
+    Blame(Kind::kMismatch, Code::kCallMismatch, "Rank 0 diverged first, at collective #199007.");
     verdict_.first_divergence->sides = {
         {{0}, LastCall(0), {}, "first call ever from here" + text_, true},
         {RankRange(1, size_), LastCall(1), {}, "99,500 calls like it before"}};
@@ -44,7 +44,7 @@ class SampleBuilder {
 
   void Missing() {
     for (int rank = 1; rank < size_; ++rank) Issue(rank, Collective(264836, kStep));
-    Blame(Kind::kMissing, "RANK_MISSING", "Rank 0 keeps the others waiting.");
+    Blame(Kind::kMissing, Code::kRankMissing, "Rank 0 keeps the others waiting.");
     verdict_.first_divergence->sides = {{{0}, {}, LastCall(0), "", true},
                                         {RankRange(1, size_), LastCall(1)}};
     verdict_.waits = {{RankRange(1, size_), {0}, 0, LastCall(1), true}};
@@ -59,7 +59,7 @@ class SampleBuilder {
 
   // Each rank waits for the next, and the last for the first.
   void Deadlock() {
-    Blame(Kind::kDeadlock, "DEADLOCK", "The ranks wait for each other in a cycle.");
+    Blame(Kind::kDeadlock, Code::kDeadlock, "The ranks wait for each other in a cycle.");
     verdict_.first_divergence.reset();
     verdict_.culprits.clear();
     for (int rank = 0; rank < size_; ++rank) {
@@ -94,7 +94,7 @@ class SampleBuilder {
       verdict_.waits.push_back({{rank}, {(rank + 1) % size_}, 0, LastCall(rank), false, true});
       verdict_.reasons.push_back(sentence);
       diagnosis_.findings.push_back(
-          {"STRAGGLER", Severity::kWarning, sentence, {rank}, sentence, 7});
+          {Code::kStraggler, Severity::kWarning, sentence, {rank}, sentence, 7});
       diagnosis_.gaps.push_back(sentence);
       diagnosis_.suspect_hosts.push_back(job_.processes[rank].host);
       diagnosis_.timeline->columns.push_back({rank});
@@ -105,7 +105,7 @@ class SampleBuilder {
           {index, {}, index == 2, std::vector<std::optional<CallView>>(size_, LastCall(1))});
     }
     job_.events.push_back(
-        {.code = "NCCL_ERROR", .text = text_, .ranks = {1}, .traceback = stacks_[0]});
+        {.code = Code::kNcclError, .text = text_, .ranks = {1}, .traceback = stacks_[0]});
   }
 
   // As from a log that names no call, host or time.
@@ -178,7 +178,7 @@ class SampleBuilder {
     return {call, stacks_[call.stack], call.peer};
   }
 
-  void Blame(Kind kind, const char* code, const char* summary) {
+  void Blame(Kind kind, Code code, const char* summary) {
     verdict_ = {.kind = kind,
                 .culprits = {0},
                 .confidence = Confidence::kLikely,

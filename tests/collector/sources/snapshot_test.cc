@@ -24,7 +24,7 @@ Evidence SampleEvidence(int rank = 0) {
   process.inspection = {RunState::kDiskWait, 0.25, std::nullopt, {{process.stacks[0], {7, 8}}}};
   process.memberships[0].global_ranks = std::make_shared<std::vector<int>>(std::vector{4, 9});
   process.memberships[0].peers = {{.peer = 1, .sends = {.issued = 6, .completed = 5}}};
-  const Event event = {.code = "CODE",
+  const Event event = {.code = Code::kCudaOom,
                        .text = {'a', '\0', '\xff'},
                        .ranks = {3, 1},
                        .traceback = process.stacks[0],
@@ -53,7 +53,9 @@ void ExpectAllFieldsStored() {
   auto count = [&](const auto&... fields) { stored = sizeof...(fields); };
   Record record;
   snapshot::Fields(count, record);
-  EXPECT_EQ(stored, DeclaredFields<Record>())
+  // Facets follow from the source.
+  constexpr size_t kDerived = requires { record.facets; } ? 1 : 0;
+  EXPECT_EQ(stored + kDerived, DeclaredFields<Record>())
       << "add the new field to snapshot/fields.h: " << typeid(Record).name();
 }
 
@@ -61,7 +63,7 @@ TEST(Snapshot, StoresEveryFieldOfTheModel) {
   []<typename... Records>(const std::tuple<Records...>&) {
     (ExpectAllFieldsStored<Records>(), ...);
   }(std::tuple<Process, Membership, Sequence, History, PeerTraffic, SiteCount, Gpu, Launch,
-               RankClaim, NcclError, Inspection, CurrentStack, Event>());
+               RankClaim, NcclError, Inspection, CurrentStack, Event, Circumstances>());
   EXPECT_EQ(DeclaredFields<Stack>(), DeclaredFields<snapshot::StoredStack>());
   EXPECT_EQ(DeclaredFields<Frame>(), DeclaredFields<snapshot::StoredFrame>());
 }
@@ -153,16 +155,17 @@ TEST(Snapshot, ANewerFormatIsNamed) {
 }
 
 TEST(Snapshot, PassesOverLaterFieldsAndBlocksAndDefaultsMissingFields) {
-  std::vector<PlainBlock> blocks = UnsealSnapshot(EncodeSnapshot({.events = {{.code = "NEW"}}}));
+  std::vector<PlainBlock> blocks =
+      UnsealSnapshot(EncodeSnapshot({.events = {{.code = Code::kGpuXid}}}));
   std::string& events = blocks.at(0).bytes;
   events[0] += 3;
   events += "\x02hi";
-  events += "\x04\x03OLD";
+  events += "\x08\x07GPU_ECC";
   blocks.push_back({snapshot::BlockKind{99}, "later"});
   const Evidence read = Reread(SealSnapshot(blocks));
   ASSERT_EQ(read.events.size(), 2);
-  EXPECT_EQ(read.events[0].code, "NEW");
-  EXPECT_EQ(read.events[1].code, "OLD");
+  EXPECT_EQ(read.events[0].code, Code::kGpuXid);
+  EXPECT_EQ(read.events[1].code, Code::kGpuEcc);
   EXPECT_EQ(read.events[1].repeats, 1);
 }
 

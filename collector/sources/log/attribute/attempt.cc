@@ -5,8 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "collector/model/wording.h"
-#include "collector/sources/log/attribute/causes.h"
-#include "collector/sources/log/attribute/silence.h"
+#include "collector/sources/log/attribute/events.h"
 
 namespace ncclspy {
 namespace {
@@ -40,7 +39,7 @@ void AddLoggedRanks(const LoggedAttempt& attempt, const std::vector<LoggedExit>&
     if (speakers[i].host != 0) process.host = speakers.HostName(speakers[i].host);
     if (speakers[i].pid != 0) process.pid = speakers[i].pid;
     if (speakers[i].local_rank >= 0) process.launch.local_rank = speakers[i].local_rank;
-    if (attempt.watchdog_speakers.contains(i)) roster.failed.insert(rank);
+    process.watchdog_reported |= attempt.watchdog_speakers.contains(i);
   }
   for (const LoggedExit& exit : exits) {
     for (const int rank : exit.ranks) {
@@ -58,8 +57,8 @@ void AddLoggedRanks(const LoggedAttempt& attempt, const std::vector<LoggedExit>&
 void AddUnfinishedInit(const LoggedAttempt& attempt, const LogRoster& roster,
                        std::vector<Mention>& mentions) {
   const auto unfinished = attempt.communicators.FirstUnfinished();
-  if (!unfinished || attempt.deduplicated) return;
-  Mention mention = MentionOf("INIT_INCOMPLETE",
+  if (!unfinished || roster.output == Output::kPartial) return;
+  Mention mention = MentionOf(Code::kInitIncomplete,
                               absl::StrCat(unfinished->speakers.size(), " of ", unfinished->size,
                                            " ranks logged Init START, and none Init COMPLETE"),
                               unfinished->place);
@@ -72,7 +71,7 @@ void AddUnfinishedInit(const LoggedAttempt& attempt, const LogRoster& roster,
       static_cast<int>(roster.file_of_rank.size()) != roster.world_size) {
     return;
   }
-  Mention absence = MentionOf("RANK_MISSING", mention.text, unfinished->place);
+  Mention absence = MentionOf(Code::kRankMissing, mention.text, unfinished->place);
   for (int rank = 0; rank < roster.world_size; ++rank) {
     if (!began.contains(rank)) absence.ranks.push_back(rank);
   }
@@ -104,19 +103,10 @@ std::vector<Mention> AttributedMentions(LoggedAttempt& attempt, const LogRoster&
   return mentions;
 }
 
-bool SubgroupTimedOut(const LogRoster& roster) {
-  for (const auto& [rank, process] : roster.processes) {
-    for (const Membership& group : process.memberships) {
-      if (group.timed_out && !SpansTheJob(group, roster)) return true;
-    }
-  }
-  return false;
-}
-
 void AddProgress(const LoggedAttempt& attempt, std::vector<Mention>& mentions) {
   for (const auto& [file, extent] : attempt.files) {
     if (extent.end.progress > extent.first_connected.value_or(LogPlace()).progress) {
-      mentions.push_back(MentionOf("JOB_PROGRESS", "The program reported steps", extent.end));
+      mentions.push_back(MentionOf(Code::kJobProgress, "The program reported steps", extent.end));
       return;
     }
   }
@@ -124,23 +114,21 @@ void AddProgress(const LoggedAttempt& attempt, std::vector<Mention>& mentions) {
 
 }  // namespace
 
-Evidence EvidenceOf(LoggedAttempt& attempt) {
+Evidence EvidenceOf(LoggedAttempt& attempt, bool lacks_input) {
   LogRoster roster{.world_size = ResolveLoggedRanks(attempt)};
+  roster.gaps.assign(attempt.limits.gaps().begin(), attempt.limits.gaps().end());
+  if (lacks_input || attempt.deduplicated || !roster.gaps.empty()) {
+    roster.output = Output::kPartial;
+  } else if (std::ranges::any_of(attempt.files,
+                                 [](auto& f) { return f.second.cut_amid_timeouts; })) {
+    roster.output = Output::kMayBeCut;
+  }
   const std::vector<LoggedExit> exits = attempt.exits.Resolved(attempt.speakers);
   AddLoggedRanks(attempt, exits, roster);
   attempt.groups.Fill(attempt.speakers, roster);
-
   std::vector<Mention> mentions = AttributedMentions(attempt, roster);
   AddProgress(attempt, mentions);
-  Evidence evidence{.events = WeighMentions(std::move(mentions), exits, attempt)};
-  for (const Event& event : evidence.events) {
-    if (event.role == Role::kConsequence || event.role >= Role::kDeath) {
-      // These name ranks that did not speak for themselves, or that all say the same.
-      if (event.code == "RANK_MISSING" || event.code == "JOB_KILLED") continue;
-      if (event.code == "LAUNCHER_REPORT") continue;
-      roster.failed.insert(event.ranks.begin(), event.ranks.end());
-    }
-  }
+  Evidence evidence{.events = EventsOf(attempt, mentions, exits)};
 
   if (roster.world_size == 0 && !attempt.watchdog_speakers.empty()) {
     roster.gaps.emplace_back(
@@ -152,26 +140,18 @@ Evidence EvidenceOf(LoggedAttempt& attempt) {
         "reported. Set RAY_DEDUP_LOGS=0.");
   } else {
     attempt.communicators.Fill(attempt.speakers, roster);
-    MarkSilentRanks(roster, std::any_of(attempt.files.begin(), attempt.files.end(),
-                                        [](const auto& f) { return f.second.cut_amid_timeouts; }));
   }
 
-  // A rank that looks idle may then be waiting in a subgroup whose timeout had not yet come.
-  const bool subgroup_hung = SubgroupTimedOut(roster);
   const std::string& first_name = attempt.files.begin()->second.name;
   for (auto& [rank, process] : roster.processes) {
     const auto file = roster.file_of_rank.find(rank);
-    process.source = Source::kLog;
+    SetSource(process, Source::kLog);
+    if (file != roster.file_of_rank.end()) process.output = roster.output;
     process.path =
         file == roster.file_of_rank.end() ? first_name : attempt.files.at(file->second).name;
     process.launch.torch = {std::max(rank, -1), rank < roster.world_size ? roster.world_size : 0};
     if (!process.ended()) process.liveness = Liveness::kUnseen;
     process.memberships_incomplete = true;
-    if (subgroup_hung) {
-      process.silent = false;
-      for (Membership& group : process.memberships)
-        group.collectives.issued_is_minimum |= !group.timed_out;
-    }
     evidence.processes.push_back(std::move(process));
   }
   evidence.gaps = std::move(roster.gaps);

@@ -27,16 +27,18 @@ struct LogExtent {
 // What the logs say of one run of a job's ranks, between restarts.
 struct LoggedAttempt {
   std::map<int, LogExtent> files;
-  SpeakerTable speakers;
-  NcclCommunicators communicators;
-  ProcessGroups groups;
-  ExitReports exits;
-  MentionList mentions;
+  LogLimits limits;
+  SpeakerTable speakers{limits};
+  NcclCommunicators communicators{limits};
+  ProcessGroups groups{limits};
+  ExitReports exits{limits};
+  MentionList mentions{limits};
   int stated_world_size = 0;
   std::set<int> watchdog_speakers;
   bool deduplicated = false;  // Ray folded similar lines of several ranks into one.
 };
 
-Evidence EvidenceOf(LoggedAttempt& attempt);
+// `lacks_input` says that a file, or the rest of one, could not be read.
+Evidence EvidenceOf(LoggedAttempt& attempt, bool lacks_input);
 
 }  // namespace ncclspy

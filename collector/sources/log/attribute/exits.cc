@@ -63,7 +63,8 @@ void ExitReports::Read(const LogMessage& message, SpeakerTable& speakers) {
   static const LogExpression kSignalled(
       R"((?:Sending|Unable to shutdown) process (?P<pid>\d+) (?:closing signal|via))");
   if (const auto pid = NumberIn<int>(kSignalled.Find(message.text)["pid"])) {
-    if (signalled_.size() < kMostLoggedRanks) signalled_.emplace(message.speaker, *pid);
+    if (limits_.Admit(signalled_.size(), kMostLoggedRanks, "signals from launchers"))
+      signalled_.emplace(message.speaker, *pid);
     return;
   }
   const LogExpression::Match report = FindExitReport(message.text);
@@ -140,8 +141,11 @@ void ExitReports::Add(LoggedExit exit) {
   if (earlier != exits_.rend()) {
     earlier->rank = exit.rank;
     earlier->host = exit.host;
-  } else if (exits_.size() < kMostLoggedExits) {
-    exit.tasks.resize(std::min<size_t>(exit.tasks.size(), 256));
+  } else if (limits_.Admit(exits_.size(), kMostLoggedExits, "reports of exits")) {
+    constexpr size_t kMostTasks = 256;
+    if (!exit.tasks.empty() &&
+        !limits_.Admit(exit.tasks.size() - 1, kMostTasks, "tasks in one report"))
+      exit.tasks.resize(kMostTasks);
     exits_.push_back(std::move(exit));
   }
 }

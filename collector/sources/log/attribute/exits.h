@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "collector/sources/log/attribute/limits.h"
 #include "collector/sources/log/attribute/speakers.h"
 #include "collector/sources/log/lines/message.h"
 
@@ -28,6 +29,8 @@ struct LoggedExit {
 // Reads the exit reports of torchrun, mpirun, srun, DeepSpeed, Lightning and mp.spawn.
 class ExitReports {
  public:
+  explicit ExitReports(LogLimits& limits) : limits_(limits) {}
+
   void Read(const LogMessage& message, SpeakerTable& speakers);
 
   // Whether the line may belong to an entry of torchrun's summary, whose lines hold no cue.
@@ -48,6 +51,7 @@ class ExitReports {
   // What has been read of the current entry, for each launcher.
   absl::flat_hash_map<int, LoggedExit> entries_;
   LogPlace summary_{.file = -1};
+  LogLimits& limits_;
 };
 
 // "was killed by SIGKILL" or "exited with status 1".

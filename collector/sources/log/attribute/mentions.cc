@@ -45,7 +45,10 @@ Mention& MentionList::Add(const CatalogueEntry& entry, Role role, const LogMessa
   auto found = positions_.find(key);
   if (found == positions_.end()) {
     const bool routine = role == Role::kNote || role == Role::kProgress || shape != 0;
-    if (mentions_.size() >= (routine ? kMostRoutineMentions : kMostMentions)) {
+    if (routine
+            ? !limits_.Admit(mentions_.size(), kMostRoutineMentions,
+                             "notes and exceptions, counted once per rank,")
+            : !limits_.Admit(mentions_.size(), kMostMentions, "errors, counted once per rank,")) {
       key = {&entry, role, 0, 0};
     }
     bool is_new = false;
@@ -62,6 +65,7 @@ Mention& MentionList::Add(const CatalogueEntry& entry, Role role, const LogMessa
     }
   }
   Mention& mention = mentions_[found->second];
+  mention.is_shared |= mention.speaker == 0 && !limits_.gaps().empty();
   last_of_speaker_[message.speaker] = found->second;
   mention.handled = false;
   mention.last = message.place;
@@ -76,8 +80,8 @@ void MentionList::NoteHandled(int speaker) {
   mention.handled = mention.raised != Raised::kNo;
 }
 
-Mention MentionOf(std::string_view code, std::string text, const LogPlace& place) {
-  const CatalogueEntry* entry = FindInCatalogue(code);
+Mention MentionOf(Code code, std::string text, const LogPlace& place) {
+  const CatalogueEntry* entry = &EntryOf(code);
   return {.entry = entry,
           .role = entry->role,
           .severity = entry->severity,

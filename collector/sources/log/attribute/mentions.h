@@ -8,6 +8,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "collector/model/catalogue.h"
+#include "collector/sources/log/attribute/limits.h"
 #include "collector/sources/log/lines/message.h"
 #include "collector/sources/log/parsers/tracebacks.h"
 
@@ -35,11 +36,14 @@ struct Mention {
   std::vector<int> ranks;
   std::string host;
   int pid = 0;
+  bool is_shared = false;  // By speakers that a limit kept from being told apart.
 };
 
 // Gathers mentions, folding repeats.
 class MentionList {
  public:
+  explicit MentionList(LogLimits& limits) : limits_(limits) {}
+
   // Past a limit on memory, speakers share one mention. The result lasts until the next call.
   Mention& Add(const CatalogueEntry& entry, Role role, const LogMessage& message);
 
@@ -52,9 +56,10 @@ class MentionList {
   std::vector<Mention> mentions_;
   absl::flat_hash_map<std::tuple<const CatalogueEntry*, Role, int, uint64_t>, size_t> positions_;
   absl::flat_hash_map<int, size_t> last_of_speaker_;
+  LogLimits& limits_;
 };
 
-// A mention that stands for no single line. The code must be in the catalogue.
-Mention MentionOf(std::string_view code, std::string text, const LogPlace& place);
+// A mention that stands for no single line.
+Mention MentionOf(Code code, std::string text, const LogPlace& place);
 
 }  // namespace ncclspy

@@ -13,7 +13,7 @@ constexpr size_t kMostLoggedCalls = 1 << 18;  // Seats hold up to twice as many.
 NcclCommunicators::Seat* NcclCommunicators::NewSeat(const NcclInitLine& init,
                                                     const Speaker& speaker, int speaker_number) {
   const Handle handle(speaker.host, speaker.pid, init.handle);
-  if (seats_.size() == kMostLoggedSeats) {
+  if (!limits_.Admit(seats_.size(), kMostLoggedSeats, "NCCL communicator handles")) {
     seat_of_handle_.erase(handle);
     return nullptr;
   }

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "collector/sources/log/attribute/limits.h"
 #include "collector/sources/log/attribute/roster.h"
 #include "collector/sources/log/attribute/speakers.h"
 #include "collector/sources/log/lines/message.h"
@@ -18,6 +19,8 @@ namespace ncclspy {
 // The communicators and calls that NCCL's own lines show.
 class NcclCommunicators {
  public:
+  explicit NcclCommunicators(LogLimits& limits) : limits_(limits) {}
+
   void AddInit(const NcclInitLine& line, const Speaker& speaker, const LogMessage& message);
   void AddCall(const NcclCallLine& line, const Speaker& speaker, int speaker_number);
   // Part of a call's line was seen, so a call may have gone uncounted.
@@ -79,6 +82,7 @@ class NcclCommunicators {
   bool torn_ = false;
   bool calls_lost_ = false;
   bool saw_start_up_ = false;
+  LogLimits& limits_;
 };
 
 }  // namespace ncclspy

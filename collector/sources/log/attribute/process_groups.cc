@@ -14,7 +14,9 @@ constexpr size_t kMostWatchdogLinesEach = 48;
 void ProcessGroups::AddWatchdogLine(WatchdogLine line, int speaker) {
   std::vector<WatchdogLine>& lines = lines_[speaker];
   if (!line.timed_out && !line.enqueued && !lines.empty()) return;
-  if (lines.size() == kMostWatchdogLinesEach || line_count_ == kMostWatchdogLines) return;
+  if (!limits_.Admit(lines.size(), kMostWatchdogLinesEach, "watchdog lines of one rank") ||
+      !limits_.Admit(line_count_, kMostWatchdogLines, "watchdog lines"))
+    return;
   lines.push_back(std::move(line));
   ++line_count_;
 }
@@ -29,7 +31,7 @@ void ProcessGroups::AddStack(Stack stack, int speaker) {
                                  [&](const StackRef& other) { return *other == stack; });
   if (same != stacks_.end()) {
     latest->work->stack = *same;
-  } else if (stacks_.size() < kMostStacks) {
+  } else if (limits_.Admit(stacks_.size(), kMostStacks, "different stacks of timed-out calls")) {
     latest->work->stack = stacks_.emplace_back(std::make_shared<Stack>(std::move(stack)));
   }
 }

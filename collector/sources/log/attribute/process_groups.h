@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "collector/sources/log/attribute/limits.h"
 #include "collector/sources/log/attribute/roster.h"
 #include "collector/sources/log/attribute/speakers.h"
 #include "collector/sources/log/parsers/watchdog_lines.h"
@@ -15,6 +16,8 @@ namespace ncclspy {
 // The state of PyTorch's process groups, rebuilt from watchdog lines and fingerprints.
 class ProcessGroups {
  public:
+  explicit ProcessGroups(LogLimits& limits) : limits_(limits) {}
+
   void AddWatchdogLine(WatchdogLine line, int speaker);
   // Gives the speaker's latest work its stack.
   void AddStack(Stack stack, int speaker);
@@ -52,6 +55,7 @@ class ProcessGroups {
   size_t line_count_ = 0;
   std::vector<StackRef> stacks_;
   std::map<int, std::vector<Fingerprint>> fingerprints_;
+  LogLimits& limits_;
 };
 
 }  // namespace ncclspy

@@ -9,11 +9,12 @@ namespace ncclspy {
 
 constexpr size_t kMostSpeakers = 1 << 17;
 
-SpeakerTable::SpeakerTable() : speakers_{{.file = -1}}, hosts_(1), launchers_(1) {}
+SpeakerTable::SpeakerTable(LogLimits& limits)
+    : speakers_{{.file = -1}}, hosts_(1), launchers_(1), limits_(limits) {}
 
 int SpeakerTable::Number(const Speaker& speaker) {
   if (const auto known = numbers_.find(speaker); known != numbers_.end()) return known->second;
-  if (speakers_.size() == kMostSpeakers) return 0;
+  if (!limits_.Admit(speakers_.size(), kMostSpeakers, "differently tagged writers")) return 0;
   speakers_.push_back(speaker);
   launchers_.push_back(false);
   return numbers_[speaker] = size() - 1;
@@ -29,7 +30,7 @@ int SpeakerTable::HostNumber(std::string_view name) {
   if (const auto known = host_numbers_.find(key); known != host_numbers_.end()) {
     return known->second;
   }
-  if (hosts_.size() == kMostSpeakers) return 0;
+  if (!limits_.Admit(hosts_.size(), kMostSpeakers, "hosts")) return 0;
   hosts_.push_back(Quotable(name));
   return host_numbers_[key] = static_cast<int>(hosts_.size()) - 1;
 }

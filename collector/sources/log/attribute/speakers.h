@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "collector/sources/log/attribute/limits.h"
 
 namespace ncclspy {
 
@@ -44,7 +45,7 @@ struct RankHint {
 
 class SpeakerTable {
  public:
-  SpeakerTable();
+  explicit SpeakerTable(LogLimits& limits);
 
   // Past a limit on memory, new speakers and hosts become number 0, of which nothing is known.
   int Number(const Speaker& speaker);
@@ -80,6 +81,7 @@ class SpeakerTable {
   absl::flat_hash_map<int, int> rank_of_file_;
   std::vector<int> ranks_;
   bool tasks_are_ranks_ = false;
+  LogLimits& limits_;
 };
 
 // Collects the values offered for something that should have only one.

@@ -14,18 +14,6 @@ struct LogPlace {
   uint64_t progress = 0;  // How many lines of the file had been seen to report training steps.
 };
 
-// Whether `a` is known to have happened after `b`. Times come first, because a file may be several
-// nodes' logs one after another.
-constexpr bool ComesAfter(const LogPlace& a, const LogPlace& b) {
-  constexpr int64_t kClockSkew = 2;
-  constexpr int64_t kHalfYear = int64_t{183} * 24 * 3600;  // Any more spans a new year.
-  const int64_t lead = a.time - b.time;
-  if (a.timed && b.timed && (lead > kClockSkew || lead < -kClockSkew)) {
-    return (lead > 0) == (lead < kHalfYear && lead > -kHalfYear);
-  }
-  return a.file == b.file && a.line > b.line;
-}
-
 // One process's message, without prefixes.
 struct LogMessage {
   std::string_view text;

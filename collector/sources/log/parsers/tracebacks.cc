@@ -9,7 +9,6 @@
 namespace ncclspy {
 namespace {
 
-constexpr size_t kMostOpenTracebacks = 1 << 12;
 constexpr size_t kMostTracebackFrames = 48;
 constexpr uint64_t kTracebackPatience = 2000;  // In lines.
 
@@ -32,7 +31,6 @@ std::optional<std::string_view> ExceptionIn(std::string_view line, bool under_fr
 }  // namespace
 
 void TracebackFollower::Open(const LogMessage& header, bool has_rank_prefix) {
-  if (open_.size() == kMostOpenTracebacks) open_.clear();
   Traceback& traceback = open_[header.speaker];
   if (has_rank_prefix || header.place.line > traceback.last_line + kTracebackPatience) {
     traceback = {};

@@ -6,18 +6,11 @@
 #include <string_view>
 #include <vector>
 
+#include "collector/model/event.h"
 #include "collector/model/stack.h"
 #include "collector/sources/log/lines/message.h"
 
 namespace ncclspy {
-
-// How an exception came to be printed.
-enum class Raised : uint8_t {
-  kNo,        // The message is not an exception.
-  kIgnored,   // In a destructor or a logging handler.
-  kPrinted,   // It may have been caught.
-  kUncaught,  // PyTorch's hook printed it, with the rank before each line.
-};
 
 struct PythonException {
   std::string_view text;  // "ValueError: ...".
@@ -30,6 +23,8 @@ class TracebackFollower {
  public:
   void Open(const LogMessage& header, bool has_rank_prefix);
   void IgnoreNext(const LogMessage& notice) { ignored_ = notice; }
+
+  size_t unfinished() const { return open_.size(); }
 
   // Whether any traceback still awaits lines. It forgets those that broke off long ago.
   bool Following(uint64_t line);

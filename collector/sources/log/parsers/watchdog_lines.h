@@ -7,12 +7,11 @@
 #include <vector>
 
 #include "collector/model/call.h"
+#include "collector/model/membership.h"
 #include "collector/model/stack.h"
 
 // The lines in which PyTorch describes a process group's collectives.
 namespace ncclspy {
-
-inline constexpr std::string_view kDefaultGroupId = "pg:0";
 
 // "[PG ID 0 PG GUID 0(default_pg) Rank 1]", or one of its older and newer forms.
 struct GroupTag {

@@ -61,7 +61,7 @@ TEST(Pauses, TheLogOrdersDeathsOnlyWhereHeartbeatsCannot) {
     job.Train(5);
     job.Kill(job.everyone);
     NotePause(job, {1}, late ? 0.3 : 0.01);
-    job.evidence.events.push_back({.code = "RANK_CRASHED",
+    job.evidence.events.push_back({.code = Code::kRankCrashed,
                                    .role = Role::kDeath,
                                    .severity = Severity::kError,
                                    .text = "rank 1 ended with SIGKILL",
@@ -71,7 +71,8 @@ TEST(Pauses, TheLogOrdersDeathsOnlyWhereHeartbeatsCannot) {
     const Diagnosis diagnosis = JobScript::DiagnosisOf(job.Sample());
     ExpectVerdict(diagnosis.verdict, late ? Kind::kCrashed : Kind::kHealthy,
                   late ? Ranks{1} : Ranks{});
-    EXPECT_EQ(std::ranges::count(diagnosis.findings, "JOB_KILLED", &Finding::code), late ? 0 : 1);
+    EXPECT_EQ(std::ranges::count(diagnosis.findings, Code::kJobKilled, &Finding::code),
+              late ? 0 : 1);
   }
 }
 

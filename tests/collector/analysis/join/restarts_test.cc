@@ -73,7 +73,7 @@ TEST(Restarts, RanksWithTheOldIdBelongToTheNewAttemptAndNoneIsBlamed) {
           EXPECT_EQ(jobs[0].attempt, 1);
           const Verdict verdict = Diagnose(jobs[0], {}).verdict;
           ExpectVerdict(verdict, Kind::kInit, {});
-          EXPECT_EQ(verdict.code, "STALE_UNIQUE_ID");
+          EXPECT_EQ(verdict.code, Code::kStaleUniqueId);
         }
       }
     }
@@ -137,8 +137,8 @@ TEST(Restarts, AnEventStaysWithItsOwnAttemptUnlessItIsFromAWholeLog) {
   second.evidence.processes_by_gap["first"] = {KeyOf(first.at(2))};
   const std::vector<Job> jobs = JoinAttempts(first, second.Sample());
   const auto says = [](const char* text) { return testing::Field(&Event::text, text); };
-  EXPECT_THAT(jobs.at(0).events, ElementsAre(says("second"), says("log")));
-  EXPECT_THAT(jobs.at(1).events, ElementsAre(says("first"), says("log")));
+  EXPECT_THAT(jobs.at(0).events, testing::UnorderedElementsAre(says("second"), says("log")));
+  EXPECT_THAT(jobs.at(1).events, testing::UnorderedElementsAre(says("first"), says("log")));
   EXPECT_THAT(jobs[0].gaps, IsEmpty());
   EXPECT_THAT(jobs[1].gaps, ElementsAre("first"));
 }

@@ -47,13 +47,23 @@ TEST(FirstDifference, AgreesWithComparingEveryCall) {
   }
 }
 
-TEST(BracketDifference, ComparesHashesOfUnequalBlockSizes) {
+TEST(CompareHashes, ComparesBlocksOfUnequalSizes) {
   const History fine{.block_size = 4, .prefix_hashes = {1, 2, 3, 4, 5, 6}};
-  const auto bracket = BracketDifference(fine, {.block_size = 8, .prefix_hashes = {2, 9, 9}});
-  ASSERT_TRUE(bracket);
-  EXPECT_EQ(bracket->first, 9U);
-  EXPECT_EQ(bracket->last, 16U);
-  EXPECT_FALSE(BracketDifference(fine, {.block_size = 8, .prefix_hashes = {2, 4, 6, 8}}));
+  const HashComparison found = CompareHashes(fine, {.block_size = 8, .prefix_hashes = {2, 9, 9}});
+  EXPECT_EQ(found.equal_through, 8U);
+  EXPECT_EQ(found.differ_by, 16U);
+  EXPECT_FALSE(CompareHashes(fine, {.block_size = 8, .prefix_hashes = {2, 4, 6, 8}}).differ_by);
+}
+
+TEST(CompareHashes, ReachesBeyondTheLastBlockWhereRanksHaveGotToDifferentCalls) {
+  const History behind{
+      .block_size = 8, .prefix_hashes = {1}, .latest_hashes = {7, 8}, .hashed_through = 12};
+  History ahead{
+      .block_size = 8, .prefix_hashes = {1}, .latest_hashes = {8, 9}, .hashed_through = 13};
+  EXPECT_EQ(CompareHashes(behind, ahead).equal_through, 12U);
+  ahead.latest_hashes = {5, 6};
+  EXPECT_EQ(CompareHashes(ahead, behind).equal_through, 8U);
+  EXPECT_EQ(CompareHashes(ahead, behind).differ_by, 12U);
 }
 
 TEST(Compare, EqualBytesExcuseOnlyCallsThatDoNotReduce) {

@@ -46,8 +46,8 @@ TEST(KilledHangs, TheOrderOfTheKillDoesNotChangeTheVerdict) {
 TEST(KilledHangs, TheEarlyDeathIsStillTold) {
   const Diagnosis diagnosis = JobScript::DiagnosisOf(AbsentRankDiesFirst(60, 0.1).Sample());
   ASSERT_EQ(diagnosis.findings.size(), 2U);
-  EXPECT_EQ(diagnosis.findings[0].code, "RANK_MISSING");
-  EXPECT_EQ(diagnosis.findings[1].code, "RANK_CRASHED");
+  EXPECT_EQ(diagnosis.findings[0].code, Code::kRankMissing);
+  EXPECT_EQ(diagnosis.findings[1].code, Code::kRankCrashed);
   EXPECT_EQ(diagnosis.findings[1].severity, Severity::kWarning);
   EXPECT_EQ(diagnosis.findings[1].ranks, Ranks{1});
 }
@@ -79,10 +79,10 @@ TEST(KilledHangs, AnExitWithAnErrorIsACrash) {
 
 TEST(KilledHangs, ADeathThatTheHostOrTheLauncherReportsIsACrash) {
   const std::pair<Event, Kind> reports[] = {
-      {{.code = "CGROUP_OOM_KILL"}, Kind::kCrashed},
-      {{.code = "RANK_CRASHED", .ranks = {1}}, Kind::kCrashed},
-      {{.code = "RANK_CRASHED", .ranks = {2}}, Kind::kMissing},
-      {{.code = "JOB_KILLED", .ranks = {1}}, Kind::kMissing},
+      {{.code = Code::kCgroupOomKill}, Kind::kCrashed},
+      {{.code = Code::kRankCrashed, .ranks = {1}}, Kind::kCrashed},
+      {{.code = Code::kRankCrashed, .ranks = {2}}, Kind::kMissing},
+      {{.code = Code::kJobKilled, .ranks = {1}}, Kind::kMissing},
   };
   for (auto [event, kind] : reports) {
     JobScript job = AbsentRankDiesFirst(60, 0.1);

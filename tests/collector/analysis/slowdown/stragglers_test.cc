@@ -27,7 +27,7 @@ void TrainWithLateRank(JobScript& job, int late, int steps) {
 Ranks StragglersOf(const JobScript& job) {
   Ranks ranks;
   for (const Finding& finding : JobScript::DiagnosisOf(job.Sample()).findings) {
-    if (finding.code == "STRAGGLER") ranks.push_back(finding.ranks.at(0));
+    if (finding.code == Code::kStraggler) ranks.push_back(finding.ranks.at(0));
   }
   return ranks;
 }

@@ -12,115 +12,115 @@ namespace ncclspy {
 namespace {
 
 struct CodeExample {
-  std::string_view code;
+  Code code;
   std::string_view fires;
   std::string_view near_miss;
 };
 
 // clang-format off
 constexpr CodeExample kCodeExamples[] = {
-    {"CALL_MISMATCH", "RuntimeError: Detected mismatch between collectives on ranks. Rank 0 is",
+    {Code::kCallMismatch, "RuntimeError: Detected mismatch between collectives on ranks. Rank 0 is",
      "Detected mismatch between checkpoint and model keys"},
-    {"RANK_MISSING", "RuntimeError: [Rank 0]: Ranks 1, 4 failed to pass monitoredBarrier in 900 ms",
+    {Code::kRankMissing, "RuntimeError: [Rank 0]: Ranks 1, 4 failed to pass monitoredBarrier in 900 ms",
      "[2] is setting up NCCL communicator and retrieving ncclUniqueId from [0] via c10d key-value store by key '0', but store->get('0') got error: Connection reset by peer"},
-    {"RANK_CRASHED", "Fatal Python error: Segmentation fault", "Fatal Python error: Aborted"},
-    {"JOB_KILLED", "slurmstepd: error: *** JOB 81 ON n2 CANCELLED AT 2026-01-04T10:00:00 DUE TO TIME LIMIT ***",
+    {Code::kRankCrashed, "Fatal Python error: Segmentation fault", "Fatal Python error: Aborted"},
+    {Code::kJobKilled, "slurmstepd: error: *** JOB 81 ON n2 CANCELLED AT 2026-01-04T10:00:00 DUE TO TIME LIMIT ***",
      "prefetch cancelled at step 4"},
-    {"WORLD_SIZE_MISMATCH", "NCCL WARN Bootstrap Root : mismatch in rank count from procs 8 : 16",
+    {Code::kWorldSizeMismatch, "NCCL WARN Bootstrap Root : mismatch in rank count from procs 8 : 16",
      "dataset size 1001 is not divisible by world size 8"},
-    {"DUPLICATE_RANK", "NCCL WARN Bootstrap Root : rank 3 of 8 ranks has already checked in",
+    {Code::kDuplicateRank, "NCCL WARN Bootstrap Root : rank 3 of 8 ranks has already checked in",
      "worker 3 has already checked in"},
-    {"DUPLICATE_GPU", "NCCL WARN Multiple Ranks are using the same GPU/Partition.",
+    {Code::kDuplicateGpu, "NCCL WARN Multiple Ranks are using the same GPU/Partition.",
      "no duplicate GPU found"},
-    {"NCCL_VERSION_MISMATCH", "NCCL WARN Mismatched NCCL version detected : rank 8 version 22105 rank 0 version 22703",
+    {Code::kNcclVersionMismatch, "NCCL WARN Mismatched NCCL version detected : rank 8 version 22105 rank 0 version 22703",
      "NCCL INFO TUNER/Plugin: libnccl-net.so: undefined symbol: ncclTunerPlugin_v3"},
-    {"NCCL_ERROR", "DistBackendError: NCCL error in: NCCLUtils.cpp:77, invalid usage, NCCL version 2.26.2",
+    {Code::kNcclError, "DistBackendError: NCCL error in: NCCLUtils.cpp:77, invalid usage, NCCL version 2.26.2",
      "NCCL error handling is enabled"},
-    {"TIMEOUT_RENDEZVOUS", "DistStoreError: Timed out after 901 seconds waiting for clients. 3/4 clients joined.",
+    {Code::kTimeoutRendezvous, "DistStoreError: Timed out after 901 seconds waiting for clients. 3/4 clients joined.",
      "Timeout waiting for metrics upload"},
-    {"CONN_REFUSED", "[E socket.cpp:9] [c10d] The client socket has failed to connect to [n1]:29500 (errno: 111 - Connection refused).",
+    {Code::kConnRefused, "[E socket.cpp:9] [c10d] The client socket has failed to connect to [n1]:29500 (errno: 111 - Connection refused).",
      "NCCL INFO Call to connect returned Connection refused, retrying"},
-    {"PORT_CONFLICT", "RuntimeError: The server socket has failed to bind to 0.0.0.0:29500 (errno: 98 - Address already in use).",
+    {Code::kPortConflict, "RuntimeError: The server socket has failed to bind to 0.0.0.0:29500 (errno: 98 - Address already in use).",
      "[W socket.cpp:436] [c10d] The server socket has failed to bind to [::]:29400 (errno: 98 - Address already in use)."},
-    {"CONNECT_FAIL", "NCCL WARN socketPollConnect: connect to 10.0.0.7<40211> returned Connection timed out, exceeded error retry count after 35 attempts",
+    {Code::kConnectFail, "NCCL WARN socketPollConnect: connect to 10.0.0.7<40211> returned Connection timed out, exceeded error retry count after 35 attempts",
      "NCCL INFO socketPollConnect: connect to 10.0.0.7<40211> returned Connection refused, retrying (1/34) after sleep for 100 msec"},
-    {"NET_UNREACHABLE", "[c10d] The client socket has failed to connect to [n1]:29500 (errno: 101 - Network is unreachable).",
+    {Code::kNetUnreachable, "[c10d] The client socket has failed to connect to [n1]:29500 (errno: 101 - Network is unreachable).",
      "wandb: upload failed: Network is unreachable"},
-    {"STORE_ERR", "torch.distributed.DistStoreError: wait timeout after 60000ms, keys: /a",
+    {Code::kStoreErr, "torch.distributed.DistStoreError: wait timeout after 60000ms, keys: /a",
      "    except DistStoreError:"},
-    {"RDZV_CONN_ERR", "torch.distributed.elastic.rendezvous.api.RendezvousConnectionError: The connection to the C10d store has failed.",
+    {Code::kRdzvConnErr, "torch.distributed.elastic.rendezvous.api.RendezvousConnectionError: The connection to the C10d store has failed.",
      "from .api import RendezvousConnectionError, RendezvousStateError"},
-    {"RDZV_TIMEOUT", "torch.distributed.elastic.rendezvous.api.RendezvousTimeoutError",
+    {Code::kRdzvTimeout, "torch.distributed.elastic.rendezvous.api.RendezvousTimeoutError",
      "The node 'n1' has failed to send a keep-alive heartbeat to the rendezvous '7' due to an error of type RendezvousTimeoutError."},
-    {"DNS_FAIL", "[c10d] The IPv4 network addresses of (head, 29500) cannot be retrieved (gai error: -3 - Temporary failure in name resolution).",
+    {Code::kDnsFail, "[c10d] The IPv4 network addresses of (head, 29500) cannot be retrieved (gai error: -3 - Temporary failure in name resolution).",
      "sudo: unable to resolve host n1: Name or service not known"},
-    {"WATCHDOG_TIMEOUT", "[TC][rank=1][name=0] Operation timed out after 600012 ms",
+    {Code::kWatchdogTimeout, "[TC][rank=1][name=0] Operation timed out after 600012 ms",
      "curl: (28) Operation timed out after 5001 milliseconds"},
-    {"WATCHDOG_STUCK", "ProcessGroupNCCL's watchdog got stuck for 480 seconds without making progress",
+    {Code::kWatchdogStuck, "ProcessGroupNCCL's watchdog got stuck for 480 seconds without making progress",
      "ProcessGroupNCCL's watchdog thread started"},
-    {"GLOO_TIMEOUT", "RuntimeError: [unbound_buffer.cc:81] Timed out waiting 1800000ms for recv operation to complete",
+    {Code::kGlooTimeout, "RuntimeError: [unbound_buffer.cc:81] Timed out waiting 1800000ms for recv operation to complete",
      "frame #2: c10d::ProcessGroupGloo::monitoredBarrier(c10d::BarrierOptions const&, bool)"},
-    {"PEER_LOST", "NCCL WARN socketProgress: Connection closed by remote peer n4<50122>",
+    {Code::kPeerLost, "NCCL WARN socketProgress: Connection closed by remote peer n4<50122>",
      "NCCL INFO [Service thread] Connection closed by localRank 0"},
-    {"NCCL_COMM_ABORT", "DistBackendError: NCCL communicator was aborted on rank 2.",
+    {Code::kNcclCommAbort, "DistBackendError: NCCL communicator was aborted on rank 2.",
      "NCCL INFO comm 0x1 rank 0 nranks 2 cudaDev 0 busId 1 - Abort COMPLETE"},
-    {"SYSTEM_ERROR", "NCCL error in: NCCLUtils.hpp:1, unhandled system error (run with NCCL_DEBUG=INFO)",
+    {Code::kSystemError, "NCCL error in: NCCLUtils.hpp:1, unhandled system error (run with NCCL_DEBUG=INFO)",
      "A worker died by an unexpected system error."},
-    {"MESSAGE_TRUNCATED", "NCCL WARN NET/Socket : peer 10.0.0.2<1> message truncated : receiving 512 bytes instead of 64.",
+    {Code::kMessageTruncated, "NCCL WARN NET/Socket : peer 10.0.0.2<1> message truncated : receiving 512 bytes instead of 64.",
      "[log message truncated]"},
-    {"JOB_FINISHED", "[default] worker group successfully finished. Waiting 300 seconds",
+    {Code::kJobFinished, "[default] worker group successfully finished. Waiting 300 seconds",
      "[default] Worker group FAILED. 1/3 attempts left"},
-    {"NODE_FAILURE", "srun: error: Node failure on n12", "will requeue after a node failure on any host"},
-    {"GPU_ECC", "CUDA error: uncorrectable NVLink error detected during the execution",
+    {Code::kNodeFailure, "srun: error: Node failure on n12", "will requeue after a node failure on any host"},
+    {Code::kGpuEcc, "CUDA error: uncorrectable NVLink error detected during the execution",
      "Volatile Uncorrectable ECC errors : 0"},
-    {"GPU_XID", "[77.1] NVRM: Xid (PCI:0000:3b:00): 79, pid=0, GPU lost",
+    {Code::kGpuXid, "[77.1] NVRM: Xid (PCI:0000:3b:00): 79, pid=0, GPU lost",
      "[77.1] NVRM: Xid (PCI:0000:3b:00): 45, pid=12, Ch 00000010"},
-    {"CUDA_ERROR", "RuntimeError: CUDA error: device-side assert triggered",
+    {Code::kCudaError, "RuntimeError: CUDA error: device-side assert triggered",
      "NCCL INFO Cuda failure 1 'invalid argument'"},
-    {"CUDA_ALIGN_ERR", "RuntimeError: CUDA error: misaligned address", "BAM record has an invalid alignment"},
-    {"CUDA_VIS_DEV", "RuntimeError: CUDA error: invalid device ordinal", "export CUDA_VISIBLE_DEVICES=2,3"},
-    {"P2P_FAIL", "NCCL WARN Cuda failure 217 'peer access is not supported between these two devices'",
+    {Code::kCudaAlignErr, "RuntimeError: CUDA error: misaligned address", "BAM record has an invalid alignment"},
+    {Code::kCudaVisDev, "RuntimeError: CUDA error: invalid device ordinal", "export CUDA_VISIBLE_DEVICES=2,3"},
+    {Code::kP2pFail, "NCCL WARN Cuda failure 217 'peer access is not supported between these two devices'",
      "NCCL INFO P2P is disabled between connected GPUs 2 and 3."},
-    {"NVLS_FAIL", "NCCL WARN Failed to bind NVLink SHARP (NVLS) Multicast memory of size 2097152",
+    {Code::kNvlsFail, "NCCL WARN Failed to bind NVLink SHARP (NVLS) Multicast memory of size 2097152",
      "NCCL INFO transport/nvls.cc:80 -> 1"},
-    {"MNNVL_TOPO_FAIL", "NCCL WARN MNNVL (cliqueSize 8) is available but not working on this system.",
+    {Code::kMnnvlTopoFail, "NCCL WARN MNNVL (cliqueSize 8) is available but not working on this system.",
      "NCCL INFO MNNVL topology has 2 cliques"},
-    {"IFACE_NOT_FOUND", "NCCL WARN Bootstrap : no socket interface found",
+    {Code::kIfaceNotFound, "NCCL WARN Bootstrap : no socket interface found",
      "NCCL INFO NET/IB : No IP interface found."},
-    {"IB_COMPLETION_ERROR", "NCCL WARN NET/IB: Got completion from peer 10.0.0.2<4> with status=IBV_WC_RETRY_EXC_ERR(12)",
+    {Code::kIbCompletionError, "NCCL WARN NET/IB: Got completion from peer 10.0.0.2<4> with status=IBV_WC_RETRY_EXC_ERR(12)",
      "Got completion from the model server"},
-    {"IB_PORT_DOWN", "NCCL WARN NET/IB : mlx5_3:1 Got async event : port error",
+    {Code::kIbPortDown, "NCCL WARN NET/IB : mlx5_3:1 Got async event : port error",
      "NCCL WARN NET/IB : mlx5_3:1 Got async event : client reregistration"},
-    {"IB_SETUP_FAIL", "NCCL WARN Call to ibv_modify_qp failed with 110 Connection timed out",
+    {Code::kIbSetupFail, "NCCL WARN Call to ibv_modify_qp failed with 110 Connection timed out",
      "NCCL INFO Call to ibv_modify_qp failed with 110 Connection timed out, retrying 1/34"},
-    {"RDMA_REG_FAIL", "NCCL WARN Call to ibv_reg_mr_iova2 failed with error Cannot allocate memory",
+    {Code::kRdmaRegFail, "NCCL WARN Call to ibv_reg_mr_iova2 failed with error Cannot allocate memory",
      "NCCL INFO Call to ibv_reg_dmabuf_mr failed with error Operation not supported"},
-    {"EFA_INIT_FAIL", "NCCL WARN NET/OFI OFI fi_getinfo() call failed: No data available",
+    {Code::kEfaInitFail, "NCCL WARN NET/OFI OFI fi_getinfo() call failed: No data available",
      "libfabric:7:core:core:fi_getinfo_():1251<info> fi_getinfo: provider verbs returned -61"},
-    {"OFI_ERROR", "NCCL WARN NET/OFI Request 0x7f completed with error. RC: 103.",
+    {Code::kOfiError, "NCCL WARN NET/OFI Request 0x7f completed with error. RC: 103.",
      "NCCL INFO NET/OFI NCCL_OFI_RDMA_MIN_POSTED_BOUNCE_BUFFERS set to 64"},
-    {"EFA_TCP_FALLBACK", "NCCL INFO NET/OFI Selected provider is tcp, fabric is 10.0.0.0/16",
+    {Code::kEfaTcpFallback, "NCCL INFO NET/OFI Selected provider is tcp, fabric is 10.0.0.0/16",
      "NCCL INFO NET/OFI Selected provider is efa, fabric is efa-direct"},
-    {"OFI_LOAD_FAIL", "NCCL WARN Error: network AWS Libfabric not found.",
+    {Code::kOfiLoadFail, "NCCL WARN Error: network AWS Libfabric not found.",
      "NCCL INFO NET/Plugin: Could not find: libnccl-net.so."},
-    {"OOM_KILL", "slurmstepd: error: Detected 2 oom-kill event(s) in step 7.0 cgroup.",
+    {Code::kOomKill, "slurmstepd: error: Detected 2 oom-kill event(s) in step 7.0 cgroup.",
      "\"OOMKilled\": false,"},
-    {"CUDA_OOM", "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB.",
+    {Code::kCudaOom, "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB.",
      "Lower the batch size if you run out of memory"},
-    {"SHM_FULL", "RuntimeError: DataLoader worker (pid 9) is killed by signal: Bus error.",
+    {Code::kShmFull, "RuntimeError: DataLoader worker (pid 9) is killed by signal: Bus error.",
      "pcieport 0000:00:01.0: PCIe Bus Error: severity=Corrected"},
-    {"SHM_STALE", "NCCL WARN unlink shared memory /dev/shm/nccl-aB3 failed, error: No such file or directory (2)",
+    {Code::kShmStale, "NCCL WARN unlink shared memory /dev/shm/nccl-aB3 failed, error: No such file or directory (2)",
      "will unlink shared memory at exit"},
-    {"ENOMEM", "NCCL WARN Call to ibv_create_cq failed with error Cannot allocate memory",
+    {Code::kEnomem, "NCCL WARN Call to ibv_create_cq failed with error Cannot allocate memory",
      "NCCL WARN denomemail is not a setting"},
-    {"NCCL_LOAD_FAIL", "ImportError: libnccl.so.2: cannot open shared object file: No such file or directory",
+    {Code::kNcclLoadFail, "ImportError: libnccl.so.2: cannot open shared object file: No such file or directory",
      "Found nccl from library libnccl.so.2"},
-    {"NCCL_NOT_BUILT", "RuntimeError: Distributed package doesn't have NCCL built in",
+    {Code::kNcclNotBuilt, "RuntimeError: Distributed package doesn't have NCCL built in",
      "Distributed package doesn't have MPI built in"},
 };
 // clang-format on
 
-bool Fires(std::string_view code, std::string_view line, bool ignore_spaces = false) {
+bool Fires(Code code, std::string_view line, bool ignore_spaces = false) {
   static MessageFilter filter;
   filter.Scan(line, ignore_spaces);
   const std::vector<CatalogueMatch>& matches = filter.Matches(line);
@@ -131,8 +131,8 @@ bool Fires(std::string_view code, std::string_view line, bool ignore_spaces = fa
 
 TEST(Catalogue, EachCodeFiresOnItsMessageAndNotOnANearMiss) {
   for (const CodeExample& example : kCodeExamples) {
-    EXPECT_TRUE(Fires(example.code, example.fires)) << example.code;
-    EXPECT_FALSE(Fires(example.code, example.near_miss)) << example.code;
+    EXPECT_TRUE(Fires(example.code, example.fires)) << Name(example.code);
+    EXPECT_FALSE(Fires(example.code, example.near_miss)) << Name(example.code);
   }
 }
 
@@ -146,17 +146,17 @@ TEST(Catalogue, EachCodeFiresOnARejoinedLineThatLostASpace) {
 }
 
 TEST(Catalogue, EachCodeWithPatternsHasAnExample) {
-  std::set<std::string_view> covered;
+  std::set<Code> covered;
   for (const CodeExample& example : kCodeExamples) covered.insert(example.code);
   for (const CatalogueEntry& entry : Catalogue()) {
-    EXPECT_EQ(covered.contains(entry.code), !entry.patterns.empty()) << entry.code;
+    EXPECT_EQ(covered.contains(entry.code), !entry.patterns.empty()) << Name(entry.code);
   }
 }
 
 TEST(Catalogue, EntriesAreCompleteAndTheirPatternsUsable) {
   for (const CatalogueEntry& entry : Catalogue()) {
-    SCOPED_TRACE(entry.code);
-    EXPECT_EQ(FindInCatalogue(entry.code), &entry);
+    SCOPED_TRACE(Name(entry.code));
+    EXPECT_EQ(&EntryOf(CodeNamed(Name(entry.code))), &entry);
     EXPECT_FALSE(entry.cause.empty() || entry.confirm.empty() || entry.fix.empty());
     EXPECT_LE(entry.fix.size(), 170U);  // Two lines of a report.
     for (const LogPattern& pattern : entry.patterns) {

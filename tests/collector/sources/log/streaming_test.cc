@@ -85,7 +85,7 @@ TEST(LogReader, StartsAtAnOffsetAndReportsProgress) {
   std::remove(path.c_str());
   const Evidence evidence = reader.Finish();
   ASSERT_EQ(evidence.events.size(), 1U);
-  EXPECT_EQ(evidence.events[0].code, "CUDA_VIS_DEV");
+  EXPECT_EQ(evidence.events[0].code, Code::kCudaVisDev);
   EXPECT_EQ(evidence.events[0].line, (3U << 20) + 2);
   EXPECT_EQ(progress, (std::vector<uint64_t>{1 << 20, 2 << 20, 3 << 20}));
 }

@@ -1,0 +1,237 @@
+#include "collector/analysis/blame/tie_breakers.h"
+
+#include <algorithm>
+#include <map>
+
+#include "absl/strings/str_cat.h"
+#include "collector/analysis/blame/cycle_votes.h"
+#include "collector/analysis/blame/habits.h"
+#include "collector/analysis/blame/same_role.h"
+#include "collector/analysis/blame/schedules.h"
+#include "collector/analysis/blame/transitions.h"
+#include "collector/analysis/wait_graph/cycles.h"
+#include "collector/model/wording.h"
+
+namespace ncclspy {
+namespace {
+
+using Ruling = std::optional<Blame>;
+
+// Blames the others, if exactly one party passes the test.
+Ruling AllButTheOnly(const Dispute& dispute, const char* deed, auto test) {
+  Blame blame;
+  size_t passed = 0;
+  for (const Party& party : dispute.parties) {
+    if (!test(party)) {
+      blame.ranks.insert(blame.ranks.end(), party.ranks.begin(), party.ranks.end());
+    } else if (++passed == 1) {
+      blame.reason = absl::StrCat("Only ", FormatRanks(party.ranks), " ", deed, ".");
+    }
+  }
+  return passed == 1 ? Ruling(blame) : std::nullopt;
+}
+
+Ruling Accuse(std::vector<int> ranks, const char* deed) {
+  if (ranks.empty()) return std::nullopt;
+  std::string reason = RanksThat(ranks, deed) + ".";
+  return Blame{std::move(ranks), std::move(reason)};
+}
+
+// The parties as single ranks whose recent calls can be compared, or none. That reads the whole
+// job, and says nothing where two ranks took one way with different arguments.
+std::vector<Suspect> SuspectsOf(const Dispute& dispute) {
+  // So many faults are the program's doing, and not one rank's.
+  constexpr size_t kMostDisputes = 16;
+  std::vector<Suspect> suspects;
+  for (const Party& party : dispute.parties) {
+    if (party.ranks.size() != 1 || party.suspect.call == nullptr) return {};
+    suspects.push_back(party.suspect);
+  }
+  const auto way = [&](const Suspect& suspect) {
+    return std::pair(SiteOf(dispute.replayed.job().processes[suspect.process], suspect.call),
+                     suspect.call->op);
+  };
+  const bool differ =
+      dispute.cycle != nullptr || (suspects.size() == 2 && way(suspects[0]) != way(suspects[1]));
+  return differ && dispute.disputes_in_job <= kMostDisputes ? suspects : std::vector<Suspect>{};
+}
+
+Ruling Majority(const Dispute& dispute) {
+  return dispute.cycle == nullptr && dispute.parties.size() == 1 ? Ruling(Blame{}) : std::nullopt;
+}
+
+Ruling SameRole(const Dispute& dispute) {
+  const std::vector<Suspect> suspects = SuspectsOf(dispute);
+  if (suspects.empty()) return std::nullopt;
+  const std::vector<Company> companies = CompareWithSameRole(dispute.replayed.job(), suspects);
+  if (std::ranges::count(companies, Company::kParted) != 1) return std::nullopt;
+  return Accuse({suspects[std::ranges::find(companies, Company::kParted) - companies.begin()].rank},
+                "left the order that ranks in the same role kept");
+}
+
+Ruling DueCall(const Dispute& dispute) {
+  if (dispute.parties.size() != 2) return std::nullopt;
+  const Job& job = dispute.replayed.job();
+  constexpr const char* kDeed = "made the call that comes round at fixed intervals when it was due";
+  if (const auto missed =
+          MissedDueCall(job, dispute.parties[0].suspect, dispute.parties[1].suspect))
+    return AllButTheOnly(dispute, kDeed,
+                         [&](const Party& party) { return party.suspect.rank != *missed; });
+  if (dispute.cycle != nullptr) return std::nullopt;
+  const auto rival = [&](const Party& party) -> const Party& {
+    return dispute.parties[&party == dispute.parties.data() ? 1 : 0];
+  };
+  const auto earliness = [&](const Party& party) {
+    const StackRef& other = rival(party).call->stack;
+    return other ? Earliness(job, *party.participant, dispute.index, other->site) : std::nullopt;
+  };
+  const Ruling due =
+      AllButTheOnly(dispute, kDeed, [&](const Party& party) { return earliness(party) == 0; });
+  return due ? due
+             : AllButTheOnly(dispute, "did not make a periodic call one step early",
+                             [&](const Party& party) { return earliness(rival(party)) == 1; });
+}
+
+Ruling UsualArguments(const Dispute& dispute) {
+  if (dispute.cycle != nullptr) return std::nullopt;
+  return AllButTheOnly(
+      dispute, "kept the arguments that this line has always had", [&](const Party& party) {
+        return HasUsualArguments(dispute.replayed.job(), *party.participant, dispute.index) !=
+               false;
+      });
+}
+
+Ruling UsualPattern(const Dispute& dispute) {
+  const auto kept = [&](const Party& party) {
+    return KeptPattern(dispute.replayed.job(), *party.participant, dispute.index);
+  };
+  if (dispute.cycle != nullptr ||
+      !std::ranges::all_of(dispute.parties, [&](const Party& p) { return kept(p).has_value(); }))
+    return std::nullopt;
+  return AllButTheOnly(dispute, "kept to the pattern that the job had followed",
+                       [&](const Party& p) { return kept(p) == true; });
+}
+
+Ruling FamiliarLine(const Dispute& dispute) {
+  const auto calls = [&](const Party& party) {
+    return EarlierCallsFromSite(dispute.replayed.job(), *party.participant, dispute.index);
+  };
+  if (dispute.cycle != nullptr || !std::ranges::all_of(dispute.parties, [&](const Party& p) {
+        return calls(p) == 0U || calls(p) >= 2U;
+      }))
+    return std::nullopt;
+  return AllButTheOnly(dispute, "called from a familiar line",
+                       [&](const Party& p) { return calls(p) > 0U; });
+}
+
+Ruling NewOrderWithin(const Dispute& dispute, size_t reach) {
+  const Job& job = dispute.replayed.job();
+  const std::vector<Suspect> suspects = SuspectsOf(dispute);
+  const std::vector<int> ranks = TookNewTransition(job, suspects, reach);
+  if (ranks.empty()) return std::nullopt;
+  // A rank in the same role that went the same way is a precedent too.
+  const auto position =
+      std::ranges::find(suspects, ranks.front(), &Suspect::rank) - suspects.begin();
+  if (dispute.cycle != nullptr && CompareWithSameRole(job, suspects)[position] == Company::kKept)
+    return std::nullopt;
+  return Accuse(ranks, "made calls in an order that no rank had used");
+}
+
+Ruling NewOrder(const Dispute& dispute) { return NewOrderWithin(dispute, kNearby); }
+
+Ruling CycleMajority(const Dispute& dispute) {
+  if (dispute.cycle == nullptr) return std::nullopt;
+  return Accuse(OutnumberedSide(dispute.replayed, *dispute.cycle),
+                "took another order than the rest");
+}
+
+// A send that is left out may show only many calls later.
+Ruling EarlierNewOrder(const Dispute& dispute) {
+  const bool may_be_old =
+      dispute.cycle != nullptr || IsSendOrRecv(dispute.parties[0].call->call.op);
+  return may_be_old ? NewOrderWithin(dispute, kFarBack) : std::nullopt;
+}
+
+Ruling AloneInCall(const Dispute& dispute) {
+  if (dispute.cycle == nullptr) return std::nullopt;
+  return Accuse(LoneCaller(dispute.replayed, *dispute.cycle),
+                "issued a collective that no other member has");
+}
+
+// A log shows an exception without a rank. The side that is in a barrier is in its handler.
+Ruling BarrierAfterError(const Dispute& dispute) {
+  const Event* exception = FirstCaughtException(dispute.replayed.job().events);
+  if (dispute.cycle != nullptr || dispute.parties.size() != 2 || exception == nullptr ||
+      !exception->ranks.empty())
+    return std::nullopt;
+  Ruling ruling = AllButTheOnly(dispute, "", [](const Party& party) {
+    return party.call->call.op != Op::kAllReduce || party.call->call.count != 1;
+  });
+  if (ruling) {
+    ruling->reason =
+        absl::StrCat("A one-element AllReduce is how PyTorch runs a barrier, so ",
+                     FormatRanks(ruling->ranks), " probably left the loop through the exception.");
+  }
+  return ruling;
+}
+
+struct TieBreaker {
+  std::string_view name;
+  Ruling (*decide)(const Dispute&);
+};
+
+// The best evidence first. `scripts/bench accuracy --tie-breakers` measures what each is worth.
+constexpr TieBreaker kTieBreakers[] = {
+    {"majority", Majority},
+    {"same_role", SameRole},
+    {"due_call", DueCall},
+    {"usual_arguments", UsualArguments},
+    {"usual_pattern", UsualPattern},
+    {"familiar_line", FamiliarLine},
+    {"new_order", NewOrder},
+    {"cycle_majority", CycleMajority},
+    {"earlier_new_order", EarlierNewOrder},
+    {"alone_in_call", AloneInCall},
+    {"barrier_after_error", BarrierAfterError},
+};
+
+}  // namespace
+
+std::optional<Blame> AssignBlame(const Dispute& dispute) {
+  for (const auto& [name, decide] : kTieBreakers) {
+    if (name == dispute.replayed.context.options.without_tie_breaker) continue;
+    Ruling ruling = decide(dispute);
+    if (!ruling) continue;
+    ruling->ranks.insert(ruling->ranks.end(), dispute.outvoted.begin(), dispute.outvoted.end());
+    ruling->ranks = Ascending(std::move(ruling->ranks));
+    ruling->tie_breaker = name;
+    const auto agrees = [&](const Ruling& other) { return other && other->ranks == ruling->ranks; };
+    ruling->is_corroborated = agrees(CycleMajority(dispute)) && agrees(NewOrder(dispute));
+    return ruling;
+  }
+  return std::nullopt;
+}
+
+Dispute DisputeOverCycle(const ReplayedJob& replayed, const WaitComponent& cycle) {
+  std::map<int, const Call*> latest;  // By rank index.
+  for (const BlockedCall::Waiter& member : WaitersIn(cycle)) {
+    if (member.step.call == nullptr) continue;
+    const Call*& call = latest[member.rank_index];
+    call = std::max(call, member.step.call, std::less<>());
+  }
+  Dispute dispute{
+      .replayed = replayed, .cycle = &cycle, .disputes_in_job = replayed.graph.deadlocks.size()};
+  for (const auto& [rank_index, call] : latest) {
+    const Rank& rank = replayed.job().ranks[rank_index];
+    dispute.parties.push_back({{rank.rank}, {rank.rank, rank.process, call}});
+  }
+  return dispute;
+}
+
+std::vector<std::string_view> TieBreakerNames() {
+  std::vector<std::string_view> names;
+  for (const TieBreaker& tie_breaker : kTieBreakers) names.push_back(tie_breaker.name);
+  return names;
+}
+
+}  // namespace ncclspy

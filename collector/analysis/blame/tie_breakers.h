@@ -1,0 +1,47 @@
+#pragma once
+
+#include <optional>
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "collector/analysis/blame/recent_calls.h"
+#include "collector/analysis/wait_graph/replayed_job.h"
+
+namespace ncclspy {
+
+// One side of a dispute: ranks that made the same call, or one rank of a cycle.
+struct Party {
+  std::vector<int> ranks;
+  Suspect suspect;                           // Its first rank, with the call's record if kept.
+  const Participant* participant = nullptr;  // Likewise; null in a cycle.
+  std::optional<CallView> call;
+};
+
+// Calls that differ at one position, or a cycle of waits.
+struct Dispute {
+  const ReplayedJob& replayed;
+  std::vector<Party> parties;  // Of differing calls, the largest sides, which are equal in size.
+  std::vector<int> outvoted;   // The ranks of the smaller sides.
+  uint64_t index = 0;
+  const WaitComponent* cycle = nullptr;
+  size_t disputes_in_job = 1;
+};
+
+struct Blame {
+  std::vector<int> ranks;
+  std::string reason;  // A sentence; empty for a plain majority.
+  std::string_view tie_breaker;
+  bool is_corroborated = false;  // In a cycle: the vote and the job's habits both point at them.
+};
+
+// Asks the tie-breakers in their order. Empty if none can tell who left the path.
+std::optional<Blame> AssignBlame(const Dispute& dispute);
+
+Dispute DisputeOverCycle(const ReplayedJob& replayed, const WaitComponent& cycle);
+
+// In their order.
+std::vector<std::string_view> TieBreakerNames();
+
+}  // namespace ncclspy

@@ -1,0 +1,294 @@
+#include "collector/analysis/join/weigh_events.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <limits>
+#include <map>
+#include <set>
+#include <tuple>
+
+#include "collector/analysis/thresholds.h"
+#include "collector/model/catalogue.h"
+
+namespace ncclspy {
+namespace {
+
+bool IsError(const Event& event) {
+  return event.role >= Role::kException && event.severity == Severity::kError;
+}
+
+bool IsTrouble(const Event& event) { return IsError(event) || event.role == Role::kConsequence; }
+
+// Whether the event tells of trouble on its own ranks, and not of ranks that its speaker awaited.
+bool IsOwnTrouble(const Event& event) {
+  return IsTrouble(event) && event.code != Code::kRankMissing;
+}
+
+// How a process ends after an error of its own.
+bool EndedItself(const Event& exit) {
+  return exit.exit_status > 0 || exit.exit_status == kAbortedStatus;
+}
+
+// Nodes may each have a file of one name.
+auto FileOf(const Event& event) { return std::tie(event.file, event.job_of_process); }
+
+// Whether `a` is known to have happened after `b`. Stamps come first, because a file may be several
+// nodes' logs one after another.
+bool ComesAfter(const Event& a, const Event& b) {
+  const Nanos lead = (a.log_time - b.log_time) * kSecond;
+  if (a.circumstances->is_timed && b.circumstances->is_timed && std::abs(lead) > kClockSkew)
+    return (lead > 0) == (std::abs(lead) < kHalfYear);
+  return FileOf(a) == FileOf(b) && a.line > b.line;
+}
+
+// By the key of each process: when the first process of its host failed, as Unix time.
+std::map<uint64_t, Nanos> FirstFailures(std::span<const Process> processes) {
+  std::map<std::string, Nanos> by_host;
+  for (const Process& process : processes) {
+    Nanos& first =
+        by_host.try_emplace(process.host, std::numeric_limits<Nanos>::max()).first->second;
+    if (Failed(process)) first = std::min(first, process.last_alive + process.unix_offset);
+  }
+  std::map<uint64_t, Nanos> by_key;
+  for (const Process& process : processes) by_key[KeyOf(process)] = by_host[process.host];
+  return by_key;
+}
+
+// Snapshots of two nodes, or of two moments, may hold one line twice. The fuller reading stays.
+void DropRepeats(std::vector<Event>& events) {
+  const auto identity = [](const Event& e) {
+    return std::tie(e.file, e.line, e.code, e.text, e.ranks, e.host, e.pid);
+  };
+  std::ranges::sort(events, [&](const Event& a, const Event& b) {
+    const auto worth = [](const Event& e) {
+      return std::tuple(e.repeats, e.circumstances ? e.circumstances->steps_at_end : 0,
+                        e.job_of_process);
+    };
+    return identity(a) != identity(b) ? identity(a) < identity(b) : worth(a) > worth(b);
+  });
+  events.erase(std::ranges::unique(events, {}, identity).begin(), events.end());
+}
+
+void Sort(std::vector<Event>& events, std::span<const Process> processes) {
+  if (events.size() < 2) return;
+  std::map<uint64_t, Nanos> failures = FirstFailures(processes);
+  const auto logged = std::ranges::find_if(events, [](const Event& e) { return !e.file.empty(); });
+  // Stamps order files among each other; within one, lines do.
+  const bool by_stamp = std::ranges::any_of(
+      events, [&](const Event& e) { return !e.file.empty() && FileOf(e) != FileOf(*logged); });
+  std::ranges::stable_sort(events, {}, [&](const Event& e) {
+    return std::tuple<int64_t, Nanos, size_t, const std::string&, uint64_t, uint64_t>(
+        by_stamp ? e.log_time : 0, failures[e.job_of_process], e.file.size(), e.file,
+        e.job_of_process, e.line);
+  });
+}
+
+// Changes the roles of the messages and exits that it is given, which are in order.
+class EventWeigher {
+ public:
+  explicit EventWeigher(std::vector<Event>& events) {
+    for (Event& event : events) {
+      if (event.circumstances) (event.exit_status != 0 ? exits_ : messages_).push_back(&event);
+    }
+  }
+
+  void Weigh() {
+    FindBreakdown();
+    AttributeToExits();
+    DismissSurvived();
+    for (Event* message : messages_) {
+      if (OnlyFollows(*message)) message->role = Role::kConsequence;
+      if (IsFatalException(*message)) message->role = Role::kDeath;
+    }
+    WeighExits();
+  }
+
+ private:
+  bool AnyMessage(auto test) const {
+    return std::ranges::any_of(messages_, [&](const Event* message) { return test(*message); });
+  }
+
+  std::set<int> RanksInTrouble() const {
+    std::set<int> ranks;
+    for (const Event* message : messages_) {
+      if (IsOwnTrouble(*message)) ranks.insert(message->ranks.begin(), message->ranks.end());
+    }
+    return ranks;
+  }
+
+  // Finds the timeout or the kill after which anything may go wrong, and each rank's own first.
+  void FindBreakdown() {
+    for (const Event* message : messages_) {
+      if (message->code == Code::kRankMissing) continue;
+      if (message->role == Role::kConsequence) {
+        for (const int rank : message->ranks) gave_up_.try_emplace(rank, message);
+      }
+      const bool timeout =
+          message->code == Code::kWatchdogTimeout || message->code == Code::kGlooTimeout;
+      const bool kill = message->code == Code::kJobKilled;
+      timed_out_ |= timeout;
+      if (kill && killed_ == nullptr) killed_ = message;
+      if ((timeout || kill) && (breakdown_ == nullptr || ComesAfter(*breakdown_, *message)))
+        breakdown_ = message;
+    }
+  }
+
+  bool AfterBreakdown(const Event& event) const {
+    return breakdown_ != nullptr && ComesAfter(event, *breakdown_);
+  }
+
+  // The last error without a rank before a launcher's report is what those ranks died of.
+  void AttributeToExits() {
+    const std::set<int> in_trouble = RanksInTrouble();
+    std::vector<Event*> nameless;
+    std::ranges::copy_if(messages_, std::back_inserter(nameless), [](const Event* m) {
+      return IsError(*m) && m->ranks.empty() && !m->circumstances->led_to_another &&
+             m->role <= Role::kDeath && m->code != Code::kJobKilled && m->code != Code::kOomKill;
+    });
+    for (const Event* exit : exits_) {
+      if (exit->circumstances->was_stopped || exit->exit_status == kKilledStatus ||
+          exit->exit_status == kTerminatedStatus || AfterBreakdown(*exit) ||
+          (!exit->ranks.empty() && in_trouble.contains(exit->ranks[0])))
+        continue;
+      const Circumstances* last = nullptr;
+      for (const Event* message : nameless) {
+        const bool fits = EndedItself(*exit) || message->circumstances->raised == Raised::kNo;
+        if (fits && FileOf(*message) == FileOf(*exit) && message->line < exit->line)
+          last = &*message->circumstances;
+      }
+      for (Event* message : nameless) {
+        // Its whole chain of exceptions: no step was reported in between.
+        if (last == nullptr || FileOf(*message) != FileOf(*exit) ||
+            message->line > last->last_line ||
+            message->circumstances->steps_at_last < last->steps_at_first)
+          continue;
+        message->role = Role::kDeath;
+        confirmed_.insert(message);
+        if (message->circumstances->times_raised > 0 || message->repeats <= 3)
+          message->ranks.insert(message->ranks.end(), exit->ranks.begin(), exit->ranks.end());
+      }
+    }
+  }
+
+  // Errors after which the job went on are noise.
+  void DismissSurvived() {
+    const auto is_uncaught = [](const Event& m) {
+      return m.circumstances->raised == Raised::kUncaught;
+    };
+    const bool failed = !exits_.empty() || breakdown_ != nullptr || AnyMessage(is_uncaught);
+    const bool finished =
+        !failed && AnyMessage([](const Event& m) { return m.code == Code::kJobFinished; });
+    const bool got_past_init = timed_out_ || AnyMessage([&](const Event& m) {
+                                 return IsError(m) && (m.role == Role::kDeath || is_uncaught(m)) &&
+                                        m.role <= Role::kDeath && m.code != Code::kJobKilled;
+                               });
+    for (Event* message : messages_) {
+      const Code code = message->code;
+      const Circumstances& around = *message->circumstances;
+      if (!IsTrouble(*message) || is_uncaught(*message) || confirmed_.contains(message) ||
+          code == Code::kWatchdogTimeout || code == Code::kJobKilled || code == Code::kOomKill)
+        continue;
+      // A few steps may have been waiting in a buffer, so a job that did fail needs more.
+      bool survived = around.raised == Raised::kIgnored || finished ||
+                      around.steps_at_end >= around.steps_at_last + (failed ? 3 : 1);
+      if (around.raised == Raised::kNo && EntryOf(code).weight == Weight::kSecondary) {
+        survived |= message->role == Role::kInit && (around.connected_later || got_past_init);
+        // NCCL falls back to another network when its plugin fails.
+        survived |=
+            around.connected_later && (code == Code::kEfaInitFail || code == Code::kOfiError);
+      }
+      if (!survived) continue;
+      message->severity = Severity::kInfo;
+      if (message->role != Role::kException || around.raised == Raised::kIgnored)
+        message->role = Role::kNote;
+    }
+  }
+
+  bool OnlyFollows(const Event& message) const {
+    // The kernel's kill is reported only when the step ends, and an exception that led to another
+    // only with that one.
+    if (!IsError(message) || message.code == Code::kOomKill ||
+        (message.circumstances->led_to_another && message.role == Role::kException))
+      return false;
+    const auto own = message.ranks.empty() ? gave_up_.end() : gave_up_.find(message.ranks[0]);
+    const bool follows_own = own != gave_up_.end() && ComesAfter(message, *own->second) &&
+                             message.code != Code::kStoreErr &&
+                             (message.role == Role::kException || AfterBreakdown(message));
+    // A named rank's own failure stays a cause when only the order of lines speaks against it.
+    const bool stands_alone =
+        !message.ranks.empty() && !message.circumstances->is_timed && message.role <= Role::kDeath;
+    return follows_own || (AfterBreakdown(message) && !stands_alone) ||
+           (killed_ != nullptr && ComesAfter(message, *killed_));
+  }
+
+  bool IsFatalException(const Event& message) const {
+    if (message.role != Role::kException || !IsError(message) ||
+        message.circumstances->led_to_another)
+      return false;
+    // A rank that later timed out, or may have, carried on.
+    const bool may_have_waited =
+        message.ranks.empty() ? timed_out_ : gave_up_.contains(message.ranks[0]);
+    return message.circumstances->raised == Raised::kUncaught || !may_have_waited;
+  }
+
+  // An exit that nothing provoked is a crash. One that is not worth a mention loses its code.
+  void WeighExits() {
+    const std::set<int> explained = RanksInTrouble();
+    const bool any_error =
+        AnyMessage([](const Event& m) { return IsOwnTrouble(m) && m.code != Code::kOomKill; });
+    const auto is_unprovoked = [&](const Event* exit) {
+      const Circumstances& around = *exit->circumstances;
+      return !around.was_stopped && !AfterBreakdown(*exit) &&
+             (exit->exit_status != kTerminatedStatus ||
+              (around.named_first && killed_ == nullptr)) &&
+             (exit->ranks.empty() || !explained.contains(exit->ranks[0]));
+    };
+    const bool any_signal = std::ranges::any_of(
+        exits_, [&](const Event* exit) { return !EndedItself(*exit) && is_unprovoked(exit); });
+    const Event* first_death = nullptr;
+    bool says_more = any_error;
+    for (Event* exit : exits_) {
+      const bool names_tasks = exit->circumstances->names_tasks;
+      says_more |= exit->circumstances->named_first;
+      // An abort is what the watchdog does to a victim, and srun kills the remaining tasks itself.
+      if (!is_unprovoked(exit) || exit->exit_status == kAbortedStatus ||
+          (EndedItself(*exit) && (any_error || any_signal)) ||
+          (first_death != nullptr &&
+           (names_tasks || exit->exit_status != first_death->exit_status)) ||
+          (names_tasks && exit->ranks.empty() && any_error))
+        continue;
+      if (first_death == nullptr) first_death = exit;
+      says_more = true;
+      exit->code = Code::kRankCrashed;
+      exit->role = Role::kDeath;
+      exit->severity = Severity::kError;
+      exit->circumstances->shape = exit->exit_status;
+    }
+    for (Event* exit : exits_) {
+      if (says_more && exit->code == Code::kLauncherReport && !exit->circumstances->named_first)
+        exit->code = Code::kNone;
+    }
+  }
+
+  std::vector<Event*> messages_;
+  std::vector<Event*> exits_;
+  const Event* breakdown_ = nullptr;
+  const Event* killed_ = nullptr;
+  bool timed_out_ = false;
+  std::map<int, const Event*> gave_up_;  // By rank: its first timeout, abort or lost peer.
+  std::set<const Event*> confirmed_;
+};
+
+}  // namespace
+
+std::vector<Event> WeighEvents(std::vector<Event> events, std::span<const Process> processes) {
+  DropRepeats(events);
+  Sort(events, processes);
+  EventWeigher(events).Weigh();
+  std::erase_if(events, [](const Event& event) {
+    return event.exit_status != 0 && event.code == Code::kNone;
+  });
+  return events;
+}
+
+}  // namespace ncclspy

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <vector>
+
+#include "collector/model/job.h"
+
+namespace ncclspy {
+
+// Whether no member has a working communicator. Creation is over for all once one has.
+bool IsUnfinished(const Job& job, const Communicator& communicator);
+
+// The global ranks that a communicator still being created lacks, where they can be told.
+std::vector<int> NotJoined(const Job& job, const Communicator& communicator);
+
+}  // namespace ncclspy

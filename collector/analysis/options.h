@@ -1,0 +1,20 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string_view>
+
+#include "collector/model/time.h"
+
+namespace ncclspy {
+
+struct DiagnosisOptions {
+  // How long a live rank may keep others waiting before that is a fault.
+  Nanos stall_after = 10 * kSecond;
+  // Longer limits for waits at particular call sites (Verdict::waiting_site).
+  std::map<uint64_t, Nanos> patience_at_site;
+  // For the accuracy benchmark, which measures what each tie-breaker wins and loses.
+  std::string_view without_tie_breaker;
+};
+
+}  // namespace ncclspy

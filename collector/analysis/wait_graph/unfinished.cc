@@ -1,0 +1,144 @@
+#include "collector/analysis/wait_graph/unfinished.h"
+
+#include <algorithm>
+#include <set>
+
+#include "collector/analysis/wait_graph/cycles.h"
+
+namespace ncclspy {
+namespace {
+
+// The rank's last call, on one communicator if `communicator` is not negative.
+const ReplayStep* LastStep(const ReplayedJob& replayed, int rank_index, int communicator) {
+  const std::vector<ReplayStep>& steps = replayed.pairings.steps[rank_index];
+  const auto last = std::find_if(steps.rbegin(), steps.rend(), [&](const ReplayStep& step) {
+    return communicator < 0 ||
+           replayed.pairings.pairings[step.pairing].communicator == communicator;
+  });
+  return last == steps.rend() ? nullptr : &*last;
+}
+
+std::optional<UnfinishedCall> UnfinishedAt(const ReplayedJob& replayed, int rank_index) {
+  const Context& context = replayed.context;
+  const int p = replayed.ProcessAt(rank_index);
+  const StopPoint& stop = replayed.graph.stops[rank_index];
+  if (p < 0 || stop.state == StopPoint::kWaiting || stop.state == StopPoint::kMismatched ||
+      !context.HasStopped(p))
+    return std::nullopt;
+  const Process& process = context.job.processes[p];
+  const Activity& activity = context.activities[p];
+  if (EndedCleanly(process) && activity.aborted == 0) return std::nullopt;
+  const Nanos patience = context.Patience(p, context.IsOver(p));
+
+  if (stop.state != StopPoint::kFree) {
+    const Pairing& pairing = replayed.pairings.pairings[stop.step.pairing];
+    if (pairing.kind == SequenceKey::kCreation ||
+        !context.HasStopped(context.last_to_call[pairing.communicator]))
+      return std::nullopt;
+    const Call call = stop.step.call != nullptr ? *stop.step.call : Call{};
+    return UnfinishedCall{rank_index, stop.step, replayed.TimeIn(rank_index, stop.step),
+                          activity.is_final                    ? "PyTorch reports it as unfinished"
+                          : call.outcome != Outcome::kReturned ? "The call has not returned"
+                          : call.progress == Progress::kQueued ? "No GPU stream has reached it"
+                                                               : "The GPU has not finished it"};
+  }
+  // The watchdog looks only now and then, so it sees a little less than the whole wait.
+  if (const Nanos time = replayed.TimeUnfinished(p);
+      time >= kShortestHang && time >= patience - kOnePollRound) {
+    const int communicator = context.job.seats[p][activity.unfinished_membership].communicator;
+    const ReplayStep* step = LastStep(replayed, rank_index, communicator);
+    if (step != nullptr && context.HasStopped(context.last_to_call[communicator])) {
+      return UnfinishedCall{rank_index, *step, time,
+                            "PyTorch's watchdog keeps finding it unfinished"};
+    }
+  }
+  const ReplayStep* step = LastStep(replayed, rank_index, -1);
+  if (step == nullptr) return std::nullopt;
+  if (process.inspection && process.inspection->in_cuda_synchronize &&
+      !context.LastCallsFinished(p) &&
+      context.HasStopped(
+          context.last_to_call[replayed.pairings.pairings[step->pairing].communicator])) {
+    return UnfinishedCall{rank_index, *step, activity.quiet(),
+                          "The host is waiting in a CUDA synchronisation"};
+  }
+  return std::nullopt;
+}
+
+bool AllStopped(const ReplayedJob& replayed, const WaitComponent& component) {
+  return std::ranges::all_of(WaitersIn(component), [&](const BlockedCall::Waiter& member) {
+    return replayed.context.HasStopped(replayed.ProcessAt(member.rank_index));
+  });
+}
+
+// Whether it never came up again, and no cycle through the same pairings came before it.
+bool IsOneOff(const WaitGraph& graph, const WaitGraph::Hazard& hazard) {
+  const auto pairings = [](const WaitGraph::Hazard& any) {
+    std::set<int> in_it;
+    for (const BlockedCall& blocked : any.component) in_it.insert(blocked.pairing);
+    return in_it;
+  };
+  const auto& all = graph.hazards;
+  return !hazard.recurs && &*std::ranges::find(all, pairings(hazard), pairings) == &hazard;
+}
+
+// Calls from different threads are recorded in an order that means nothing.
+bool HasOneThread(const ReplayedJob& replayed, const BlockedCall::Waiter& member) {
+  return std::ranges::all_of(
+      replayed.pairings.steps[member.rank_index], [&](const ReplayStep& step) {
+        return step.call == nullptr || step.call->thread == member.step.call->thread;
+      });
+}
+
+}  // namespace
+
+std::vector<UnfinishedCall> FindUnfinishedCalls(const ReplayedJob& replayed) {
+  const Job& job = replayed.job();
+  for (int p = 0; p < std::ssize(job.processes); ++p) {
+    const bool left_early =
+        EndedCleanly(job.processes[p]) || (job.processes[p].ended() && !replayed.context.all_ended);
+    if (!left_early && replayed.context.IsDraining(p)) return {};
+  }
+  std::vector<UnfinishedCall> calls;
+  for (int rank_index = 0; rank_index < std::ssize(job.ranks); ++rank_index) {
+    if (auto found = UnfinishedAt(replayed, rank_index)) calls.push_back(*found);
+  }
+  return calls;
+}
+
+StoppedCycles FindStoppedCycles(const ReplayedJob& replayed, bool has_unfinished_calls) {
+  StoppedCycles cycles;
+  for (const WaitComponent& component : replayed.graph.deadlocks) {
+    if (AllStopped(replayed, component)) cycles.known.push_back(&component);
+  }
+  const auto is_recent = [&](const BlockedCall::Waiter& member) {
+    const Call* call = member.step.call;
+    return call != nullptr && call->progress == Progress::kUnknown &&
+           replayed.ActivityOf(member.rank_index).last_call - call->entered < kOneBurst;
+  };
+  const auto is_there = [&](const BlockedCall::Waiter& member) {
+    const StopPoint& stop = replayed.graph.stops[member.rank_index];
+    return (stop.state == StopPoint::kHeld && stop.step.call == member.step.call) ||
+           (is_recent(member) &&
+            replayed.ActivityOf(member.rank_index).unfinished >= kShortestHang);
+  };
+  const auto may_be_there = [&](const BlockedCall::Waiter& member) {
+    return is_recent(member) && !IsAlwaysBuffered(*member.step.call) &&
+           HasOneThread(replayed, member) &&
+           !replayed.context.WatchdogCovers(replayed.ProcessAt(member.rank_index),
+                                            *member.step.call);
+  };
+  for (const WaitGraph::Hazard& hazard : replayed.graph.hazards) {
+    if (!cycles.known.empty() || !IsOneOff(replayed.graph, hazard) ||
+        !AllStopped(replayed, hazard.component))
+      continue;
+    const std::vector<BlockedCall::Waiter> waiters = WaitersIn(hazard.component);
+    if (has_unfinished_calls && std::ranges::all_of(waiters, is_there)) {
+      cycles.known.push_back(&hazard.component);
+    } else if (std::ranges::all_of(waiters, may_be_there)) {
+      cycles.possible.push_back(&hazard.component);
+    }
+  }
+  return cycles;
+}
+
+}  // namespace ncclspy
