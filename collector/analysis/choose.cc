@@ -42,7 +42,8 @@ void PreferLoggedError(std::vector<Candidate>& candidates) {
   Candidate& first = candidates.front();
   const auto logged = std::ranges::find_if(candidates, [&](const Candidate& other) {
     return (other.rule == Rule::kLoggedError || other.rule == Rule::kSecondaryError) &&
-           other.verdict.culprits == first.verdict.culprits;
+           (other.verdict.culprits == first.verdict.culprits ||
+            (first.verdict.culprits.empty() && other.verdict.kind == first.verdict.kind));
   });
   if (logged == candidates.end()) return;
   if (first.yields_to_log) std::swap(first, *logged);

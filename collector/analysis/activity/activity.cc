@@ -195,11 +195,25 @@ bool Context::LastCallsFinished(int process) const {
   return true;
 }
 
+bool Context::WaitsForOwnCalls(int process) const {
+  const std::optional<Inspection>& inspection = job.processes[process].inspection;
+  return inspection && inspection->in_cuda_synchronize && !LastCallsFinished(process);
+}
+
 bool Context::IsFrozen(int process) const {
   const Process& subject = job.processes[process];
   return !was_suspended && subject.has(Facet::kHeartbeat) && subject.liveness == Liveness::kAlive &&
          subject.last_alive != 0 &&
          subject.sampled - subject.last_alive >= std::max(options.stall_after, kShortestHang);
+}
+
+std::optional<Nanos> LongestPauseAfter(const Process& process, const Call& call) {
+  std::optional<Nanos> longest;
+  for (const Call* earlier = process.calls.data(); earlier < &call; ++earlier) {
+    if (earlier->stack == call.stack)
+      longest = std::max(longest.value_or(0), (earlier + 1)->entered - earlier->entered);
+  }
+  return longest;
 }
 
 }  // namespace ncclspy

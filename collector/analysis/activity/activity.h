@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "collector/analysis/options.h"
@@ -47,6 +48,8 @@ struct Context {
   bool WatchdogCovers(int process, const Call& call) const;
   // Whether the calls of its last burst are known to have finished, so that it is not stuck in one.
   bool LastCallsFinished(int process) const;
+  // Whether it was seen in a CUDA synchronisation that may be waiting for one of those.
+  bool WaitsForOwnCalls(int process) const;
   // Alive, but its heartbeat has stopped while others run: SIGSTOP, a debugger or a frozen cgroup.
   bool IsFrozen(int process) const;
 
@@ -59,5 +62,9 @@ struct Context {
   std::vector<bool> is_watched;      // Per communicator: by a watchdog, on any of its members.
   std::vector<int> last_to_call;     // Per communicator: its process that fell quiet last.
 };
+
+// The longest time from an earlier call at the line of `call`, one of the process's records, to the
+// next call. Empty if there is no such record.
+std::optional<Nanos> LongestPauseAfter(const Process& process, const Call& call);
 
 }  // namespace ncclspy

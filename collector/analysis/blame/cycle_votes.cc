@@ -52,20 +52,4 @@ std::vector<int> OutnumberedSide(const ReplayedJob& replayed, const WaitComponen
   return outnumbered;
 }
 
-std::vector<int> LoneCaller(const ReplayedJob& replayed, const WaitComponent& component) {
-  std::vector<int> lone;
-  for (const BlockedCall& blocked : component) {
-    const Pairing& pairing = replayed.PairingOf(blocked);
-    const auto callers = std::ranges::count_if(pairing.participants, [&](const Participant& s) {
-      return s.issued.Includes(blocked.index);
-    });
-    if (pairing.kind != SequenceKey::kCollectives || pairing.participants.size() < 3 ||
-        callers != 1)
-      continue;
-    if (!lone.empty() || !IsOneOfTwoSides(component, blocked)) return {};
-    lone = replayed.WaitOf(blocked).waiting;
-  }
-  return lone;
-}
-
 }  // namespace ncclspy

@@ -10,7 +10,4 @@ namespace ncclspy {
 // such collective.
 std::vector<int> OutnumberedSide(const ReplayedJob& replayed, const WaitComponent& component);
 
-// A lone rank in a collective that all the other, many members have not issued.
-std::vector<int> LoneCaller(const ReplayedJob& replayed, const WaitComponent& component);
-
 }  // namespace ncclspy

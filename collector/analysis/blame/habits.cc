@@ -1,6 +1,8 @@
 #include "collector/analysis/blame/habits.h"
 
 #include <algorithm>
+#include <functional>
+#include <map>
 #include <tuple>
 #include <utility>
 #include <vector>
@@ -51,6 +53,33 @@ std::vector<Habit> CallsBefore(const Job& job, const Member& member, SequenceKey
     }
   }
   return past;
+}
+
+// The latest `length` calls had also been made `distance` calls earlier. What followed then is
+// what the pattern calls for now.
+struct Recurrence {
+  size_t length = 0;
+  size_t distance = 0;
+};
+
+Recurrence LongestRecurrence(const std::vector<Habit>& past, auto same) {
+  Recurrence best;
+  for (size_t distance = 1; distance + best.length < past.size(); ++distance) {
+    size_t length = 0;
+    while (distance + length < past.size() && same(past[length], past[distance + length])) ++length;
+    if (length > best.length) best = {length, distance};
+  }
+  return best;
+}
+
+// Whether the sizes of the line's earlier transfers varied with some peer, as an all-to-all's do.
+bool SizesVary(const Process& process, const Call& call, uint64_t site) {
+  std::map<std::pair<Op, int>, uint64_t> counts;
+  return std::ranges::any_of(process.calls, [&](const Call& other) {
+    return other.membership == call.membership && other.index < call.index &&
+           SiteOf(process, &other) == site &&
+           counts.try_emplace({other.op, other.peer}, other.count).first->second != other.count;
+  });
 }
 
 }  // namespace
@@ -120,6 +149,9 @@ std::optional<bool> HasUsualArguments(const Job& job, const Participant& partici
   const SequenceKey key = participant.key;
   const std::optional<CallView> actual = CallAt(job, member, key, index);
   if (!actual || !actual->stack) return std::nullopt;
+  if (IsSendOrRecv(actual->call.op) &&
+      SizesVary(job.ProcessOf(member), actual->call, actual->stack->site))
+    return std::nullopt;
   std::vector<Habit> same_site = CallsBefore(job, member, key, index);
   std::erase_if(same_site,
                 [&](const Habit& earlier) { return earlier.site != actual->stack->site; });
@@ -138,18 +170,19 @@ std::optional<bool> KeptPattern(const Job& job, const Participant& participant, 
 
   const std::vector<Habit> past = CallsBefore(job, member, key, index);
 
-  // What followed the longest earlier occurrence of these same calls is the prediction. It counts
-  // only if that occurrence spans a whole period, or at least a few calls.
-  constexpr size_t kConvincing = 3;
-  size_t best_length = 0;
-  size_t best_distance = 0;
-  for (size_t distance = 1; distance + best_length < past.size(); ++distance) {
-    size_t length = 0;
-    while (distance + length < past.size() && past[length] == past[distance + length]) ++length;
-    if (length > best_length) std::tie(best_length, best_distance) = std::tuple(length, distance);
-  }
-  if (best_length == 0 || best_length < std::min(best_distance, kConvincing)) return std::nullopt;
-  return past[best_distance - 1] == Habit{&actual->call, actual->stack ? actual->stack->site : 0};
+  const Habit now{&actual->call, actual->stack ? actual->stack->site : 0};
+  // Sizes that come from the data repeat by chance: of two values, some run of 5 recurs within 40
+  // calls. So arguments are a pattern only over a long run. Lines are not drawn at random.
+  constexpr size_t kShortestRun = 8, kLongRun = 24, kShortestRunOfLines = 3;
+  const Recurrence exact = LongestRecurrence(past, std::equal_to<>());
+  if (exact.length >= std::clamp(past.size() / 2, kShortestRun, kLongRun))
+    return past[exact.distance - 1] == now;
+  const auto same_line = [](const Habit& a, const Habit& b) { return a.site == b.site; };
+  const Recurrence lines = LongestRecurrence(past, same_line);
+  if (now.site == 0 || lines.length == 0 ||
+      lines.length < std::min(lines.distance, kShortestRunOfLines))
+    return std::nullopt;
+  return same_line(past[lines.distance - 1], now);
 }
 
 bool RepeatedOutOfTurn(const Job& job, const Participant& participant, uint64_t index) {

@@ -28,7 +28,7 @@ Ruling AllButTheOnly(const Dispute& dispute, const char* deed, auto test) {
       blame.reason = absl::StrCat("Only ", FormatRanks(party.ranks), " ", deed, ".");
     }
   }
-  return passed == 1 ? Ruling(blame) : std::nullopt;
+  return passed == 1 && dispute.parties.size() > 1 ? Ruling(blame) : std::nullopt;
 }
 
 Ruling Accuse(std::vector<int> ranks, const char* deed) {
@@ -51,8 +51,14 @@ std::vector<Suspect> SuspectsOf(const Dispute& dispute) {
     return std::pair(SiteOf(dispute.replayed.job().processes[suspect.process], suspect.call),
                      suspect.call->op);
   };
+  // A send and its receive always differ in line, which is news only once both lines have a past.
+  const auto has_a_past = [&](const Party& party) {
+    return !IsSendOrRecv(party.call->call.op) ||
+           EarlierCallsFromSite(dispute.replayed.job(), *party.participant, dispute.index) >= 2U;
+  };
   const bool differ =
-      dispute.cycle != nullptr || (suspects.size() == 2 && way(suspects[0]) != way(suspects[1]));
+      dispute.cycle != nullptr || (suspects.size() == 2 && way(suspects[0]) != way(suspects[1]) &&
+                                   std::ranges::all_of(dispute.parties, has_a_past));
   return differ && dispute.disputes_in_job <= kMostDisputes ? suspects : std::vector<Suspect>{};
 }
 
@@ -152,12 +158,6 @@ Ruling EarlierNewOrder(const Dispute& dispute) {
   return may_be_old ? NewOrderWithin(dispute, kFarBack) : std::nullopt;
 }
 
-Ruling AloneInCall(const Dispute& dispute) {
-  if (dispute.cycle == nullptr) return std::nullopt;
-  return Accuse(LoneCaller(dispute.replayed, *dispute.cycle),
-                "issued a collective that no other member has");
-}
-
 // A log shows an exception without a rank. The side that is in a barrier is in its handler.
 Ruling BarrierAfterError(const Dispute& dispute) {
   const Event* exception = FirstCaughtException(dispute.replayed.job().events);
@@ -191,7 +191,7 @@ constexpr TieBreaker kTieBreakers[] = {
     {"new_order", NewOrder},
     {"cycle_majority", CycleMajority},
     {"earlier_new_order", EarlierNewOrder},
-    {"alone_in_call", AloneInCall},
+
     {"barrier_after_error", BarrierAfterError},
 };
 

@@ -191,6 +191,22 @@ bool AllWaitsAreProven(const ReplayedJob& replayed, int root) {
   return victims(true) == victims(false);
 }
 
+// Whether the others may be waiting by design, as for a checkpoint: at a line that is new, or at
+// which they have waited about as long before.
+bool MayBePlanned(const ReplayedJob& replayed, int rank_index, const Root& root) {
+  if (root.blocked == nullptr || root.waited >= kLongestPlannedWait ||
+      IsLeaving(replayed, rank_index))
+    return false;
+  const BlockedCall::Waiter& waiter = root.blocked->waiters.front();
+  const Process& process = replayed.ProcessOfIndex(waiter.rank_index);
+  const Call* call = waiter.step.call;
+  if (call == nullptr || !process.has(Facet::kHeartbeat) ||
+      replayed.ActivityOf(waiter.rank_index).aborted != 0)
+    return false;
+  const std::optional<Nanos> longest = LongestPauseAfter(process, *call);
+  return !longest || 2 * *longest >= replayed.context.options.stall_after;
+}
+
 Verdict BlameRoots(const ReplayedJob& replayed, const std::map<int, Root>& roots) {
   const Job& job = replayed.job();
   const std::vector<int> rank_indices = RankIndicesOf(roots);
@@ -216,17 +232,29 @@ Verdict BlameRoots(const ReplayedJob& replayed, const std::map<int, Root>& roots
     verdict.waiting_site = replayed.WaitingSite(first.blocked->waiters.front());
 
   const bool together = StoppedTogether(replayed, roots, first_index);
-  if (together)
+  if (together && !OwnCallsFinished(replayed, first_index) &&
+      !replayed.ProcessOfIndex(first_index).inspection) {
+    verdict.culprits.clear();
+    for (Side& side : verdict.first_divergence->sides) side.diverged = false;
     verdict.reasons.emplace_back(
-        "They all stopped after the same collective, and may be stuck in it; "
+        "They all stopped after the same collective and may be stuck in it, so none is blamed; "
         "NCCLSPY_GPU_PROGRESS=1 would tell.");
+  }
+  const bool may_be_planned =
+      verdict.code == Code::kRankMissing && MayBePlanned(replayed, first_index, first);
+  if (may_be_planned) {
+    verdict.reasons.emplace_back(
+        "The line where they wait is new, or has been slow before. If this is a checkpoint, raise "
+        "--stall-after.");
+  }
   // Without word from the GPU, one of several absent ranks may be waiting for another of them.
   const bool all_seen =
       AllSeen(job) && !replayed.ProcessOfIndex(first_index).memberships_incomplete;
   const bool is_long = first.waited >= replayed.context.options.stall_after ||
                        EndedCleanly(replayed.ProcessOfIndex(first_index));
-  const bool certain = is_long && OwnCallsFinished(replayed, first_index) && !together &&
-                       all_seen && roots.size() == 1 && AllWaitsAreProven(replayed, first_index);
+  const bool certain = is_long && !may_be_planned && OwnCallsFinished(replayed, first_index) &&
+                       !together && all_seen && roots.size() == 1 &&
+                       AllWaitsAreProven(replayed, first_index);
   verdict.confidence = certain ? Confidence::kCertain : Confidence::kLikely;
   return verdict;
 }

@@ -136,7 +136,25 @@ void ProposeCrash(const Facts& facts, Proposals& proposals) {
         ranks);
     return;
   }
-  Candidate& candidate = proposals.Add(Rule::kFirstDeath, VerdictOfCrash(facts, rank_indices));
+  Verdict verdict = VerdictOfCrash(facts, rank_indices);
+  const auto is_blurred = [&](int rank_index) {
+    return facts.replayed.ProcessOfIndex(rank_index).last_alive_error > kLaunchersDelay;
+  };
+  if (facts.deaths.rank_indices.size() > 1 &&
+      std::ranges::any_of(facts.deaths.rank_indices, is_blurred)) {
+    verdict = {
+        .kind = Kind::kCrashed,
+        .confidence = Confidence::kLikely,
+        .code = Code::kRankCrashed,
+        .summary = absl::StrCat(
+            "One or more of ", FormatRanks(RanksOf(facts.job, facts.deaths.rank_indices)),
+            " died first, on host ", facts.replayed.ProcessOfIndex(rank_indices.front()).host, "."),
+        .reasons = {"Heartbeats were late there, so the rank that crashed does not stand out from "
+                    "those that its launcher then stopped."},
+        .next_step = "Add the job's log, which names a rank that crashed."};
+  }
+  Candidate& candidate = proposals.Add(Rule::kFirstDeath, std::move(verdict));
+  candidate.yields_to_log = candidate.verdict.culprits.empty();
   for (const Rank& rank : facts.job.ranks) {
     if (rank.process >= 0 && facts.job.processes[rank.process].ended())
       candidate.accounts_for.push_back(rank.rank);

@@ -70,7 +70,7 @@ struct Candidate {
   Needs needs = Needs::kNothing;
   std::optional<Finding> otherwise;  // What to report if that need is not met.
   bool is_logged = false;            // An event with its code is its finding.
-  bool yields_to_log = false;        // A logged error with the same culprits says why it happened.
+  bool yields_to_log = false;        // A logged error may say why it happened, or to whom.
 };
 
 struct Proposals {

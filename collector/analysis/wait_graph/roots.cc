@@ -158,11 +158,8 @@ class RootFinder {
     const StopPoint::State state = replayed_.graph.stops[rank_index].state;
     if (state == StopPoint::kStreamStuck) return true;
     if (context_.IsFrozen(p)) return state != StopPoint::kWaiting;
-    // A host that waits for its GPU may be waiting for its own last call.
-    const std::optional<Inspection>& inspection = context_.job.processes[p].inspection;
-    if (inspection && inspection->in_cuda_synchronize && !context_.LastCallsFinished(p))
-      return false;
-    return state == StopPoint::kFree && replayed_.TimeUnfinished(p) < kShortestHang;
+    return state == StopPoint::kFree && replayed_.TimeUnfinished(p) < kShortestHang &&
+           !context_.WaitsForOwnCalls(p);
   }
 
   // Samples taken at different moments can only be trusted once the waiter has stopped too.
@@ -215,12 +212,7 @@ class RootFinder {
   // gone on from that line within 2 s.
   static bool IsUnusuallyLong(const Process& process, Nanos waited) {
     if (process.calls.empty()) return false;
-    const Call* call = &process.calls.back();
-    std::optional<Nanos> longest;
-    for (const Call* earlier = process.calls.data(); earlier < call; ++earlier) {
-      if (earlier->stack == call->stack)
-        longest = std::max(longest.value_or(0), (earlier + 1)->entered - earlier->entered);
-    }
+    const std::optional<Nanos> longest = LongestPauseAfter(process, process.calls.back());
     return longest && waited > *longest + *longest / 2;
   }
 

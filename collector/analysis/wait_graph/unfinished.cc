@@ -54,8 +54,7 @@ std::optional<UnfinishedCall> UnfinishedAt(const ReplayedJob& replayed, int rank
   }
   const ReplayStep* step = LastStep(replayed, rank_index, -1);
   if (step == nullptr) return std::nullopt;
-  if (process.inspection && process.inspection->in_cuda_synchronize &&
-      !context.LastCallsFinished(p) &&
+  if (context.WaitsForOwnCalls(p) &&
       context.HasStopped(
           context.last_to_call[replayed.pairings.pairings[step->pairing].communicator])) {
     return UnfinishedCall{rank_index, *step, activity.quiet(),
@@ -70,7 +69,7 @@ bool AllStopped(const ReplayedJob& replayed, const WaitComponent& component) {
   });
 }
 
-// Whether it never came up again, and no cycle through the same pairings came before it.
+// Whether the cycle is no habit of the job's: none through the same pairings came before it.
 bool IsOneOff(const WaitGraph& graph, const WaitGraph::Hazard& hazard) {
   const auto pairings = [](const WaitGraph::Hazard& any) {
     std::set<int> in_it;
@@ -78,7 +77,13 @@ bool IsOneOff(const WaitGraph& graph, const WaitGraph::Hazard& hazard) {
     return in_it;
   };
   const auto& all = graph.hazards;
-  return !hazard.recurs && &*std::ranges::find(all, pairings(hazard), pairings) == &hazard;
+  // After rank 1 skips a call, its cycle comes up at each later step, and a call stays unmatched.
+  const bool leaves_a_call = std::ranges::any_of(
+      graph.blocked_calls, [in_it = pairings(hazard)](const BlockedCall& blocked) {
+        return in_it.contains(blocked.pairing);
+      });
+  return (!hazard.recurs || leaves_a_call) &&
+         &*std::ranges::find(all, pairings(hazard), pairings) == &hazard;
 }
 
 // Calls from different threads are recorded in an order that means nothing.
@@ -119,7 +124,8 @@ StoppedCycles FindStoppedCycles(const ReplayedJob& replayed, bool has_unfinished
     const StopPoint& stop = replayed.graph.stops[member.rank_index];
     return (stop.state == StopPoint::kHeld && stop.step.call == member.step.call) ||
            (is_recent(member) &&
-            replayed.ActivityOf(member.rank_index).unfinished >= kShortestHang);
+            (replayed.ActivityOf(member.rank_index).unfinished >= kShortestHang ||
+             replayed.context.WaitsForOwnCalls(replayed.ProcessAt(member.rank_index))));
   };
   const auto may_be_there = [&](const BlockedCall::Waiter& member) {
     return is_recent(member) && !IsAlwaysBuffered(*member.step.call) &&

@@ -99,7 +99,8 @@ std::string DescribeDiagnosis(const DiagnosedJob& job) {
   const Verdict& verdict = job.diagnosis.verdict;
   const auto id = [&](int communicator) { return job.job.communicators[communicator].id; };
   std::string text =
-      absl::StrFormat("verdict: %s %s %s %s\n  %s\n", Name(verdict.kind), List(verdict.culprits),
+      absl::StrFormat("verdict by %s %s: %s %s %s %s\n  %s\n", std::string(verdict.rule),
+                      std::string(verdict.tie_breaker), Name(verdict.kind), List(verdict.culprits),
                       Name(verdict.confidence), Name(verdict.code), verdict.summary);
   for (const std::string& reason : verdict.reasons) absl::StrAppend(&text, "  ", reason, "\n");
   if (const auto& at = verdict.first_divergence) {
@@ -121,7 +122,13 @@ std::string DescribeDiagnosis(const DiagnosedJob& job) {
 }  // namespace
 
 std::string ExplainTrial(const Trial& trial, int steps_per_rank) {
-  std::string text = DescribeSetUp(trial);
+  const Program& program = trial.program;
+  std::string text =
+      DescribeSetUp(trial) +
+      absl::StrFormat(
+          "counters %d, departures %d, inspected %d, heartbeats late by %s, real segments %d\n",
+          program.most_peer_counters, program.most_departures, program.inspected,
+          FormatDuration(program.heartbeat_delay), program.real_segment_size != nullptr);
   for (const DiagnosedJob& job : Analyse(trial)) text += DescribeDiagnosis(job);
   for (int rank = 0; rank < trial.program.ranks() && steps_per_rank > 0; ++rank) {
     text += DescribeRank(trial, rank, steps_per_rank);

@@ -13,6 +13,8 @@ bool IsLaunch(const Step& step) { return step.action == Action::kLaunch; }
 bool IsCollectives(const Step& step) {
   return IsLaunch(step) && IsCollective(step.operations.front().op);
 }
+// A graph replays the same calls every time, so none of them can be left out or changed.
+bool IsEagerCollectives(const Step& step) { return IsCollectives(step) && !step.in_graph; }
 bool IsTransfers(const Step& step) { return IsLaunch(step) && !IsCollectives(step); }
 
 class Injector {
@@ -56,9 +58,9 @@ class Injector {
       case Fault::kArgumentCompletes:
         return ChangeArgument();
       case Fault::kSkippedCall:
-        return PickLaunch(IsCollectives) && Skip();
+        return PickLaunch(IsEagerCollectives) && Skip();
       case Fault::kExtraCall:
-        return PickLaunch(IsCollectives) && InsertCall(random_.Percent(30));
+        return PickLaunch(IsEagerCollectives) && InsertCall(random_.Percent(30));
       case Fault::kSilentShift:
         return Shift();
       case Fault::kMissedEvaluation:
@@ -68,6 +70,9 @@ class Injector {
       case Fault::kWrongTransfer:
       case Fault::kMissingTransfer:
         return PickLaunch(IsTransfers) && SpoilTransfer();
+      case Fault::kStaleAllToAll:
+      case Fault::kSkippedAllToAll:
+        return SpoilAllToAll();
       case Fault::kStuckStream:
         return StopStream();
       case Fault::kTransportStall:
@@ -111,7 +116,10 @@ class Injector {
     for (const Step& earlier : original_) {
       if (earlier.iteration >= step.iteration) break;
       if (!IsLaunch(earlier) || earlier.site != step.site) continue;
-      if (with_arguments && !SameArguments(earlier, step)) continue;
+      // Sizes that come from the data may repeat by chance, which is no habit.
+      if (with_arguments && (!SameArguments(earlier, step) || step.site == Site::kDispatch ||
+                             step.site == Site::kCombine))
+        continue;
       iterations.insert(earlier.iteration);
     }
     return iterations.size() >= 2;
@@ -180,7 +188,7 @@ class Injector {
   }
 
   bool ChangeArgument() {
-    PickLaunch(IsCollectives);
+    PickLaunch(IsEagerCollectives);
     DoubtUnlessSettled(script_[at_], true);
     std::vector<Operation>& operations = script_[at_].operations;
     Operation& operation = operations[random_.Between(0, std::ssize(operations) - 1)];
@@ -300,6 +308,32 @@ class Injector {
     return Expect({Kind::kMismatch}, "a send or a receive has the wrong size");
   }
 
+  // It reuses the sizes of the previous step's all-to-all, or leaves this one out.
+  bool SpoilAllToAll() {
+    if (!PickLaunch(
+            [](const Step& step) { return step.site == Site::kDispatch && step.iteration > 1; }))
+      return false;
+    Step& step = script_[at_];
+    if (truth_.fault == Fault::kSkippedAllToAll) {
+      DoubtUnlessSettled(step, false);
+      if (GroupSize(step) > 2) truth_.doubt = Doubt::kNone;
+      script_.erase(script_.begin() + at_);
+      return ExpectOutOfStep("an all-to-all is skipped");
+    }
+    const Step& stale = *std::ranges::find_if(original_, [&](const Step& other) {
+      return other.site == step.site && other.iteration == step.iteration - 1;
+    });
+    std::set<int> wronged;
+    for (size_t i = 0; i < step.operations.size(); ++i) {
+      if (step.operations[i] != stale.operations[i] && step.operations[i].peer != rank_)
+        wronged.insert(step.operations[i].peer);
+    }
+    if (wronged.empty()) return false;
+    if (wronged.size() == 1) truth_.doubt = Doubt::kNoPrecedent;
+    step.operations = stale.operations;
+    return Expect({Kind::kMismatch}, "an all-to-all has stale sizes");
+  }
+
   bool StopStream() {
     PickLaunch(IsLaunch);
     script_[at_].never_starts = true;
@@ -324,7 +358,8 @@ class Injector {
       })->never_ends = everywhere || rank == rank_;
     }
     truth_.culprits.clear();
-    if (!program_.gpu_progress && !program_.polls) truth_.doubt = Doubt::kGpuUnseen;
+    if (!program_.gpu_progress && (!program_.polls || script_[at_].in_graph))
+      truth_.doubt = Doubt::kGpuUnseen;
     return Expect({Kind::kStalled}, everywhere ? "a collective ends nowhere"
                                                : "a collective ends on all ranks but one");
   }
@@ -352,12 +387,27 @@ class Injector {
 }  // namespace
 
 const char* Name(Fault fault) {
-  return NameFrom(
-      {"none", "stuck host", "two stuck hosts", "killed", "exception", "early exit",
-       "changed argument, hangs", "changed argument, completes", "skipped call", "extra call",
-       "silent shift", "missed evaluation", "opposite order", "wrong send or receive",
-       "missing send or receive", "stuck stream", "transport stall", "never joins"},
-      fault);
+  return NameFrom({"none",
+                   "stuck host",
+                   "two stuck hosts",
+                   "killed",
+                   "exception",
+                   "early exit",
+                   "changed argument, hangs",
+                   "changed argument, completes",
+                   "skipped call",
+                   "extra call",
+                   "silent shift",
+                   "missed evaluation",
+                   "opposite order",
+                   "wrong send or receive",
+                   "missing send or receive",
+                   "stale all-to-all sizes",
+                   "skipped all-to-all",
+                   "stuck stream",
+                   "transport stall",
+                   "never joins"},
+                  fault);
 }
 
 const char* Explain(Doubt doubt) {
@@ -366,7 +416,9 @@ const char* Explain(Doubt doubt) {
        "the job ran to its end all the same",
        "the fault is on the GPU, and what would show it was not recorded",
        "every call has its partners, and neither polls nor GPU progress show a hang",
-       "the absent rank could be alone on a host that was not collected"},
+       "the absent rank could be alone on a host that was not collected",
+       "a full table left out transfers of the faulty rank or of its partners",
+       "heartbeats were later than the launcher was in stopping the other ranks"},
       doubt);
 }
 

@@ -26,6 +26,8 @@ enum class Fault : uint8_t {
   kOppositeOrder,
   kWrongTransfer,
   kMissingTransfer,
+  kStaleAllToAll,
+  kSkippedAllToAll,
   kStuckStream,
   kTransportStall,
   kNeverJoins,
@@ -41,6 +43,8 @@ enum class Doubt : uint8_t {
   kGpuUnseen,
   kNothingShowsHang,
   kHostUnseen,
+  kNotCounted,
+  kLateHeartbeats,
 };
 const char* Explain(Doubt doubt);
 

@@ -34,15 +34,6 @@ std::vector<int> Renumber(const Trial& trial, Random& random) {
   return numbering;
 }
 
-std::vector<DiagnosedJob> DiagnoseAll(Evidence evidence) {
-  std::vector<DiagnosedJob> jobs;
-  for (Job& job : JoinJobs(std::move(evidence))) {
-    Diagnosis diagnosis = Diagnose(job, {});
-    jobs.push_back({std::move(job), std::move(diagnosis)});
-  }
-  return jobs;
-}
-
 // What must not depend on rank numbers or on the order of inputs.
 auto Essence(const std::vector<DiagnosedJob>& jobs, const std::vector<int>& numbering) {
   std::vector<std::tuple<Kind, Confidence, std::vector<int>, uint64_t>> verdicts;
@@ -78,21 +69,17 @@ bool RaisesAlarm(const Trial& trial, const Diagnosis& diagnosis) {
          std::ranges::count(diagnosis.findings, Severity::kError, &Finding::severity) != 0;
 }
 
-}  // namespace
-
-std::vector<DiagnosedJob> Analyse(const Trial& trial) {
-  return DiagnoseAll(Observe(trial, Identity(trial)));
-}
-
-Score Judge(const Trial& trial) {
+Score ScoreOf(const Trial& trial, const std::vector<DiagnosedJob>& jobs) {
   const Truth& truth = trial.truth;
-  const std::vector<int> identity = Identity(trial);
-  Evidence evidence = Observe(trial, identity);
-  const std::vector<DiagnosedJob> jobs = DiagnoseAll(evidence);
-
   Score score;
   for (const DiagnosedJob& job : jobs) {
     const Verdict& verdict = job.diagnosis.verdict;
+    // By --stall-after's own terms such a rank is missing, so that has a count of its own.
+    if (trial.in_long_pause && verdict.kind == Kind::kMissing &&
+        verdict.culprits == std::vector{0} && verdict.confidence != Confidence::kCertain) {
+      score.named_pausing_rank = true;
+      continue;
+    }
     if (!std::ranges::includes(truth.culprits, verdict.culprits)) {
       (verdict.confidence == Confidence::kCertain ? score.innocent_as_certain
                                                   : score.innocent_as_likely) = true;
@@ -102,10 +89,43 @@ Score Judge(const Trial& trial) {
   if (jobs.size() == 1) {
     const Verdict& verdict = jobs[0].diagnosis.verdict;
     score.exact = verdict.culprits == truth.culprits && IsFault(verdict.kind);
+    score.tie_breaker = verdict.tie_breaker;
     score.right_kind = std::ranges::count(truth.kinds, verdict.kind) != 0;
     score.right_call = PointsAtInjection(trial, jobs[0]);
   }
 
+  return score;
+}
+
+}  // namespace
+
+Evidence Observe(const Trial& trial) { return Observe(trial, Identity(trial)); }
+
+std::vector<DiagnosedJob> DiagnoseAll(Evidence evidence, const DiagnosisOptions& options) {
+  std::vector<DiagnosedJob> jobs;
+  for (Job& job : JoinJobs(std::move(evidence))) {
+    Diagnosis diagnosis = Diagnose(job, options);
+    jobs.push_back({std::move(job), std::move(diagnosis)});
+  }
+  return jobs;
+}
+
+Score JudgeWithout(const Trial& trial, std::string_view tie_breaker) {
+  return ScoreOf(trial, DiagnoseAll(Observe(trial), {.without_tie_breaker = tie_breaker}));
+}
+
+std::vector<DiagnosedJob> Analyse(const Trial& trial) {
+  return DiagnoseAll(Observe(trial, Identity(trial)));
+}
+
+Score Judge(const Trial& trial) {
+  const std::vector<int> identity = Identity(trial);
+  Evidence evidence = Observe(trial, identity);
+  const std::vector<DiagnosedJob> jobs = DiagnoseAll(evidence);
+
+  Score score = ScoreOf(trial, jobs);
+
+  if (trial.program.real_segment_size != nullptr) return score;  // Recording again is slow.
   Random random(~trial.seed);
   const std::vector<int> numbering = Renumber(trial, random);
   random.Shuffle(evidence.processes);

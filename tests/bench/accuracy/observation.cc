@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <map>
 #include <memory>
+#include <set>
 
 #include "absl/strings/str_cat.h"
+#include "tests/bench/accuracy/real_segment.h"
 #include "tests/bench/accuracy/recorded_history.h"
 
 namespace ncclspy::accuracy {
@@ -52,8 +54,14 @@ class Observer {
     process_.started = process_.calls.front().entered;
     DescribeLiveness();
     FillSequences();
-    WrapRings();
+    if (program_.real_segment_size != nullptr) {
+      process_ = ThroughRealSegment(std::move(process_), program_.real_segment_size);
+    } else {
+      FillHistories();
+      WrapRings();
+    }
     FillCompleted();
+    Inspect();
     return std::move(process_);
   }
 
@@ -95,12 +103,27 @@ class Observer {
       return;
     }
     process_.liveness = ended ? Liveness::kDead : Liveness::kAlive;
-    const Nanos since_beat = Random(trial_.seed + rank_).Between(0, kBeat);
+    // A busy host delays its ranks' beats by about as much, and now and then their very last one.
+    Random random(trial_.seed * 64 + rank_);
+    const Nanos delay =
+        Random(trial_.seed * 1000 + host_).Percent(70) ? program_.heartbeat_delay : 0;
+    process_.longest_pause = kBeat + random.Between(delay / 2, delay);
+    const Nanos since_beat = random.Between(0, random.Percent(20) ? process_.longest_pause : kBeat);
+    process_.earlier_beat = Local(until_ - since_beat - 2 * kBeat);
     process_.last_alive = std::max(Local(until_ - since_beat), process_.calls.back().entered);
     for (const Membership& membership : process_.memberships) {
       process_.last_alive = std::max(process_.last_alive, membership.last_poll);
     }
-    process_.last_alive_error = kBeat;
+    process_.last_alive_error = process_.longest_pause;
+  }
+
+  void Inspect() {
+    if (!program_.inspected || process_.ended()) return;
+    const auto current =
+        std::ranges::upper_bound(trace_.steps, until_, {}, &StepTimes::entered) - 1;
+    const Action action = program_.scripts[rank_][current - trace_.steps.begin()].action;
+    process_.inspection = {.in_cuda_synchronize =
+                               action == Action::kSync && current->returned > until_};
   }
 
   int RankIn(int group, int rank) const {
@@ -165,15 +188,17 @@ class Observer {
       call.group = grouped ? groups_ : 0;
       call.stream = program_.stream_per_group ? call.membership + 1 : 1;
       call.progress = ProgressAt(times);
+      call.from_graph = step.in_graph;
     }
-    if (program_.polls && times.returned <= until_) Poll(membership_of_.at(step.group), times);
-    NoteMovement(times);
+    const bool is_watched = program_.polls && !step.in_graph;
+    if (is_watched && times.returned <= until_) Poll(membership_of_.at(step.group), times);
+    NoteMovement(times, is_watched);
   }
 
   // The heartbeat looks at the markers now and then. A watchdog notices only work that it had found
   // unfinished.
-  void NoteMovement(const StepTimes& times) {
-    if (times.finished > until_ || (!program_.gpu_progress && !program_.polls)) return;
+  void NoteMovement(const StepTimes& times, bool is_watched) {
+    if (times.finished > until_ || (!program_.gpu_progress && !is_watched)) return;
     const Nanos interval = program_.polls ? kPollInterval : kMarkerInterval;
     const Nanos noticed = times.finished + interval - Local(times.finished) % interval;
     if (noticed <= until_ && (program_.gpu_progress || noticed - interval > times.returned))
@@ -186,8 +211,9 @@ class Observer {
     const auto tick_before = [&](Nanos time) { return time - Local(time + phase) % kPollInterval; };
     const Nanos first = tick_before(times.returned) + kPollInterval;
     const Nanos last = tick_before(std::min({times.finished, until_, trace_.aborted}));
-    if (last < first) return;
     Membership& membership = process_.memberships[index];
+    membership.has_watchdog |= first <= until_;  // It polls for finished work too, once.
+    if (last < first) return;
     if (Local(first) - membership.last_poll >= kPollPause) membership.polls_began = Local(first);
     membership.last_poll = std::max(membership.last_poll, Local(last));
   }
@@ -211,11 +237,23 @@ class Observer {
     }
   }
 
+  // Whether the table of counters has, or has room for, the transfer's peer and direction.
+  bool IsCounted(const Call& call) {
+    const std::tuple key(call.membership, call.op, call.peer);
+    if (program_.real_segment_size != nullptr ||
+        std::ssize(counters_) < program_.most_peer_counters)
+      counters_.insert(key);
+    if (counters_.contains(key)) return true;
+    process_.memberships[call.membership].peers_incomplete = true;
+    process_.losses = {"the table of peers filled up, so some calls were not counted"};
+    return false;
+  }
+
   // Null for a call that takes no place in a sequence.
   Sequence* SequenceOf(const Call& call) {
     Membership& membership = process_.memberships[call.membership];
     if (IsCollective(call.op)) return &membership.collectives;
-    if (!IsSendOrRecv(call.op)) return nullptr;
+    if (!IsSendOrRecv(call.op) || !IsCounted(call)) return nullptr;
     auto traffic = std::ranges::lower_bound(membership.peers, call.peer, {}, &PeerTraffic::peer);
     if (traffic == membership.peers.end() || traffic->peer != call.peer) {
       traffic = membership.peers.insert(traffic, {.peer = call.peer});
@@ -231,13 +269,22 @@ class Observer {
       if (count == counts.end()) count = counts.insert(count, {.stack = call.stack});
       ++count->calls;
     }
+  }
+
+  void FillHistories() {
     std::map<Sequence*, std::vector<Call>> accepted;
     for (const Call& call : process_.calls) {
       Sequence* sequence = SequenceOf(call);
       if (sequence != nullptr && call.outcome == Outcome::kReturned)
         accepted[sequence].push_back(call);
     }
-    for (auto& [sequence, calls] : accepted) RecordHistory(calls, *sequence);
+    for (auto& [sequence, calls] : accepted) {
+      // A communicator's peers share one ring.
+      const size_t sharers = IsCollective(calls[0].op)
+                                 ? 1
+                                 : 2 * process_.memberships[calls[0].membership].peers.size();
+      RecordHistory(calls, program_.most_departures, program_.ring_size / sharers, *sequence);
+    }
   }
 
   // Each communicator keeps its latest collectives, and apart from them its latest transfers.
@@ -273,6 +320,7 @@ class Observer {
   Nanos clock_offset_ = 0;
   Process process_;
   std::map<int, uint16_t> membership_of_;  // By group.
+  std::set<std::tuple<uint16_t, Op, int>> counters_;
   uint16_t groups_ = 0;
 };
 

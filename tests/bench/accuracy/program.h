@@ -18,7 +18,8 @@ namespace ncclspy::accuracy {
   X(MlpGradient) X(AttentionGradient) X(ScatterGradient) X(ReceiveForward) X(SendForward) \
   X(ReceiveBackward) X(SendBackward) X(SwapForward) X(SwapBackward) X(Bucket) X(PostStatistics) \
   X(FetchStatistics) X(GradientNorm) X(StepBarrier) X(LogLoss) X(ShareStopFlag) X(Evaluate) \
-  X(GatherScores) X(BarrierOfSaver) X(BarrierOfWaiters) X(FinalBarrier) X(Shutdown) X(OnError)
+  X(GatherScores) X(BarrierOfSaver) X(BarrierOfWaiters) X(FinalBarrier) X(Shutdown) X(OnError) \
+  X(ReplayGraph)
 // clang-format on
 
 enum class Site : uint8_t {
@@ -67,6 +68,7 @@ struct Step {
   bool joins = false;         // It waits for all earlier launches, overlapping ones too.
   bool never_starts = false;  // A kernel before it never ends.
   bool never_ends = false;    // The transport loses it.
+  bool in_graph = false;      // A CUDA graph launches it, so no watchdog knows of it.
   int exit_status = 0;
 };
 
@@ -90,7 +92,12 @@ struct Program {
   bool mismatches_complete = false;
   bool polls = false;  // A watchdog polls for errors while work is unfinished, as PyTorch's does.
   bool gpu_progress = false;
-  int ring_size = 64;  // Recent calls kept per communicator and kind.
+  int ring_size = 64;                // Recent calls kept per communicator and kind.
+  int most_peer_counters = 1 << 20;  // Per process. Further peers and directions go uncounted.
+  size_t most_departures = 1 << 20;  // Per history. Beyond them, only hashes are kept.
+  bool inspected = false;            // The collector may look at live processes.
+  Nanos heartbeat_delay = 0;         // By up to this, a busy host's heartbeats are late.
+  const char* real_segment_size = nullptr;  // If set, real segments of this size hold the calls.
 
   int ranks() const { return static_cast<int>(scripts.size()); }
   int HostOf(int rank) const { return rank / ranks_per_host; }

@@ -17,6 +17,8 @@ bool IsDecidableFault(const Truth& truth) {
 
 void Tally::Count(Row& row, const Trial& trial, const Score& score) {
   ++row.jobs;
+  row.exact_of_all += score.exact;
+  row.pausing += score.named_pausing_rank;
   row.innocent_as_certain += score.innocent_as_certain;
   row.innocent_as_likely += score.innocent_as_likely;
   row.false_alarms += score.false_alarm;
@@ -34,7 +36,13 @@ void Tally::Add(const Trial& trial, const Score& score) {
   const Truth& truth = trial.truth;
   const bool healthy = truth.fault == Fault::kNone;
   Count(healthy ? healthy_ : faulty_, trial, score);
-  Count(healthy ? healthy_by_moment_[trial.moment] : by_fault_[truth.fault], trial, score);
+  Count(healthy ? healthy_by_moment_[absl::StrCat(
+                      Name(trial.moment), trial.in_long_pause ? ", in a long checkpoint" : "")]
+                : by_fault_[truth.fault],
+        trial, score);
+  if (!truth.culprits.empty()) Count(with_culprit_, trial, score);
+  if (trial.program.real_segment_size != nullptr)
+    Count(healthy ? healthy_real_ : real_, trial, score);
   if (truth.doubt != Doubt::kNone) ++doubts_[truth.doubt];
 
   const auto note = [&](bool missed, const char* what) {
@@ -53,27 +61,43 @@ void Tally::Add(const Trial& trial, const Score& score) {
 
 std::string Tally::Report(size_t seeds_per_line) const {
   std::string text =
-      "| Fault | Jobs | Decidable | Exact culprits | Right kind | Right call | Innocent as "
-      "`certain` | Innocent as `likely` |\n|---|--:|--:|--:|--:|--:|--:|--:|\n";
+      "| Fault | Jobs | Exact, of all | Decidable | Exact, of those | Right kind | Right call | "
+      "Innocent as "
+      "`certain` | Innocent as `likely` |\n|---|--:|--:|--:|--:|--:|--:|--:|--:|\n";
   const auto add_fault = [&](const char* name, const Row& row) {
-    absl::StrAppendFormat(&text, "| %s | %d | %d | %d (%.1f%%) | %d | %s | %d | %d |\n", name,
-                          row.jobs, row.decidable, row.exact,
-                          100.0 * row.exact / std::max(row.decidable, 1), row.right_kind,
+    absl::StrAppendFormat(&text, "| %s | %d | %.1f%% | %d | %d (%.1f%%) | %d | %s | %d | %d |\n",
+                          name, row.jobs, 100.0 * row.exact_of_all / std::max(row.jobs, 1),
+                          row.decidable, row.exact, 100.0 * row.exact / std::max(row.decidable, 1),
+                          row.right_kind,
                           row.located == 0 ? "" : absl::StrCat(row.right_call, " of ", row.located),
                           row.innocent_as_certain, row.innocent_as_likely);
   };
-  for (const auto& [fault, row] : by_fault_) add_fault(Name(fault), row);
+  for (const auto& [fault, row] : by_fault_) {
+    if (fault != Fault::kTransportStall) add_fault(Name(fault), row);
+  }
+  add_fault("**all with a culprit**", with_culprit_);
+  if (by_fault_.contains(Fault::kTransportStall))
+    add_fault("transport stall, where exact is to name nobody",
+              by_fault_.at(Fault::kTransportStall));
   add_fault("**all**", faulty_);
+  add_fault("of those, through real segments", real_);
 
   text += "\n| Undecidable, because | Jobs |\n|---|--:|\n";
   for (const auto& [doubt, jobs] : doubts_) {
     absl::StrAppendFormat(&text, "| %s | %d |\n", Explain(doubt), jobs);
   }
 
-  text += "\n| Healthy jobs, sampled | Jobs | False alarms |\n|---|--:|--:|\n";
-  for (const auto& [moment, row] : healthy_by_moment_) {
-    absl::StrAppendFormat(&text, "| %s | %d | %d |\n", Name(moment), row.jobs, row.false_alarms);
-  }
+  text +=
+      "\n| Healthy jobs, sampled | Jobs | The rank in the checkpoint as `missing`, `likely` | "
+      "Other alarms | Innocent as `certain` |\n|---|--:|--:|--:|--:|\n";
+  const auto add_healthy = [&](const std::string& name, const Row& row) {
+    absl::StrAppendFormat(&text, "| %s | %d | %d | %d | %d |\n", name, row.jobs, row.pausing,
+                          row.false_alarms, row.innocent_as_certain);
+  };
+  for (const auto& [moment, row] : healthy_by_moment_) add_healthy(moment, row);
+  add_healthy("**all**", healthy_);
+  add_healthy("of those, through real segments", healthy_real_);
+
   absl::StrAppendFormat(&text,
                         "\nRenumbering ranks or reordering inputs changed %d of %d verdicts.\n",
                         faulty_.unstable + healthy_.unstable, faulty_.jobs + healthy_.jobs);
@@ -93,9 +117,12 @@ std::string Tally::Shortfalls() const {
   const auto require = [&](bool met, const std::string& what) {
     if (!met) absl::StrAppend(&text, "Missed: ", what, ".\n");
   };
-  require(100 * faulty_.exact >= 99 * faulty_.decidable, "exact culprits in 99% of decidable jobs");
+  require(100 * with_culprit_.exact >= 99 * with_culprit_.decidable,
+          "exact culprits in 99% of decidable jobs");
   require(faulty_.innocent_as_certain + healthy_.innocent_as_certain == 0,
           "never an innocent rank as certain");
+  require(1000 * faulty_.innocent_as_likely < 3 * faulty_.jobs,
+          "an innocent rank as likely in under 0.3% of faulty jobs");
   require(healthy_.false_alarms == 0, "no alarm about a healthy job");
   require(faulty_.unstable + healthy_.unstable == 0,
           "no verdict changed by renumbering ranks or reordering inputs");

@@ -22,14 +22,16 @@ class Tally {
 
  private:
   struct Row {
-    int jobs = 0, decidable = 0, exact = 0, right_kind = 0, located = 0, right_call = 0;
-    int innocent_as_certain = 0, innocent_as_likely = 0, false_alarms = 0, unstable = 0;
+    int jobs = 0, exact_of_all = 0, decidable = 0, exact = 0, right_kind = 0, located = 0,
+        right_call = 0;
+    int innocent_as_certain = 0, innocent_as_likely = 0, false_alarms = 0, pausing = 0,
+        unstable = 0;
   };
   static void Count(Row& row, const Trial& trial, const Score& score);
 
   std::map<Fault, Row> by_fault_;
-  std::map<Moment, Row> healthy_by_moment_;
-  Row faulty_, healthy_;
+  std::map<std::string, Row> healthy_by_moment_;
+  Row faulty_, with_culprit_, real_, healthy_, healthy_real_;
   std::map<Doubt, int> doubts_;
   std::map<std::string, std::vector<uint64_t>> misses_;
 };

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 #include <stdexcept>
 
 #include "collector/model/names.h"
@@ -10,6 +11,7 @@
 namespace ncclspy::accuracy {
 namespace {
 
+constexpr Nanos kQuickestLauncher = 60 * kMillisecond;
 constexpr Nanos kWatchdogTimeout = 600 * kSecond;
 // Just inside and just outside the default --stall-after.
 constexpr Nanos kLongestHarmlessWait = 9 * kSecond;
@@ -21,6 +23,9 @@ class TrialMaker {
 
   Trial Make() && {
     trial_.seed % 2 == 0 ? MakeHealthy() : MakeFaulty();
+    if (trial_.seed / 2 % 50 == 7) trial_.program.real_segment_size = random_.OneOf({"256K", "1M"});
+    if (trial_.truth.fault != Fault::kNone && trial_.truth.doubt == Doubt::kNone)
+      DoubtWhatLimitsHide();
     return std::move(trial_);
   }
 
@@ -28,6 +33,38 @@ class TrialMaker {
   const Program& program() const { return trial_.program; }
   void Run(const std::vector<Nanos>& kills = {}) {
     trial_.trace = Execute(program(), trial_.seed, kills);
+  }
+
+  bool HasFullTable(int rank) const {
+    std::set<std::tuple<int, Op, int>> counters;
+    for (size_t i = 0;
+         i < program().scripts[rank].size() && trial_.trace.ranks[rank].steps[i].entered != kNever;
+         ++i) {
+      const Step& step = program().scripts[rank][i];
+      for (const Operation& operation : step.operations) {
+        if (IsSendOrRecv(operation.op)) counters.emplace(step.group, operation.op, operation.peer);
+      }
+    }
+    return program().real_segment_size == nullptr &&
+           std::ssize(counters) > program().most_peer_counters;
+  }
+
+  // A changed collective and a death show without any count of transfers.
+  void DoubtWhatLimitsHide() {
+    Truth& truth = trial_.truth;
+    if (truth.fault == Fault::kKilled && trial_.moment == Moment::kAfterLauncher &&
+        program().heartbeat_delay >= kQuickestLauncher && program().ranks_per_host > 1)
+      truth.doubt = Doubt::kLateHeartbeats;
+    if (truth.kinds == std::vector{Kind::kCrashed} || truth.fault == Fault::kArgumentHangs ||
+        truth.fault == Fault::kArgumentCompletes)
+      return;
+    bool is_hidden = HasFullTable(truth.rank);
+    for (const Step& step : program().scripts[truth.rank]) {
+      for (const Operation& operation : step.operations)
+        is_hidden = is_hidden || (step.iteration <= 1 && IsSendOrRecv(operation.op) &&
+                                  HasFullTable(operation.peer));
+    }
+    if (is_hidden) truth.doubt = Doubt::kNotCounted;
   }
 
   // Collectors on different hosts never run at the same instant.
@@ -63,7 +100,8 @@ class TrialMaker {
     for (int rank = 0; rank < program().ranks(); ++rank) {
       if (deaths[rank] == kNever) continue;
       Nanos& time = stopped[program().HostOf(rank)];
-      time = std::min(time, deaths[rank] + random_.Between(60, 140) * kMillisecond);
+      time =
+          std::min(time, deaths[rank] + kQuickestLauncher + random_.Between(0, 80) * kMillisecond);
     }
     for (int rank = 0; rank < program().ranks(); ++rank) {
       const Nanos time = stopped[program().HostOf(rank)] + random_.Between(0, 3 * kMillisecond);
@@ -88,7 +126,7 @@ class TrialMaker {
       for (size_t i = 0; i < trace.steps.size() && trace.ended == kNever; ++i) {
         const Step& step = program().scripts[rank][i];
         const StepTimes& times = trace.steps[i];
-        if (step.action != Action::kLaunch || times.returned == kNever) continue;
+        if (step.action != Action::kLaunch || step.in_graph || times.returned == kNever) continue;
         if (times.finished != kNever) continue;
         trace.aborted = times.returned + kWatchdogTimeout + random_.Between(0, 100) * kMillisecond;
         trace.aborted_group = step.group;
@@ -127,13 +165,12 @@ class TrialMaker {
       SampleAfterLastDeath(Moment::kAfterExit);
       return;
     }
-    do {
-      // Pauses take most of the time, so half of the samples are taken just after a call instead.
-      const auto& steps = trial_.trace.ranks[random_.Between(0, program().ranks() - 1)].steps;
-      const Nanos after_call = random_.OneOf(steps).entered + random_.Between(1, kMillisecond);
-      Sample(Moment::kLive,
-             random_.Percent(50) ? after_call : random_.Between(kSecond, trial_.trace.last_event));
-    } while (SampledInLongPause());
+    // Pauses take most of the time, so half of the samples are taken just after a call instead.
+    const auto& steps = trial_.trace.ranks[random_.Between(0, program().ranks() - 1)].steps;
+    const Nanos after_call = random_.OneOf(steps).entered + random_.Between(1, kMillisecond);
+    Sample(Moment::kLive,
+           random_.Percent(50) ? after_call : random_.Between(kSecond, trial_.trace.last_event));
+    trial_.in_long_pause = SampledInLongPause();
     if (choice == 2) {
       Run(JobKill(std::ranges::min(trial_.sampled)));
       SampleAfterLastDeath(Moment::kAfterJobKill);

@@ -20,10 +20,12 @@ struct Trial {
   Truth truth;
   Trace trace;
   Moment moment = Moment::kLive;
+  bool in_long_pause =
+      false;  // Rank 0 has kept the others waiting for about --stall-after or more.
   std::vector<Nanos> sampled;  // Per host.
 };
 
-// Odd seeds give faulty jobs, and even seeds healthy ones.
+// Odd seeds give faulty jobs, and even seeds healthy ones. One pair in 50 gets real segments.
 Trial MakeTrial(uint64_t seed);
 
 }  // namespace ncclspy::accuracy

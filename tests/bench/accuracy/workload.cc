@@ -16,9 +16,9 @@ struct Recipe {
   int layers, microbatches, buckets, iterations;
   int log_every, evaluate_every, save_every;  // 0 for never.
   bool sharded, interleaved, coalesced, varying_shapes, buckets_on_world;
-  bool step_barrier, statistics_ring, stop_flag, splits, destroys;
+  bool graphs, step_barrier, statistics_ring, stop_flag, splits, destroys;
   Syncing syncing;
-  uint64_t activations, shape_seed;
+  uint64_t activations, shape_seed, token_counts;
   Nanos kernel_time, saver_pause, common_pause;
 
   int ranks() const { return tensor * stages * replicas; }
@@ -31,7 +31,9 @@ Recipe DrawRecipe(Random& random) {
     r.stages = random.OneOf({1, 1, 1, 2, 2, 3, 4});
     r.replicas = random.OneOf({1, 1, 2, 2, 3, 4, 4, 8, 16});
   } while (r.ranks() < 2 || r.ranks() > 64);
-  r.experts = r.replicas % 2 == 0 && random.Percent(30) ? std::min(r.replicas, 4) : 1;
+  r.experts =
+      r.replicas % 2 == 0 && random.Percent(30) ? std::min(r.replicas, random.OneOf({4, 4, 8})) : 1;
+  r.graphs = random.Percent(15);
   r.layers = random.Between(1, 3);
   r.microbatches = r.stages > 1 ? random.Between(2, 4) : 1;
   r.buckets = random.Between(1, 4);
@@ -53,6 +55,7 @@ Recipe DrawRecipe(Random& random) {
       random.OneOf({Syncing::kEveryStep, Syncing::kLastStageEveryStep, Syncing::kWhenLogging});
   r.activations = random.OneOf<uint64_t>({2048, 1 << 20, 3 << 21});
   r.shape_seed = random.Next();
+  r.token_counts = random.OneOf({3, 16, 500});
   r.kernel_time = random.OneOf({1, 5, 20, 50}) * kMillisecond;
   r.saver_pause = random.OneOf({200, 2000, 6000, 45000}) * kMillisecond;
   r.common_pause = random.OneOf({0, 0, 1, 30}) * kSecond;
@@ -106,6 +109,9 @@ class ScriptWriter {
     if (group < 0 || operations.empty()) return;
     Step& step = Add(Action::kLaunch, group, site);
     step.operations = std::move(operations);
+    // A graph holds the layers' tensor-parallel calls, and all of them show the line of its launch.
+    step.in_graph = recipe_.graphs && !recipe_.varying_shapes && group == seats_.tensor;
+    if (step.in_graph) step.site = Site::kReplayGraph;
     step.delay = recipe_.kernel_time;
     step.overlaps = overlaps && program_.stream_per_group;
     step.joins = std::exchange(join_next_, false);
@@ -152,7 +158,8 @@ class ScriptWriter {
     std::vector<Operation> transfers;
     const auto tokens = [&](int from, int to) {
       if (site == Site::kCombine) std::swap(from, to);
-      return 1024 * (Varying(64 + from * 64 + to) - 1);
+      // Few different sizes repeat by chance, and so can look like a pattern.
+      return 1024 * ((Varying(64 + from * 64 + to) - 1) % recipe_.token_counts);
     };
     for (const int peer : program_.groups[seats_.expert].ranks) {
       transfers.push_back({Op::kSend, tokens(rank_, peer), DataType::kBfloat16, peer});
@@ -319,6 +326,10 @@ Program GenerateWorkload(Random& random) {
       .polls = random.Percent(65),
       .gpu_progress = random.Percent(35),
       .ring_size = random.OneOf({32, 64, 256})};
+  if (random.Percent(10)) program.most_peer_counters = random.Between(1, 6);
+  if (random.Percent(15)) program.most_departures = random.OneOf({4, 8, 16});
+  program.inspected = random.Percent(80);
+  if (random.Percent(15)) program.heartbeat_delay = random.OneOf({30, 100, 400}) * kMillisecond;
 
   Group& world = program.groups.emplace_back(Group{.name = "world"});
   for (int rank = 0; rank < recipe.ranks(); ++rank) world.ranks.push_back(rank);
