@@ -530,6 +530,9 @@ inline uint64_t HashForMatching(const Call& call, uint64_t arguments_hash) {
   return HashArguments({.op = call.op, .count = bytes, .peer = call.peer});
 }
 
+// A shrink's `detail` is the sum of this over the ranks that it excludes, whatever their order.
+constexpr uint64_t HashExcluded(int rank) { return Mix(Mix(0, rank), 0); }
+
 constexpr uint64_t DeriveKey(uint64_t base_key, Origin origin, uint64_t ordinal, uint64_t detail) {
   return Mix(Mix(Mix(Mix(0, base_key), static_cast<uint64_t>(origin)), ordinal), detail);
 }

@@ -4,6 +4,7 @@
 #include <ranges>
 
 #include "absl/strings/str_cat.h"
+#include "collector/analysis/blame/tie_breakers.h"
 #include "collector/model/names.h"
 #include "collector/model/wording.h"
 
@@ -82,9 +83,11 @@ bool StandsApart(const Candidate& candidate, const std::vector<Candidate>& earli
   return std::ranges::none_of(earlier, [&](const Candidate& other) {
     const bool repeats =
         other.rule == candidate.rule && other.verdict.code == candidate.verdict.code &&
-        (other.rule == Rule::kDeadlock || other.verdict.summary == candidate.verdict.summary);
+        (other.rule == Rule::kDeadlock || other.verdict.summary == candidate.verdict.summary ||
+         (candidate.verdict.tie_breaker == kCommonPeer &&
+          other.verdict.culprits == candidate.verdict.culprits));
     return repeats || other.rule == Rule::kStaleId || other.rule == Rule::kFirstNcclError ||
-           other.rule > candidate.rule ||
+           other.rule == Rule::kOmission || other.rule > candidate.rule ||
            (candidate.rule == Rule::kAbsence &&
             AnyOfIn(candidate.verdict.culprits, other.accounts_for));
   });
@@ -98,6 +101,7 @@ const char* Name(Rule rule) {
                                            "creation_conflict",
                                            "first_nccl_error",
                                            "first_death",
+                                           "omission",
                                            "deadlock",
                                            "hidden_deadlock",
                                            "absence",

@@ -11,9 +11,10 @@ namespace ncclspy {
 namespace {
 
 constexpr void (*kRules[])(const Facts&, Proposals&) = {
-    ProposeStaleIds,     ProposeDivergences,    ProposeCreation,     ProposeDeaths,
-    ProposeDeadlocks,    ProposeStalls,         ProposeAbsences,     ProposeNcclErrors,
-    ProposeLoggedErrors, ProposeLoggedTimeouts, ProposeConfiguration};
+    ProposeStaleIds,     ProposeDivergences, ProposeWrongPeers,   ProposeOmissions,
+    ProposeCreation,     ProposeDeaths,      ProposeDeadlocks,    ProposeStalls,
+    ProposeAbsences,     ProposeNcclErrors,  ProposeLoggedErrors, ProposeLoggedTimeouts,
+    ProposeConfiguration};
 
 }  // namespace
 

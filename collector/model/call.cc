@@ -30,7 +30,8 @@ const char* Name(Reduction reduction) {
 }
 
 const char* Name(Outcome outcome) {
-  return NameFrom({"returned", "in_call", "failed", "captured", "dropped"}, outcome);
+  return NameFrom({"returned", "in_call", "failed", "captured", "dropped", "in_open_group"},
+                  outcome);
 }
 
 const char* Name(Progress progress) {

@@ -68,10 +68,11 @@ enum class Reduction : uint8_t { kSum, kProd, kMax, kMin, kAvg, kCustom, kUnknow
 // What became of a call on the host.
 enum class Outcome : uint8_t {
   kReturned,
-  kInCall,    // It, or its group's end, has not returned. Its index is provisional.
-  kFailed,    // NCCL returned `Call::result`.
-  kCaptured,  // Recorded into a CUDA graph. Each launch appears as calls of its own.
-  kDropped,   // NCCL enqueued nothing: a zero count, or a simulated group.
+  kInCall,       // It, or its group's end, has not returned. Its index is provisional.
+  kFailed,       // NCCL returned `Call::result`.
+  kCaptured,     // Recorded into a CUDA graph. Each launch appears as calls of its own.
+  kDropped,      // NCCL enqueued nothing: a zero count, or a simulated group.
+  kInOpenGroup,  // Its thread has not called ncclGroupEnd, so NCCL has not launched it.
 };
 
 // What became of a call on the GPU.

@@ -39,6 +39,16 @@ CatalogueEntries DivergingCallCodes() {
            "The job still runs, but equal-looking calls from different lines are being paired.",
        .confirm = "Compare the ranks' call sites at one position: one rank is a call ahead.",
        .fix = "Find the skipped or extra call where the shift began, and distrust results since."},
+      {.code = Code::kGroupNotEnded,
+       .cause = "A rank called ncclGroupStart without ncclGroupEnd, so NCCL launched none of its "
+                "later calls.",
+       .confirm = "Look for a return, a `continue` or an exception between the two.",
+       .fix = "End the group on every path, for example with a scope guard."},
+      {.code = Code::kCallCaptured,
+       .cause = "A rank recorded a call into a CUDA graph while the others ran theirs.",
+       .confirm =
+           "Compare when each rank begins and ends its capture, and whether it launches the graph.",
+       .fix = "Capture on all ranks at the same step, or launch the graph in place of the call."},
       {.code = Code::kP2pMismatch,
        .cause = "A send and the receive that it pairs with differ in size or type.",
        .confirm = "Compare the two calls. Sends and receives pair in order for each pair of ranks.",
@@ -48,6 +58,12 @@ CatalogueEntries DivergingCallCodes() {
        .confirm = "Compare the pair's counts, and check whether the peer number is global or "
                   "within the group.",
        .fix = "Give each send one receive on its peer; check the first and last pipeline stages."},
+      {.code = Code::kP2pWrongPeer,
+       .cause = "A rank sent to or received from a peer that it had never used, in place of its "
+                "usual one.",
+       .confirm = "Print the peer number at that line, and check whether it is global or within "
+                  "the group.",
+       .fix = "Compute the peer the same way on both ends of every transfer."},
       {.code = Code::kDtypeDiffers,
        .cause = "Paired calls move the same number of bytes as different types.",
        .confirm = "Print the tensor's dtype on each side, and check where autocast is on.",
@@ -88,6 +104,11 @@ CatalogueEntries AbsentRankCodes() {
        .cause = "A rank is destroying its communicator while others still use it.",
        .confirm = "Look in its log for an exception that reached a `finally` or an exit handler.",
        .fix = "Fix what ended that rank's loop early, and print exceptions before cleaning up."},
+      {.code = Code::kTeardownIncomplete,
+       .cause = "Ranks wait in ncclCommDestroy for a rank on their host that has not called it.",
+       .confirm = "See what that rank is doing. It may be saving, or have left by another path.",
+       .fix = "Destroy communicators on all ranks, in one order, and before any long work of one "
+              "rank's own."},
       {.code = Code::kRankCrashed,
        .cause = "A rank that was not waiting failed or was killed, and the others followed.",
        .confirm = "Read the end of that rank's own log, and `dmesg -T` on its host.",
@@ -151,6 +172,16 @@ CatalogueEntries SetUpCodes() {
               "NCCL_SOCKET_IFNAME and the firewall.",
        .role = Role::kInit,
        .weight = Weight::kVague},
+      {.code = Code::kSplitSkipped,
+       .cause =
+           "A rank went on without calling ncclCommSplit, which needs every member of the parent.",
+       .confirm = "Look for a rank test around the split, or around new_group or split_group.",
+       .fix = "Call the split on every rank. One that joins no child passes NCCL_SPLIT_NOCOLOR."},
+      {.code = Code::kShrinkMismatch,
+       .cause = "Ranks called ncclCommShrink with different lists of ranks to exclude.",
+       .confirm = "Print the list on each rank. Each may have noticed other failures.",
+       .fix = "Agree on the list first, through a store or a coordinator, and pass it on all "
+              "survivors."},
       {.code = Code::kStaleUniqueId,
        .cause = "After a restart, some ranks read the earlier attempt's NCCL unique id before the "
                 "new one replaced it.",

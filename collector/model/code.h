@@ -15,14 +15,18 @@ namespace ncclspy {
   X(kCallSkipped, "CALL_SKIPPED") \
   X(kCallExtra, "CALL_EXTRA") \
   X(kCallsShifted, "CALLS_SHIFTED") \
+  X(kGroupNotEnded, "GROUP_NOT_ENDED") \
+  X(kCallCaptured, "CALL_CAPTURED") \
   X(kP2pMismatch, "P2P_MISMATCH") \
   X(kP2pNoPartner, "P2P_NO_PARTNER") \
+  X(kP2pWrongPeer, "P2P_WRONG_PEER") \
   X(kDtypeDiffers, "DTYPE_DIFFERS") \
   X(kDeadlock, "DEADLOCK") \
   X(kOrderHazard, "ORDER_HAZARD") \
   X(kRankMissing, "RANK_MISSING") \
   X(kRankExitedEarly, "RANK_EXITED_EARLY") \
   X(kRankInTeardown, "RANK_IN_TEARDOWN") \
+  X(kTeardownIncomplete, "TEARDOWN_INCOMPLETE") \
   X(kRankCrashed, "RANK_CRASHED") \
   X(kJobFailed, "JOB_FAILED") \
   X(kJobKilled, "JOB_KILLED") \
@@ -32,6 +36,8 @@ namespace ncclspy {
   X(kWaitingOnUnseen, "WAITING_ON_UNSEEN") \
   X(kNoEvidence, "NO_EVIDENCE") \
   X(kInitIncomplete, "INIT_INCOMPLETE") \
+  X(kSplitSkipped, "SPLIT_SKIPPED") \
+  X(kShrinkMismatch, "SHRINK_MISMATCH") \
   X(kStaleUniqueId, "STALE_UNIQUE_ID") \
   X(kWorldSizeMismatch, "WORLD_SIZE_MISMATCH") \
   X(kDuplicateRank, "DUPLICATE_RANK") \

@@ -19,6 +19,8 @@ std::string DescribePosition(const Job& job, const Divergence& position) {
   const std::string where = Describe(job.communicators[position.communicator]);
   if (position.kind == SequenceKey::kCreation) return "the creation of " + where;
   if (position.kind == SequenceKey::kSplits) return "a split of " + where;
+  if (position.kind == SequenceKey::kShrink) return "the shrinking of " + where;
+  if (position.kind == SequenceKey::kTeardown) return "CommDestroy on " + where;
   std::string index = absl::StrCat("#", position.index);
   if (position.last_index) absl::StrAppend(&index, " to #", *position.last_index);
   if (position.kind == SequenceKey::kCollectives && !position.sender)

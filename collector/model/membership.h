@@ -27,7 +27,7 @@ struct Sequence {
 
 // Names one of a member's sequences.
 struct SequenceKey {
-  enum Kind : uint8_t { kCollectives, kSends, kReceives, kSplits, kCreation };
+  enum Kind : uint8_t { kCollectives, kSends, kReceives, kSplits, kCreation, kShrink, kTeardown };
 
   Kind kind = kCollectives;
   int peer = -1;  // For sends and receives: a rank of the communicator.
@@ -107,6 +107,8 @@ struct Membership {
 
   bool has_watchdog = false;      // A thread that issues no calls watches its work.
   bool polled_by_caller = false;  // Some polls may be the caller's own, which vouch for nothing.
+  // Of a shrunk communicator: the ranks of its parent that it leaves out. Empty when not known.
+  std::vector<int> excluded;
   // Sources number calls differently, so a process with several has memberships from each.
   Facets facets;
 

@@ -51,6 +51,13 @@ std::string SettingOf(const Process& process, std::string_view name) {
   return "";
 }
 
+const std::string& HostForNccl(const Process& process) {
+  for (const auto& [name, value] : process.settings) {
+    if (name == "NCCL_HOSTID") return value;
+  }
+  return process.host;
+}
+
 bool HasFixedIds(const Process& process) { return !SettingOf(process, "NCCL_COMM_ID").empty(); }
 
 }  // namespace ncclspy

@@ -140,6 +140,9 @@ uint64_t KeyOf(const Process& process);
 // A recorded variable's value; empty if it was not set.
 std::string SettingOf(const Process& process, std::string_view name);
 
+// NCCL_HOSTID, where that is set, and else the host.
+const std::string& HostForNccl(const Process& process);
+
 // Whether NCCL_COMM_ID made the process's unique ids, so that every run has the same ones.
 bool HasFixedIds(const Process& process);
 

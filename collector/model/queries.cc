@@ -1,6 +1,7 @@
 #include "collector/model/queries.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "absl/strings/str_cat.h"
 #include "collector/model/wording.h"
@@ -31,6 +32,14 @@ const Sequence* SequenceOf(const Membership& membership, SequenceKey key) {
   return key.kind == SequenceKey::kSends ? &traffic->sends : &traffic->receives;
 }
 
+const Call* LatestCallOn(const Job& job, const Member& member,
+                         absl::FunctionRef<bool(const Call&)> accept) {
+  for (const Call& call : job.ProcessOf(member).calls | std::views::reverse) {
+    if (call.membership == member.membership && accept(call)) return &call;
+  }
+  return nullptr;
+}
+
 CallCount IssuedBy(const Membership& membership, SequenceKey key) {
   if (key.kind == SequenceKey::kSplits) return {membership.splits};
   if (key.kind == SequenceKey::kCreation) return {1};
@@ -51,6 +60,11 @@ uint64_t SiteOf(const Process& process, const Call* call) {
 }
 
 const Call* FindRecord(const Job& job, const Member& member, SequenceKey key, uint64_t index) {
+  if (key.kind == SequenceKey::kShrink || key.kind == SequenceKey::kTeardown) {
+    return LatestCallOn(job, member, [&](const Call& call) {
+      return key.kind == SequenceKey::kShrink ? call.op == Op::kShrink : IsTeardown(call.op);
+    });
+  }
   const bool is_unbroken = job.MembershipOf(member).has(Facet::kEveryCall);
   const Process& process = job.ProcessOf(member);
   const Sequence* sequence = SequenceOf(job.MembershipOf(member), key);

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "collector/model/diagnosis.h"
 #include "collector/model/job.h"
 
@@ -22,6 +23,10 @@ const Sequence* SequenceOf(const Membership& membership, SequenceKey key);
 
 // The only place that knows when a count of 0 means "none" and when it means "not counted".
 CallCount IssuedBy(const Membership& membership, SequenceKey key);
+
+// The member's latest record on its communicator that is accepted, or null.
+const Call* LatestCallOn(const Job& job, const Member& member,
+                         absl::FunctionRef<bool(const Call&)> accept);
 
 // The call site's id; 0 when the call or its stack is not known.
 uint64_t SiteOf(const Process& process, const Call* call);

@@ -31,7 +31,7 @@ void NormaliseCall(const Process& process, Call& call) {
   KeepEnum(call.op, kLastOp, Op::kUnknown);
   KeepEnum(call.dtype, DataType::kUnknown, DataType::kUnknown);
   KeepEnum(call.reduction, Reduction::kUnknown, Reduction::kUnknown);
-  KeepEnum(call.outcome, Outcome::kDropped, Outcome::kDropped);
+  KeepEnum(call.outcome, Outcome::kInOpenGroup, Outcome::kDropped);
   KeepEnum(call.progress, Progress::kDone, Progress::kUnknown);
   if (call.stack >= process.stacks.size()) call.stack = kNoStack;
   if (call.membership >= process.memberships.size()) {
@@ -85,6 +85,7 @@ void NormaliseMembership(const Process& process, Membership& membership) {
   KeepEnum(membership.created_by, kLastOp, Op::kInit);
   KeepEnum(membership.state, CommState::kAborted, CommState::kReady);
   KeepIndex(membership.splits);
+  std::ranges::sort(membership.excluded);
   for (Nanos* time :
        {&membership.created, &membership.ended, &membership.polls_began, &membership.last_poll}) {
     KeepInstant(*time);

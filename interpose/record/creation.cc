@@ -22,7 +22,7 @@ uint64_t HashId(const UniqueId* id) { return id != nullptr ? HashBytes(id, sizeo
 // NCCL sorts the list, so ranks may give it in any order.
 uint64_t HashExclusions(const int* ranks, int count) {
   uint64_t sum = 0;
-  for (int i = 0; ranks != nullptr && i < count; ++i) sum += Mix(Mix(0, ranks[i]), 0);
+  for (int i = 0; ranks != nullptr && i < count; ++i) sum += segment::HashExcluded(ranks[i]);
   return sum;
 }
 

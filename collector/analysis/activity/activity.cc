@@ -60,6 +60,7 @@ Activity ActivityOf(const Process& process, Nanos stall_after) {
   size_t seen = 0;
   for (auto call = process.calls.rbegin(); call != process.calls.rend() && seen < kLastFew;
        ++call) {
+    if (call->outcome == Outcome::kInOpenGroup) continue;
     if (!IsCleanup(call->op)) {
       activity.last_call = std::max(activity.last_call, ReturnTime(*call));
       ++seen;
@@ -94,7 +95,8 @@ Nanos UsualPause(const Process& process) {
 
 }  // namespace
 
-Context::Context(const Job& job, const DiagnosisOptions& options) : job(job), options(options) {
+Context::Context(const Job& job, const DiagnosisOptions& options)
+    : job(job), options(options), recovery(FindRecovery(job)) {
   activities.reserve(job.processes.size());
   for (const Process& process : job.processes)
     activities.push_back(ActivityOf(process, options.stall_after));
@@ -132,6 +134,10 @@ Nanos Context::Patience(int process, bool is_over) const {
 bool Context::IsOver(int process) const {
   const Activity& activity = activities[process];
   return activity.is_final || activity.aborted != 0 || job.processes[process].ended();
+}
+
+bool Context::FailedForGood(int process) const {
+  return Failed(job.processes[process]) && !recovery.is_left_behind[process];
 }
 
 bool Context::FinishedNormally(int process) const {

@@ -3,6 +3,7 @@
 #include <optional>
 #include <vector>
 
+#include "collector/analysis/activity/recovery.h"
 #include "collector/analysis/options.h"
 #include "collector/analysis/thresholds.h"
 #include "collector/model/job.h"
@@ -35,6 +36,8 @@ struct Context {
   Nanos Patience(int process, bool is_over) const;
   // Whether it ended or gave up, so that more patience would change nothing.
   bool IsOver(int process) const;
+  // Whether it failed, and the job did not go on without it.
+  bool FailedForGood(int process) const;
   // It exited with status 0, and had not given up on a call.
   bool FinishedNormally(int process) const;
   bool HasStopped(int process) const;
@@ -55,6 +58,7 @@ struct Context {
 
   const Job& job;
   const DiagnosisOptions& options;
+  Recovery recovery;
   std::vector<Activity> activities;  // Per process.
   bool was_suspended = false;        // As a whole, until now or a moment ago.
   bool all_ended = true;             // Every process that has a heartbeat.

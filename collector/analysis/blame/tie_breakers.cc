@@ -66,6 +66,22 @@ Ruling Majority(const Dispute& dispute) {
   return dispute.cycle == nullptr && dispute.parties.size() == 1 ? Ruling(Blame{}) : std::nullopt;
 }
 
+// Rank 2 differs from ranks 0, 1 and 3, and each of them only from rank 2.
+Ruling CommonPeer(const Dispute& dispute) {
+  if (dispute.parties.size() != 2) return std::nullopt;
+  const auto [few, many] = std::minmax_element(
+      dispute.parties.begin(), dispute.parties.end(),
+      [](const Party& a, const Party& b) { return a.peers_in_dispute < b.peers_in_dispute; });
+  if (few->peers_in_dispute == 0 || many->peers_in_dispute < 2 * few->peers_in_dispute)
+    return std::nullopt;
+  return Blame{.ranks = many->ranks,
+               .reason = absl::StrCat("The transfers of ", FormatRanks(many->ranks),
+                                      " differ from those of ", many->peers_in_dispute,
+                                      " peers, and those of ", FormatRanks(few->ranks), " from ",
+                                      few->peers_in_dispute == 1 ? "no other's" : "far fewer", "."),
+               .is_corroborated = few->peers_in_dispute == 1 && many->peers_in_dispute >= 3};
+}
+
 Ruling SameRole(const Dispute& dispute) {
   const std::vector<Suspect> suspects = SuspectsOf(dispute);
   if (suspects.empty()) return std::nullopt;
@@ -183,6 +199,7 @@ struct TieBreaker {
 // The best evidence first. `scripts/bench accuracy --tie-breakers` measures what each is worth.
 constexpr TieBreaker kTieBreakers[] = {
     {"majority", Majority},
+    {kCommonPeer, CommonPeer},
     {"same_role", SameRole},
     {"due_call", DueCall},
     {"usual_arguments", UsualArguments},
@@ -206,7 +223,7 @@ std::optional<Blame> AssignBlame(const Dispute& dispute) {
     ruling->ranks = Ascending(std::move(ruling->ranks));
     ruling->tie_breaker = name;
     const auto agrees = [&](const Ruling& other) { return other && other->ranks == ruling->ranks; };
-    ruling->is_corroborated = agrees(CycleMajority(dispute)) && agrees(NewOrder(dispute));
+    ruling->is_corroborated |= agrees(CycleMajority(dispute)) && agrees(NewOrder(dispute));
     return ruling;
   }
   return std::nullopt;

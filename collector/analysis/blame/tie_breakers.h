@@ -17,6 +17,7 @@ struct Party {
   Suspect suspect;                           // Its first rank, with the call's record if kept.
   const Participant* participant = nullptr;  // Likewise; null in a cycle.
   std::optional<CallView> call;
+  size_t peers_in_dispute = 0;  // For a transfer: with how many ranks its transfers differ.
 };
 
 // Calls that differ at one position, or a cycle of waits.
@@ -33,8 +34,11 @@ struct Blame {
   std::vector<int> ranks;
   std::string reason;  // A sentence; empty for a plain majority.
   std::string_view tie_breaker;
-  bool is_corroborated = false;  // In a cycle: the vote and the job's habits both point at them.
+  bool is_corroborated =
+      false;  // By three peers or, in a cycle, by both a vote and the job's habits.
 };
+
+inline constexpr std::string_view kCommonPeer = "common_peer";
 
 // Asks the tie-breakers in their order. Empty if none can tell who left the path.
 std::optional<Blame> AssignBlame(const Dispute& dispute);

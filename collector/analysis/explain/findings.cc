@@ -39,7 +39,9 @@ std::vector<Finding> ListFindings(const Job& job, const std::vector<Candidate>& 
       findings.push_back({fault.code, Severity::kError, fault.summary, fault.culprits});
   }
   for (Finding& warning : warnings) {
-    if (warning.code != verdict.code) {
+    // A warning about other ranks than the culprits is news, also under the verdict's code.
+    if (warning.code != verdict.code ||
+        (!verdict.culprits.empty() && warning.ranks != verdict.culprits)) {
       findings.push_back(std::move(warning));
     } else if (!chosen.front().is_logged && findings.front().ranks.empty()) {
       findings.front().ranks = warning.ranks;

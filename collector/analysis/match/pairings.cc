@@ -8,6 +8,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "collector/analysis/match/joiners.h"
+#include "collector/analysis/match/lifetime_waits.h"
 #include "collector/model/wording.h"
 
 namespace ncclspy {
@@ -100,11 +101,13 @@ class PairingBuilder {
     return at->second;
   }
 
-  // A rank that aborted a communicator and went on to other calls no longer waits on it.
+  // Whether the rank no longer waits on the communicator: it aborted it and went on, or the job has
+  // replaced it.
   bool HasMovedOn(int process, int membership) const {
     const Membership& left = job_.processes[process].memberships[membership];
-    return (left.state == CommState::kAborted || left.state == CommState::kFailed) &&
-           left.ended != 0 && left.ended < context_.activities[process].last_call;
+    return context_.recovery.is_abandoned[job_.seats[process][membership].communicator] ||
+           ((left.state == CommState::kAborted || left.state == CommState::kFailed) &&
+            left.ended != 0 && left.ended < context_.activities[process].last_call);
   }
 
   uint64_t OldestKept(const Participant& participant) const {
@@ -265,7 +268,12 @@ class PairingBuilder {
 
 }  // namespace
 
-Pairings PairCalls(const Context& context) { return PairingBuilder(context).Build(); }
+Pairings PairCalls(const Context& context) {
+  Pairings pairings = PairingBuilder(context).Build();
+  AddShrinks(context, pairings);
+  AddTeardowns(context, pairings);
+  return pairings;
+}
 
 Divergence PositionOn(const Job& job, const Pairing& pairing, uint64_t index) {
   const bool is_counted = pairing.kind == SequenceKey::kCollectives ||

@@ -27,7 +27,7 @@ struct SiteStream {
 
 SiteStream StreamOf(const Job& job, const Participant* participant) {
   return {job.ProcessOf(*participant->member), *participant->member,
-          job.MembershipOf(*participant->member).collectives};
+          *SequenceOf(job.MembershipOf(*participant->member), participant->key)};
 }
 
 uint64_t SiteAt(const SiteStream& stream, uint64_t index) {
@@ -47,6 +47,29 @@ class SiteComparison {
  public:
   SiteComparison(SiteStream a, SiteStream b) : a_(a), b_(b) {}
 
+  // A send and its receive come from different lines, so which go together must first be learned.
+  // It counts as learned once they have gone together for as long again as that took.
+  std::optional<PairShift> FindAmongTransfers() {
+    constexpr uint64_t kFewestInStep = 4;
+    uint64_t learned_by = 0;
+    for (int attempt = 0; attempt < kMostInnocentPairs; ++attempt) {
+      const std::optional<uint64_t> index = Differs(learned_by + 1, 0);
+      if (!index) break;
+      const bool is_learned = *index > learned_by + std::max(learned_by, kFewestInStep) &&
+                              HasUsed(a_, SiteAt(a_, *index), *index) &&
+                              HasUsed(b_, SiteAt(b_, *index), *index);
+      std::optional<PairShift> shift = is_learned ? ShiftAt(*index) : std::nullopt;
+      met_.emplace(SiteAt(a_, *index), SiteAt(b_, *index));
+      if (shift) {
+        // One new pair of lines, and no other after it, may be the program's own doing.
+        shift->has_innocent_reading = !Differs(*index, 0);
+        return shift;
+      }
+      learned_by = *index;
+    }
+    return std::nullopt;
+  }
+
   std::optional<PairShift> Find() {
     std::optional<PairShift> doubtful;
     uint64_t from = 1;
@@ -57,7 +80,7 @@ class SiteComparison {
       met_.emplace(SiteAt(a_, *index), SiteAt(b_, *index));
       const std::optional<uint64_t> next = Differs(*index, 0);
       if (shift && next && *next < Differs(*index, shift->by).value_or(kToTheEnd)) return shift;
-      // Lines that both ranks use are no rank's own way to a collective.
+      // If each rank has called from the other's line before, neither line is one rank's own.
       if (shift && HasUsed(a_, SiteAt(b_, *index), *index) &&
           HasUsed(b_, SiteAt(a_, *index), *index))
         return shift;
@@ -94,11 +117,11 @@ class SiteComparison {
     const SiteStream& behind = by > 0 ? a_ : b_;
     const uint64_t distance = std::abs(by);
     if (behind.sequence.sites.exact_through < index + distance) return false;
-    // The same call has the same operation and root; a root that rotates between two lines does
-    // not.
+    // Broadcasts whose root rotates look shifted by their lines, but their roots give them away.
     const Call* early = ahead.sequence.arguments.At(index);
     const Call* late = behind.sequence.arguments.At(index + distance);
-    if (early != nullptr && late != nullptr && (early->op != late->op || early->peer != late->peer))
+    if (early != nullptr && late != nullptr && IsCollective(early->op) &&
+        (early->op != late->op || early->peer != late->peer))
       return false;
     const uint64_t overlap = std::min(ahead.sequence.sites.exact_through,
                                       behind.sequence.sites.exact_through - distance) +
@@ -216,13 +239,32 @@ int Likeness(const SiteStream& a, const SiteStream& b, uint64_t from) {
   return alike;
 }
 
-// A rank with a line of its own where two others part shows no shift against either. It is on the
-// side that it then keeps step with, and on neither if that does not show.
+// Rank 2 skips a barrier that rank 0 reaches from a line of its own. Rank 0 then shows no shift
+// against ranks 1 or 2, and goes with the one whose lines it has afterwards, or with neither.
 std::optional<bool> GoesWithShifted(const SiteStream& own, const SiteStream& steady,
                                     const SiteStream& shifted, uint64_t index) {
   if (SiteAt(own, index) == SiteAt(steady, index) || SiteAt(own, index) == 0) return false;
   const int leaning = Likeness(own, shifted, index) - Likeness(own, steady, index);
   return leaning == 0 ? std::nullopt : std::optional(leaning > 0);
+}
+
+std::optional<Shift> ShiftBetweenPeers(const Job& job, const Pairing& pairing) {
+  if (pairing.has_unseen || std::ranges::any_of(pairing.participants, [&](const Participant& p) {
+        return !p.issued.is_exact || !p.issued.Includes(1) || pairing.is_uncounted ||
+               StreamOf(job, &p).sequence.sites.departures.size() < 2;
+      }))
+    return std::nullopt;
+  const Participant* sender = &pairing.participants.front();
+  const Participant* receiver = &pairing.participants.back();
+  const std::optional<PairShift> found =
+      SiteComparison(StreamOf(job, sender), StreamOf(job, receiver)).FindAmongTransfers();
+  if (!found || pairing.sender == pairing.receiver) return std::nullopt;
+  return Shift{.index = found->index,
+               .by = std::abs(found->by),
+               .ahead = {found->by > 0 ? receiver : sender},
+               .behind = {found->by > 0 ? sender : receiver},
+               .has_innocent_reading = found->has_innocent_reading,
+               .is_reversible = found->is_reversible};
 }
 
 std::optional<Shift> ShiftOn(const Job& job, const Pairing& pairing, Notes& notes) {
@@ -285,8 +327,10 @@ std::optional<Shift> ShiftOn(const Job& job, const Pairing& pairing, Notes& note
 std::vector<Shift> FindShifts(const Job& job, const Pairings& pairings, Notes& notes) {
   std::vector<Shift> shifts;
   for (int t = 0; t < std::ssize(pairings.pairings); ++t) {
-    if (pairings.pairings[t].kind != SequenceKey::kCollectives) continue;
-    if (std::optional<Shift> shift = ShiftOn(job, pairings.pairings[t], notes)) {
+    const Pairing& pairing = pairings.pairings[t];
+    if (pairing.kind != SequenceKey::kCollectives && pairing.kind != SequenceKey::kSends) continue;
+    if (auto shift = pairing.kind == SequenceKey::kSends ? ShiftBetweenPeers(job, pairing)
+                                                         : ShiftOn(job, pairing, notes)) {
       shift->pairing = t;
       shifts.push_back(std::move(*shift));
     }

@@ -23,7 +23,7 @@ struct Shift {
   bool is_reversible = false;
 };
 
-// Finds, from call sites alone, each communicator's first shift that has lasted.
+// Finds, from call sites alone, each pairing's first shift that has lasted.
 std::vector<Shift> FindShifts(const Job& job, const Pairings& pairings, Notes& notes);
 
 }  // namespace ncclspy

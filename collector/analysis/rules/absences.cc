@@ -78,6 +78,22 @@ std::optional<Verdict> BlameLoneCallers(const ReplayedJob& replayed,
   return verdict;
 }
 
+// The call that the rank made in place of the one that others wait in, and NCCL never launched: the
+// first of a group that has no end, or one that it captured while the others ran theirs.
+const Call* UnlaunchedCall(const ReplayedJob& replayed, int rank_index,
+                           const BlockedCall& blocked) {
+  const std::vector<Call>& calls = replayed.ProcessOfIndex(rank_index).calls;
+  const auto open = std::ranges::find(calls, Outcome::kInOpenGroup, &Call::outcome);
+  if (open != calls.end()) return &*open;
+  const Participant& own = *std::ranges::find(replayed.PairingOf(blocked).participants, rank_index,
+                                              &Participant::rank_index);
+  const Call* awaited = blocked.waiters.front().step.call;
+  if (own.member == nullptr || awaited == nullptr || awaited->from_graph) return nullptr;
+  const Call* last = LatestCallOn(replayed.job(), *own.member,
+                                  [&](const Call& call) { return SequenceKeyOf(call) == own.key; });
+  return last != nullptr && last->outcome == Outcome::kCaptured ? last : nullptr;
+}
+
 void Explain(const ReplayedJob& replayed, int rank_index, const Root& root, Verdict& verdict) {
   const Job& job = replayed.job();
   const int p = replayed.ProcessAt(rank_index);
@@ -103,10 +119,23 @@ void Explain(const ReplayedJob& replayed, int rank_index, const Root& root, Verd
       verdict.culprits.size() > 1 && root.blocked->absent.size() < verdict.culprits.size()
           ? "calls that others wait for, first " + position
           : position;
-  const bool is_creation =
-      pairing.kind == SequenceKey::kCreation || pairing.kind == SequenceKey::kSplits;
+  const bool is_creation = pairing.kind == SequenceKey::kCreation ||
+                           pairing.kind == SequenceKey::kSplits ||
+                           pairing.kind == SequenceKey::kShrink;
   if (is_creation) verdict.kind = Kind::kInit;
-  if (activity.in_teardown != nullptr && activity.aborted == 0) {
+  if (const Call* held = UnlaunchedCall(replayed, rank_index, *root.blocked)) {
+    const bool captured = held->outcome == Outcome::kCaptured;
+    verdict.code = captured ? Code::kCallCaptured : Code::kGroupNotEnded;
+    verdict.summary =
+        absl::StrCat(they("has", "have"), " not issued ", tail, ": the ", Name(held->op),
+                     AtSite(ViewOf(job, p, *held)),
+                     captured ? " was captured into a CUDA graph, which has not been launched."
+                              : " is in a group that never got its ncclGroupEnd.");
+  } else if (pairing.kind == SequenceKey::kTeardown) {
+    verdict.code = Code::kTeardownIncomplete;
+    verdict.summary = absl::StrCat(they("has", "have"), " not called ", position,
+                                   ", in which the others on the host wait.");
+  } else if (activity.in_teardown != nullptr && activity.aborted == 0) {
     verdict.code = Code::kRankInTeardown;
     verdict.summary = absl::StrCat(they("is", "are"), " in ", Name(activity.in_teardown->op),
                                    AtSite(ViewOf(job, p, *activity.in_teardown)),
@@ -213,7 +242,8 @@ Verdict BlameRoots(const ReplayedJob& replayed, const std::map<int, Root>& roots
   const auto& [first_index, first] = *std::ranges::max_element(roots, {}, [&](const auto& root) {
     return std::pair(replayed.StateOf(root.first) == StopPoint::kFree, root.second.waited);
   });
-  if (first.blocked != nullptr) {
+  if (first.blocked != nullptr &&
+      UnlaunchedCall(replayed, first_index, *first.blocked) == nullptr) {
     if (auto verdict = BlameLoneCallers(replayed, roots, *first.blocked)) {
       verdict->waited = first.waited;
       return *verdict;
@@ -241,7 +271,8 @@ Verdict BlameRoots(const ReplayedJob& replayed, const std::map<int, Root>& roots
         "NCCLSPY_GPU_PROGRESS=1 would tell.");
   }
   const bool may_be_planned =
-      verdict.code == Code::kRankMissing && MayBePlanned(replayed, first_index, first);
+      (verdict.code == Code::kRankMissing || verdict.code == Code::kTeardownIncomplete) &&
+      MayBePlanned(replayed, first_index, first);
   if (may_be_planned) {
     verdict.reasons.emplace_back(
         "The line where they wait is new, or has been slow before. If this is a checkpoint, raise "

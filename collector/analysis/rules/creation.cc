@@ -19,13 +19,6 @@ Verdict InitVerdict(Code code, std::vector<int> culprits, std::string summary) {
           .summary = std::move(summary)};
 }
 
-const std::string& HostForNccl(const Process& process) {
-  for (const auto& [name, value] : process.settings) {
-    if (name == "NCCL_HOSTID") return value;
-  }
-  return process.host;
-}
-
 std::optional<Verdict> ConflictIn(const Job& job, const Communicator& communicator,
                                   bool has_failed) {
   RanksByValue sizes, ranks, gpus, versions;
@@ -166,6 +159,9 @@ Verdict VerdictOfUnfinished(const Context& context, int c, bool failed) {
     verdict.reasons = {"No NCCL call of theirs was recorded on the host where they belong."};
     auto& sides = verdict.first_divergence->sides;
     sides.insert(sides.begin(), {.ranks = absent, .diverged = true});
+  } else if (job.MembershipOf(first).created_by == Op::kShrink) {
+    verdict.summary = RanksThat(joined.ranks, "waits", "wait") +
+                      " in CommShrink, which needs every rank that it does not exclude.";
   } else if (UnseenMembers(communicator) > 0) {
     verdict.summary = absl::StrCat(
         RanksThat(joined.ranks, "waits", "wait"), " to create ", Describe(communicator), ", which ",
@@ -173,7 +169,9 @@ Verdict VerdictOfUnfinished(const Context& context, int c, bool failed) {
         " did not join in what was seen.");
     verdict.confidence = Confidence::kUnknown;
     verdict.next_step =
-        "Collect from every node: a rank that is missing there too has not called NCCL.";
+        AllSeen(job)
+            ? "Check that every member reaches this call, with the same unique id."
+            : "Collect from every node: a rank that is missing there too has not called NCCL.";
   } else {
     verdict.summary = absl::StrCat("Every rank joined ", Describe(communicator),
                                    ", yet NCCL has not finished creating it.");
@@ -184,30 +182,113 @@ Verdict VerdictOfUnfinished(const Context& context, int c, bool failed) {
   return verdict;
 }
 
+// Every rank is blocked in creating a subgroup that lacks members, so each waits for another.
+std::optional<Verdict> CycleOfCreations(const Context& context,
+                                        const std::vector<int>& unfinished) {
+  const Job& job = context.job;
+  Verdict verdict{.kind = Kind::kDeadlock,
+                  .confidence = Confidence::kLikely,
+                  .code = Code::kInitIncomplete,
+                  .next_step =
+                      "Create the communicators in one order on all ranks, or all within one "
+                      "ncclGroupStart and ncclGroupEnd."};
+  std::vector<int> blocked;
+  for (const int c : unfinished) {
+    const Communicator& communicator = job.communicators[c];
+    if (communicator.size >= std::ssize(job.ranks) || UnseenMembers(communicator) == 0 ||
+        HasFailedMember(job, communicator))
+      return std::nullopt;
+    verdict.waits.push_back(
+        {.waiting = RanksOf(communicator),
+         .communicator = c,
+         .call = CallAt(job, communicator.members.front(), {SequenceKey::kCreation}, 0),
+         .in_cycle = true});
+    blocked.insert(blocked.end(), verdict.waits.back().waiting.begin(),
+                   verdict.waits.back().waiting.end());
+  }
+  blocked = Ascending(std::move(blocked));
+  if (unfinished.size() < 2 || blocked.size() != job.ranks.size()) return std::nullopt;
+  for (Wait& wait : verdict.waits)
+    std::ranges::set_difference(blocked, wait.waiting, std::back_inserter(wait.awaited));
+  verdict.summary = absl::StrCat(RanksThat(blocked, "wait"), " for each other, in the creation of ",
+                                 unfinished.size(), " different communicators.");
+  verdict.reasons = {
+      "Each of these lacks a member, and every rank of the job is blocked in another of them."};
+  verdict.waited =
+      context.activities[job.communicators[unfinished.front()].members.front().process].quiet();
+  return verdict;
+}
+
+// Shrinks of one parent that have not come about, with different ranks to exclude.
+std::optional<Verdict> ConflictOfShrinks(const Context& context) {
+  const Job& job = context.job;
+  std::map<std::string, std::vector<const Communicator*>> by_parent;
+  for (const Communicator& child : job.communicators) {
+    const Membership& made = job.MembershipOf(child.members.front());
+    if (made.created_by == Op::kShrink && IsUnfinished(job, child) && !WasGivenUp(context, child) &&
+        (HasFailedMember(job, child) || HaveStopped(context, child)))
+      by_parent[made.parent_id].push_back(&child);
+  }
+  for (const auto& [parent_id, children] : by_parent) {
+    const auto parent = std::ranges::find(job.communicators, parent_id, &Communicator::id);
+    if (children.size() < 2 || parent == job.communicators.end()) continue;
+    RanksByValue lists;
+    bool needs_another_caller = false;  // Two halves that exclude each other are no conflict.
+    for (const Communicator* child : children) {
+      const std::vector<int>& excluded = job.MembershipOf(child->members.front()).excluded;
+      const std::vector<int> callers = RanksOf(*child);
+      lists[excluded.empty() ? absl::StrCat("list ", lists.size() + 1)
+                             : "excluding " + FormatRanks(excluded)] = callers;
+      needs_another_caller |= std::ranges::any_of(parent->members, [&](const Member& member) {
+        return !std::ranges::binary_search(excluded, job.MembershipOf(member).rank) &&
+               !std::ranges::binary_search(callers, member.rank) &&
+               std::ranges::any_of(children, [&](auto* other) {
+                 return std::ranges::count(other->members, member.rank, &Member::rank) > 0;
+               });
+      });
+    }
+    if (!needs_another_caller) continue;
+    return Verdict{.kind = Kind::kMismatch,
+                   .culprits = Outvoted(lists),
+                   .confidence = Confidence::kLikely,
+                   .code = Code::kShrinkMismatch,
+                   .summary = absl::StrCat("Ranks called CommShrink on ", Describe(*parent),
+                                           " with different arguments: ", ListValues(lists), ".")};
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 // Members that contradict each other, and creations that ranks have waited in for too long.
 void ProposeCreation(const Facts& facts, Proposals& proposals) {
   const Job& job = facts.job;
-  bool has_conflict = false;
-  bool has_unfinished = false;
+  std::optional<Verdict> conflict = ConflictOfShrinks(facts.context);
+  std::vector<int> unfinished;
   for (int c = 0; c < std::ssize(job.communicators); ++c) {
     const Communicator& communicator = job.communicators[c];
     const bool is_unfinished = IsUnfinished(job, communicator);
     const bool failed = HasFailedMember(job, communicator);
     if ((!failed && !(is_unfinished && HaveStopped(facts.context, communicator))) ||
-        WasGivenUp(facts.context, communicator))
+        WasGivenUp(facts.context, communicator) || facts.context.recovery.is_abandoned[c])
       continue;
-    if (auto conflict = has_conflict ? std::nullopt : ConflictIn(job, communicator, failed)) {
-      has_conflict = true;
-      std::vector<int>& everyone =
-          proposals.Add(Rule::kCreationConflict, *std::move(conflict)).accounts_for;
-      for (const Rank& rank : job.ranks) everyone.push_back(rank.rank);
-    }
-    if (is_unfinished && job.MembershipOf(communicator.members.front()).created_by == Op::kInit &&
-        !std::exchange(has_unfinished, true))
-      proposals.Add(Rule::kUnfinishedCreation, VerdictOfUnfinished(facts.context, c, failed));
+    if (!conflict) conflict = ConflictIn(job, communicator, failed);
+    const Op created_by = job.MembershipOf(communicator.members.front()).created_by;
+    if (is_unfinished && (created_by == Op::kInit || (created_by == Op::kShrink && !failed)))
+      unfinished.push_back(c);
   }
+  if (conflict) {
+    std::vector<int>& everyone =
+        proposals.Add(Rule::kCreationConflict, *std::move(conflict)).accounts_for;
+    for (const Rank& rank : job.ranks) everyone.push_back(rank.rank);
+  }
+  if (unfinished.empty()) return;
+  if (auto cycle = CycleOfCreations(facts.context, unfinished))
+    proposals.Add(Rule::kUnfinishedCreation, *std::move(cycle));
+  else
+    proposals.Add(Rule::kUnfinishedCreation,
+                  VerdictOfUnfinished(facts.context, unfinished.front(),
+                                      HasFailedMember(job, job.communicators[unfinished.front()])));
 }
 
 }  // namespace ncclspy

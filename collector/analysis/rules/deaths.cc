@@ -161,10 +161,12 @@ void ProposeCrash(const Facts& facts, Proposals& proposals) {
   }
 }
 
-void ProposeCommonFailure(const Job& job, Proposals& proposals) {
+void ProposeCommonFailure(const Context& context, Proposals& proposals) {
+  const Job& job = context.job;
   std::vector<int> ranks;
   for (const Rank& rank : job.ranks) {
-    if (rank.process >= 0 && ExitedWithError(job.processes[rank.process]))
+    if (rank.process >= 0 && context.FailedForGood(rank.process) &&
+        ExitedWithError(job.processes[rank.process]))
       ranks.push_back(rank.rank);
   }
   if (ranks.empty()) return;
@@ -184,7 +186,17 @@ void ProposeCommonFailure(const Job& job, Proposals& proposals) {
 // Ranks that died first, and ranks that exited with an error of which none stands out.
 void ProposeDeaths(const Facts& facts, Proposals& proposals) {
   ProposeCrash(facts, proposals);
-  ProposeCommonFailure(facts.job, proposals);
+  ProposeCommonFailure(facts.context, proposals);
+  std::vector<int> left_behind;
+  for (const Rank& rank : facts.job.ranks) {
+    if (rank.process >= 0 && facts.context.recovery.is_left_behind[rank.process])
+      left_behind.push_back(rank.rank);
+  }
+  if (left_behind.empty()) return;
+  proposals.notes.Warn(
+      Code::kRankCrashed,
+      RanksThat(left_behind, "died earlier, and the others went on with a new communicator."),
+      left_behind);
 }
 
 }  // namespace ncclspy

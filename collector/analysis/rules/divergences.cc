@@ -1,13 +1,16 @@
 #include <algorithm>
 #include <limits>
 #include <map>
+#include <set>
 
 #include "absl/strings/str_cat.h"
 #include "collector/analysis/blame/habits.h"
 #include "collector/analysis/blame/tie_breakers.h"
 #include "collector/analysis/match/comparison.h"
+#include "collector/analysis/match/parting.h"
 #include "collector/analysis/match/shifts.h"
 #include "collector/analysis/rules/rules.h"
+#include "collector/analysis/rules/swaps.h"
 #include "collector/model/wording.h"
 
 namespace ncclspy {
@@ -37,14 +40,29 @@ Party PartyOf(const Job& job, const CallGroup& group, uint64_t index) {
 
 class DivergenceJudge {
  public:
-  DivergenceJudge(const Facts& facts, size_t disputes)
-      : facts_(facts), job_(facts.job), disputes_(disputes) {}
+  DivergenceJudge(const Facts& facts, const std::vector<Shift>& shifts)
+      : facts_(facts),
+        job_(facts.job),
+        disputes_(std::max(facts.comparison.mismatches.size(), shifts.size())) {
+    const auto note = [&](int i) {
+      const Pairing& pairing = facts.replayed.pairings.pairings[i];
+      if (pairing.kind != SequenceKey::kSends || pairing.sender == pairing.receiver) return;
+      peers_in_dispute_[{pairing.communicator, pairing.sender}].insert(pairing.receiver);
+      peers_in_dispute_[{pairing.communicator, pairing.receiver}].insert(pairing.sender);
+    };
+    for (const Mismatch& mismatch : facts.comparison.mismatches) note(mismatch.pairing);
+    for (const Shift& shift : shifts) note(shift.pairing);
+  }
 
   Verdict OfMismatch(const Mismatch& mismatch) const {
     static constexpr const char* kWhatDiffers[] = {
         "calls", "calls", "operations", "element counts", "data types", "reductions", "roots"};
     const Pairing& pairing = facts_.replayed.pairings.pairings[mismatch.pairing];
-    Verdict verdict = Judge(mismatch, GroupsAt(job_, pairing, mismatch));
+    const std::vector<CallGroup> groups = GroupsAt(job_, pairing, mismatch);
+    if (const auto parting =
+            mismatch.last_index ? std::nullopt : FindParting(job_, groups, mismatch.index))
+      return OfParting(mismatch, groups, *parting);
+    Verdict verdict = Judge(mismatch, groups);
     const std::vector<Side>& sides = verdict.first_divergence->sides;
     const bool has_both = sides.size() > 1 && sides[0].call && sides[1].call;
     const char* what =
@@ -102,6 +120,25 @@ class DivergenceJudge {
   }
 
  private:
+  // The ranks went different ways at `index`, and their arguments went on matching for a while.
+  Verdict OfParting(const Mismatch& mismatch, const std::vector<CallGroup>& groups,
+                    uint64_t index) const {
+    Verdict verdict = Judge({mismatch.pairing, index}, groups);
+    const std::string where = DescribePosition(job_, *verdict.first_divergence);
+    verdict.code = Completed(facts_.replayed.pairings.pairings[mismatch.pairing], mismatch.index)
+                       ? Code::kSilentMismatch
+                       : Code::kCallMismatch;
+    verdict.summary =
+        (verdict.culprits.empty() ? "Ranks went different ways at "
+                                  : RanksThat(verdict.culprits, "diverged first, at ")) +
+        where + ".";
+    verdict.reasons.insert(verdict.reasons.begin(),
+                           absl::StrCat("The lines differ from there, as when a block of calls is "
+                                        "skipped. The arguments first differ at #",
+                                        mismatch.index, "."));
+    return verdict;
+  }
+
   // Whether every rank evidently got past the position.
   bool Completed(const Pairing& pairing, uint64_t index) const {
     constexpr uint64_t kDeepestQueue = 2048;
@@ -152,7 +189,10 @@ class DivergenceJudge {
         pairing.participants.size(),
         pairing.kind == SequenceKey::kSends ? 2 : job_.communicators[pairing.communicator].size);
     verdict.confidence =
-        verdict.reasons.empty() && 2 * most > voters ? Confidence::kCertain : Confidence::kLikely;
+        (verdict.reasons.empty() && 2 * most > voters) ||
+                (blame->is_corroborated && facts_.comparison.is_complete && AllSeen(job_))
+            ? Confidence::kCertain
+            : Confidence::kLikely;
   }
 
   // A verdict without its code and summary: the sides at the position, and who is to blame.
@@ -166,6 +206,10 @@ class DivergenceJudge {
     for (const CallGroup& group : groups) {
       parties.push_back(PartyOf(job_, group, at.index));
       if (at.last_index) parties.back().call = CallView{};
+      const auto peers = peers_in_dispute_.find(
+          {pairing.communicator, job_.MembershipOf(*group.front()->member).rank});
+      if (pairing.kind == SequenceKey::kSends && peers != peers_in_dispute_.end())
+        parties.back().peers_in_dispute = peers->second.size();
     }
     std::ranges::stable_sort(parties, std::greater<>(),
                              [](const Party& party) { return party.ranks.size(); });
@@ -188,6 +232,8 @@ class DivergenceJudge {
     for (const Participant& participant : pairing.participants) {
       if (participant.issued.Lacks(at.index)) absent.push_back(participant.member->rank);
     }
+    if (!at.last_index && parties.size() == 2)
+      ExplainSwap(job_, *parties[0].participant, *parties[1].participant, at.index, verdict);
     std::ranges::move(AbsentSides(job_, Ascending(std::move(absent)), false),
                       std::back_inserter(sides));
     if (at.last_index) {
@@ -202,6 +248,7 @@ class DivergenceJudge {
   const Facts& facts_;
   const Job& job_;
   size_t disputes_;
+  std::map<std::pair<int, int>, std::set<int>> peers_in_dispute_;  // By communicator and its rank.
 };
 
 // The ranks that are ahead ran out of calls early, and went on to shut down or into a deadlock.
@@ -251,7 +298,7 @@ void ProposeDivergences(const Facts& facts, Proposals& proposals) {
       mismatched.push_back(rank_index);
   }
   const std::vector<Wait> waits = facts.replayed.WaitsLeadingTo(mismatched);
-  const DivergenceJudge judge(facts, std::max(unexplained.size(), shifts.size()));
+  const DivergenceJudge judge(facts, shifts);
 
   for (const Shift& shift : shifts) {
     const auto mismatch = unexplained.find(shift.pairing);

@@ -57,7 +57,8 @@ Verdict VerdictOfDeath(const Job& job, const Event& cause) {
                              : "The log does not single out a rank."}};
 }
 
-void ProposeFirstError(const Job& job, const Event& cause, Proposals& proposals) {
+void ProposeFirstError(const Context& context, const Event& cause, Proposals& proposals) {
+  const Job& job = context.job;
   const Weight weight = EntryOf(cause.code).weight;
   const bool is_death = cause.role == Role::kDeath;
   const Rule rule =
@@ -78,7 +79,10 @@ void ProposeFirstError(const Job& job, const Event& cause, Proposals& proposals)
   for (const int rank : verdict.culprits) {
     const Process* process = job.ProcessOfRank(rank);
     is_timed |= process != nullptr && process->has(Facet::kHeartbeat);
-    if (process != nullptr && !process->errors.empty()) return;  // It only passed NCCL's error on.
+    // It only passed NCCL's error on, or the job went on without it.
+    if (process != nullptr && (!process->errors.empty() ||
+                               context.recovery.is_left_behind[process - job.processes.data()]))
+      return;
   }
   // A log may hold one rank's traceback only, while the heartbeats show that others failed alike.
   if (verdict.kind == Kind::kCrashed && std::ranges::count_if(job.processes, ExitedWithError) > 1)
@@ -129,7 +133,7 @@ Candidate& AddLogged(const Job& job, Rule rule, Verdict verdict, Proposals& prop
 void ProposeLoggedErrors(const Facts& facts, Proposals& proposals) {
   const Job& job = facts.job;
   if (const Event* cause = FirstReportedCause(job.events))
-    ProposeFirstError(job, *cause, proposals);
+    ProposeFirstError(facts.context, *cause, proposals);
   if (!AnyHas(job, Facet::kLatestCalls))
     AddLogged(job, Rule::kLogWithoutCause, VerdictWithoutCause(job), proposals);
 }

@@ -29,7 +29,9 @@ bool IsFromEnvironment(const NcclError& error) {
 const NcclError* FatalErrorOf(const Context& context, int p) {
   const Process& process = context.job.processes[p];
   const Activity& activity = context.activities[p];
-  if (!Failed(process) && activity.aborted == 0 && !context.HasStopped(p)) return nullptr;
+  if (context.recovery.is_left_behind[p] ||
+      (!Failed(process) && activity.aborted == 0 && !context.HasStopped(p)))
+    return nullptr;
   // An error that follows the rank's own abort is only the abort's echo.
   const auto error = std::ranges::find_if(process.errors, [&](const NcclError& e) {
     return IsFromEnvironment(e) && !(EndedCleanly(process) && IsTeardown(e.op)) &&

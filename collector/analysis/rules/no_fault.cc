@@ -61,7 +61,8 @@ void NoteUnvouchedRanks(const Context& context, Notes& notes) {
   for (const Rank& rank : context.job.ranks) {
     const int p = rank.process;
     if (p >= 0 && context.job.processes[p].has(Facet::kHeartbeat) && !context.FinishedNormally(p) &&
-        context.HasStopped(p) && !context.LastCallsFinished(p))
+        !context.recovery.is_left_behind[p] && context.HasStopped(p) &&
+        !context.LastCallsFinished(p))
       ranks.push_back(rank.rank);
   }
   if (ranks.empty()) return;
@@ -78,7 +79,8 @@ Verdict VerdictOfRecording(const Facts& facts, Notes& notes) {
       facts.comparison.is_complete ? "All calls match" : "No calls are known to differ";
   Nanos quiet = std::numeric_limits<Nanos>::max();
   for (size_t p = 0; p < processes.size(); ++p) {
-    if (!EndedCleanly(processes[p]) && processes[p].has(Facet::kHeartbeat))
+    if (!EndedCleanly(processes[p]) && processes[p].has(Facet::kHeartbeat) &&
+        !context.recovery.is_left_behind[p])
       quiet = std::min(quiet, context.activities[p].quiet());
   }
   if (quiet == std::numeric_limits<Nanos>::max())

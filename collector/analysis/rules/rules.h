@@ -33,6 +33,7 @@ enum class Rule : uint8_t {
   kCreationConflict,
   kFirstNcclError,
   kFirstDeath,
+  kOmission,
   kDeadlock,
   kHiddenDeadlock,
   kAbsence,
@@ -85,6 +86,8 @@ struct Proposals {
 // Each is defined in the file of its name.
 void ProposeStaleIds(const Facts& facts, Proposals& proposals);
 void ProposeDivergences(const Facts& facts, Proposals& proposals);
+void ProposeWrongPeers(const Facts& facts, Proposals& proposals);
+void ProposeOmissions(const Facts& facts, Proposals& proposals);
 void ProposeCreation(const Facts& facts, Proposals& proposals);
 void ProposeDeaths(const Facts& facts, Proposals& proposals);
 void ProposeDeadlocks(const Facts& facts, Proposals& proposals);

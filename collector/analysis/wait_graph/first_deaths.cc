@@ -24,7 +24,7 @@ bool WasKeptWaiting(const ReplayedJob& replayed, int rank_index) {
   return (!was_moving &&
           ((stop.state != StopPoint::kFree && replayed.TimeIn(rank_index, stop.step) >= telling) ||
            replayed.TimeUnfinished(p) >= kShortestHang)) ||
-         LossOfPeer(replayed.job().processes[p]) != nullptr;
+         LossOfPeer(replayed.job().processes[p], context.recovery.recovered_at[p]) != nullptr;
 }
 
 // What happened on one host.
@@ -110,7 +110,8 @@ std::vector<int> FirstToDie(const ReplayedJob& replayed, Nanos& outlived_by) {
   std::map<std::string, std::vector<int>> hosts;
   for (int rank_index = 0; rank_index < std::ssize(job.ranks); ++rank_index) {
     const int p = replayed.ProcessAt(rank_index);
-    if (p >= 0 && job.processes[p].has(Facet::kHeartbeat))
+    if (p >= 0 && job.processes[p].has(Facet::kHeartbeat) &&
+        !replayed.context.recovery.is_left_behind[p])
       hosts[job.processes[p].clock].push_back(rank_index);
   }
   const auto quiet = [&](int rank_index) { return replayed.ActivityOf(rank_index).quiet(); };
@@ -180,7 +181,9 @@ std::vector<int> AloneAbsentAndFirstSilent(const ReplayedJob& replayed, const Mi
   const int rank_index = missed.begin()->first;
   if (WasKeptWaiting(replayed, rank_index)) return {};
   const Process& suspect = replayed.ProcessOfIndex(rank_index);
-  if (!Failed(suspect) || !suspect.has(Facet::kHeartbeat)) return {};
+  if (!replayed.context.FailedForGood(replayed.ProcessAt(rank_index)) ||
+      !suspect.has(Facet::kHeartbeat))
+    return {};
   std::optional<Nanos> shared_pause;
   for (const Process& other : replayed.job().processes) {
     if (&other == &suspect || !ShareClock(other, suspect)) continue;

@@ -84,7 +84,7 @@ Divergence ReplayedJob::DivergenceAt(const BlockedCall& blocked,
     }
     auto call =
         CallAt(job(), *participant.member, participant.key,
-               pairing.kind == SequenceKey::kCreation || pairing.is_uncounted ? 0 : blocked.index)
+               pairing.kind >= SequenceKey::kCreation || pairing.is_uncounted ? 0 : blocked.index)
             .value_or(CallView{});
     const auto [at, is_new] = side_of_site.try_emplace(
         (call.stack ? call.stack->site : 0) * 2 + diverged, present.size());

@@ -25,14 +25,13 @@ std::optional<UnfinishedCall> UnfinishedAt(const ReplayedJob& replayed, int rank
   if (p < 0 || stop.state == StopPoint::kWaiting || stop.state == StopPoint::kMismatched ||
       !context.HasStopped(p))
     return std::nullopt;
-  const Process& process = context.job.processes[p];
   const Activity& activity = context.activities[p];
-  if (EndedCleanly(process) && activity.aborted == 0) return std::nullopt;
+  if (context.FinishedNormally(p) || context.recovery.is_left_behind[p]) return std::nullopt;
   const Nanos patience = context.Patience(p, context.IsOver(p));
 
   if (stop.state != StopPoint::kFree) {
     const Pairing& pairing = replayed.pairings.pairings[stop.step.pairing];
-    if (pairing.kind == SequenceKey::kCreation ||
+    if (pairing.kind >= SequenceKey::kCreation ||
         !context.HasStopped(context.last_to_call[pairing.communicator]))
       return std::nullopt;
     const Call call = stop.step.call != nullptr ? *stop.step.call : Call{};

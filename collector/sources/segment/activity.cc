@@ -7,6 +7,7 @@
 #include <span>
 
 #include "absl/container/flat_hash_map.h"
+#include "collector/sources/segment/exclusions.h"
 #include "collector/sources/segment/records.h"
 
 namespace ncclspy {
@@ -120,6 +121,10 @@ class ActivityBuilder {
       }
       if (membership_by_id_.try_emplace(recorded->id, process_.memberships.size()).second) {
         process_.memberships.push_back(ModelMembership(*recorded));
+        const uint16_t parent = MembershipOf(recorded->parent_id);
+        if (recorded->origin == segment::Origin::kShrink && parent != kNoMembership)
+          process_.memberships.back().excluded =
+              ExcludedRanks(recorded->detail, process_.memberships[parent].size);
       }
     }
     peers_.resize(process_.memberships.size());
@@ -168,6 +173,7 @@ class ActivityBuilder {
       }
       Sequence& sequence = SequenceOf(membership, recorded->direction, recorded->peer);
       sequence.issued = std::max(recorded->issued, recorded->accepted);
+      accepted_[&sequence] = recorded->accepted;
       for (const segment::Aspect aspect : {segment::kArguments, segment::kSites}) {
         History& history = aspect == segment::kArguments ? sequence.arguments : sequence.sites;
         FillDepartures(*recorded, aspect, RecordsOf(departures, recorded->id), history);
@@ -205,6 +211,12 @@ class ActivityBuilder {
     if (image_.process.gpu_tracking == segment::GpuTracking::kOn) {
       for (const auto& gpu : image_.gpu_progress) markers[{gpu.communicator, gpu.stream}] = &gpu;
     }
+    // A thread is in an open group from a call in it until it enters ncclGroupEnd.
+    absl::flat_hash_map<uint16_t, uint32_t> open_group_of_thread;
+    for (const segment::Call& call : image_.thread_calls) {
+      if (IsUnreturned(call) && call.group != 0 && ModelOp(call.op) != Op::kUnknown)
+        open_group_of_thread[call.thread] = call.group;
+    }
     const std::vector<segment::Call> recent = RecentCalls();
     process_.calls.reserve(recent.size());
     for (const segment::Call& recorded : recent) {
@@ -218,6 +230,12 @@ class ActivityBuilder {
         if (marker != markers.end()) call.progress = ProgressOf(recorded, *marker->second);
       }
       if (call.membership == kNoMembership) call.index = 0;
+      if (const auto open = open_group_of_thread.find(recorded.thread);
+          open != open_group_of_thread.end() && open->second == recorded.group) {
+        if (call.index != 0 && MovesData(call.op)) Uncount(call);
+        call.outcome = Outcome::kInOpenGroup;
+        call.index = 0;
+      }
       if (call.index != 0) CountCall(call);
       process_.calls.push_back(call);
     }
@@ -229,18 +247,34 @@ class ActivityBuilder {
     return call.entered <= gpu.started ? Progress::kStarted : Progress::kQueued;
   }
 
+  Sequence& SequenceOf(const Call& call) {
+    using enum segment::Direction;
+    return SequenceOf(call.membership,
+                      IsCollective(call.op)  ? kCollective
+                      : call.op == Op::kSend ? kSend
+                                             : kRecv,
+                      call.peer);
+  }
+
+  // Takes back the provisional index of a call that was never launched, and those after it.
+  void Uncount(const Call& call) {
+    Sequence& sequence = SequenceOf(call);
+    const auto accepted = accepted_.find(&sequence);
+    sequence.issued = std::min(
+        {sequence.issued, call.index - 1, accepted == accepted_.end() ? 0 : accepted->second});
+    // The preload counts a very long group's calls as accepted, so where it began is then lost.
+    if (image_.process.losses[segment::kGroupsOverflowed] != 0)
+      sequence = {.issued_is_minimum = true};
+  }
+
   // Calls are copied after the counters, and so may be ahead of them.
   void CountCall(const Call& call) {
-    using enum segment::Direction;
     if (call.op == Op::kSplit) {
       uint64_t& splits = process_.memberships[call.membership].splits;
       splits = std::max(splits, call.index);
     }
-    if (!IsCollective(call.op) && !IsSendOrRecv(call.op)) return;
-    const auto direction = IsCollective(call.op)  ? kCollective
-                           : call.op == Op::kSend ? kSend
-                                                  : kRecv;
-    Sequence& sequence = SequenceOf(call.membership, direction, call.peer);
+    if (!MovesData(call.op)) return;
+    Sequence& sequence = SequenceOf(call);
     sequence.issued = std::max(sequence.issued, call.index);
     if (call.progress == Progress::kDone) {
       sequence.completed = std::max(sequence.completed.value_or(0), call.index);
@@ -281,6 +315,7 @@ class ActivityBuilder {
   SegmentStacks& stacks_;
   Process& process_;
   absl::flat_hash_map<uint32_t, uint16_t> membership_by_id_;
+  absl::flat_hash_map<const Sequence*, uint64_t> accepted_;
   std::vector<std::map<int, PeerTraffic>> peers_;  // Per membership.
 };
 
