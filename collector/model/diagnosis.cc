@@ -22,7 +22,7 @@ std::string DescribePosition(const Job& job, const Divergence& position) {
   if (position.kind == SequenceKey::kShrink) return "the shrinking of " + where;
   if (position.kind == SequenceKey::kTeardown) return "CommDestroy on " + where;
   std::string index = absl::StrCat("#", position.index);
-  if (position.last_index) absl::StrAppend(&index, " to #", *position.last_index);
+  if (position.last_index > position.index) absl::StrAppend(&index, " to #", *position.last_index);
   if (position.kind == SequenceKey::kCollectives && !position.sender)
     return absl::StrCat("collective ", index, " of ", where);
   const std::string transfer = position.index != 0 ? "transfer " + index : "a transfer";

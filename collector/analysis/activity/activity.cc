@@ -106,8 +106,6 @@ Context::Context(const Job& job, const DiagnosisOptions& options)
     for (const Membership& m : process.memberships) is_polled |= m.last_poll != 0 || m.has_watchdog;
   }
   for (const Communicator& communicator : job.communicators) {
-    is_watched.push_back(std::ranges::any_of(
-        communicator.members, [&](const Member& m) { return job.MembershipOf(m).is_watched(); }));
     // Instants compare within a host, and only durations between hosts.
     std::map<std::string_view, int> last_on_host;
     for (const Member& member : communicator.members) {
@@ -176,7 +174,7 @@ bool Context::AwaitsWatchdog(int process) const {
 
 bool Context::WatchdogCovers(int process, const Call& call) const {
   return !call.from_graph && call.membership != kNoMembership &&
-         is_watched[job.seats[process][call.membership].communicator];
+         job.processes[process].memberships[call.membership].is_watched();
 }
 
 bool Context::LastCallsFinished(int process) const {

@@ -47,7 +47,7 @@ struct Context {
   // a look since, or has only begun to find work unfinished.
   bool AwaitsWatchdog(int process) const;
   // Whether a watchdog's polls would show it if this call had not finished. A watchdog follows the
-  // eager work of its own communicator, and nothing else.
+  // eager work of its own rank and communicator, and nothing else.
   bool WatchdogCovers(int process, const Call& call) const;
   // Whether the calls of its last burst are known to have finished, so that it is not stuck in one.
   bool LastCallsFinished(int process) const;
@@ -63,8 +63,8 @@ struct Context {
   bool was_suspended = false;        // As a whole, until now or a moment ago.
   bool all_ended = true;             // Every process that has a heartbeat.
   bool is_polled = false;            // Somewhere, so that more polls may yet show unfinished work.
-  std::vector<bool> is_watched;      // Per communicator: by a watchdog, on any of its members.
-  std::vector<int> last_to_call;     // Per communicator: its process that fell quiet last.
+
+  std::vector<int> last_to_call;  // Per communicator: its process that fell quiet last.
 };
 
 // The longest time from an earlier call at the line of `call`, one of the process's records, to the

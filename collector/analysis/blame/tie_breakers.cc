@@ -51,14 +51,15 @@ std::vector<Suspect> SuspectsOf(const Dispute& dispute) {
     return std::pair(SiteOf(dispute.replayed.job().processes[suspect.process], suspect.call),
                      suspect.call->op);
   };
-  // A send and its receive always differ in line, which is news only once both lines have a past.
-  const auto has_a_past = [&](const Party& party) {
+  // A send and its receive always differ in line. Sizes that differ suggest a wrong turn only where
+  // the lines' sizes had been steady.
+  const auto is_steady = [&](const Party& party) {
     return !IsSendOrRecv(party.call->call.op) ||
-           EarlierCallsFromSite(dispute.replayed.job(), *party.participant, dispute.index) >= 2U;
+           HasUsualArguments(dispute.replayed.job(), *party.participant, dispute.index).has_value();
   };
   const bool differ =
       dispute.cycle != nullptr || (suspects.size() == 2 && way(suspects[0]) != way(suspects[1]) &&
-                                   std::ranges::all_of(dispute.parties, has_a_past));
+                                   std::ranges::all_of(dispute.parties, is_steady));
   return differ && dispute.disputes_in_job <= kMostDisputes ? suspects : std::vector<Suspect>{};
 }
 
@@ -134,18 +135,6 @@ Ruling UsualPattern(const Dispute& dispute) {
                        [&](const Party& p) { return kept(p) == true; });
 }
 
-Ruling FamiliarLine(const Dispute& dispute) {
-  const auto calls = [&](const Party& party) {
-    return EarlierCallsFromSite(dispute.replayed.job(), *party.participant, dispute.index);
-  };
-  if (dispute.cycle != nullptr || !std::ranges::all_of(dispute.parties, [&](const Party& p) {
-        return calls(p) == 0U || calls(p) >= 2U;
-      }))
-    return std::nullopt;
-  return AllButTheOnly(dispute, "called from a familiar line",
-                       [&](const Party& p) { return calls(p) > 0U; });
-}
-
 Ruling NewOrderWithin(const Dispute& dispute, size_t reach) {
   const Job& job = dispute.replayed.job();
   const std::vector<Suspect> suspects = SuspectsOf(dispute);
@@ -204,7 +193,7 @@ constexpr TieBreaker kTieBreakers[] = {
     {"due_call", DueCall},
     {"usual_arguments", UsualArguments},
     {"usual_pattern", UsualPattern},
-    {"familiar_line", FamiliarLine},
+
     {"new_order", NewOrder},
     {"cycle_majority", CycleMajority},
     {"earlier_new_order", EarlierNewOrder},

@@ -212,6 +212,7 @@ std::vector<Job> JoinJobs(Evidence evidence) {
   std::ranges::stable_sort(jobs, std::greater<>(), &Job::started_unix);
   if (jobs.empty() && by_source[Source::kLog].empty() && evidence.events.empty()) return {};
   const Job& logged = AddLog(std::move(by_source[Source::kLog]), evidence.events, jobs);
+  std::ranges::sort(evidence.gaps);
   ShareOutReports(evidence, logged, jobs);
   for (Job& job : jobs)
     job.events = FoldEvents(WeighEvents(std::move(job.events), job.processes), job.gaps);

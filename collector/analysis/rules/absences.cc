@@ -223,17 +223,21 @@ bool AllWaitsAreProven(const ReplayedJob& replayed, int root) {
 // Whether the others may be waiting by design, as for a checkpoint: at a line that is new, or at
 // which they have waited about as long before.
 bool MayBePlanned(const ReplayedJob& replayed, int rank_index, const Root& root) {
-  if (root.blocked == nullptr || root.waited >= kLongestPlannedWait ||
-      IsLeaving(replayed, rank_index))
-    return false;
-  const BlockedCall::Waiter& waiter = root.blocked->waiters.front();
-  const Process& process = replayed.ProcessOfIndex(waiter.rank_index);
-  const Call* call = waiter.step.call;
-  if (call == nullptr || !process.has(Facet::kHeartbeat) ||
-      replayed.ActivityOf(waiter.rank_index).aborted != 0)
-    return false;
-  const std::optional<Nanos> longest = LongestPauseAfter(process, *call);
-  return !longest || 2 * *longest >= replayed.context.options.stall_after;
+  const auto is_planned = [&](const BlockedCall::Waiter& waiter) {
+    const Process& process = replayed.ProcessOfIndex(waiter.rank_index);
+    if (waiter.step.call == nullptr || !process.has(Facet::kHeartbeat) ||
+        replayed.ActivityOf(waiter.rank_index).aborted != 0)
+      return false;
+    const std::optional<Nanos> longest = LongestPauseAfter(process, *waiter.step.call);
+    return !longest || 2 * *longest >= replayed.context.options.stall_after;
+  };
+  return root.waited < kLongestPlannedWait && !IsLeaving(replayed, rank_index) &&
+         std::ranges::all_of(
+             replayed.graph.blocked_calls,
+             [&](const BlockedCall& blocked) {
+               return std::ranges::count(blocked.absent, rank_index) == 0 ||
+                      std::ranges::any_of(blocked.waiters, is_planned);
+             });
 }
 
 Verdict BlameRoots(const ReplayedJob& replayed, const std::map<int, Root>& roots) {

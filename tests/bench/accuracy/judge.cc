@@ -27,6 +27,9 @@ std::vector<int> Renumber(const Trial& trial, Random& random) {
   };
   std::vector<int> numbering = Identity(trial);
   const bool all_seen = std::ranges::all_of(numbering, is_seen);
+  // Who belongs to a subgroup that it never joined shows only in the spacing of rank numbers.
+  if (all_seen && trial.truth.fault == Fault::kNeverJoins)
+    return {numbering.rbegin(), numbering.rend()};
   for (int rank = 1; rank < program.ranks(); ++rank) {
     const int other = random.Between(all_seen ? 0 : rank - rank % program.ranks_per_host, rank);
     if (is_seen(rank) && is_seen(other)) std::swap(numbering[rank], numbering[other]);

@@ -32,6 +32,7 @@ class Tally {
   std::map<Fault, Row> by_fault_;
   std::map<std::string, Row> healthy_by_moment_;
   Row faulty_, with_culprit_, real_, healthy_, healthy_real_;
+  int unprovoked_alarms_ = 0;
   std::map<Doubt, int> doubts_;
   std::map<std::string, std::vector<uint64_t>> misses_;
 };

@@ -1,1 +1,1 @@
-ncclspy_unit_test(analysis_test ncclspy_analysis)
+ncclspy_unit_test(analysis_test generated_jobs)
