@@ -1,6 +1,8 @@
 // A rank stops taking part: it hangs, leaves or dies, or its GPU or its transport does.
 #include <csignal>
 
+#include <thread>
+
 #include "tests/scenarios/scenario.h"
 
 namespace ncclspy::scenarios {
@@ -72,6 +74,24 @@ SCENARIO(TrainingUnderWatchdog) {
   for (int step = 0; step < 30; ++step) {
     AllReduce(world, 256);
     SyncWithWatchdog(world);
+  }
+}
+
+// The argument says why the polls that the job does make say nothing of its all-reduces.
+SCENARIO(PollsThatVouchForNothing) {
+  ncclComm_t world = JoinWorld();
+  ncclComm_t other = JoinWorld("other");
+  cudaStream_t stream = NewStream();
+  const auto poll = [](ncclComm_t comm) {
+    for (int i = 0; i < 3; ++i) SIM_CHECK(sim::AwaitReady(comm));
+  };
+  if (Argument() == "caller") poll(world);
+  if (Argument() != "caller") std::thread(poll, Argument() == "graph" ? world : other).join();
+  cudaGraphExec_t graph = Argument() == "graph" ? CaptureStep(world, stream) : nullptr;
+  for (int step = 0; step < 30; ++step) {
+    if (graph != nullptr) SIM_CHECK(cudaGraphLaunch(graph, stream));
+    if (graph == nullptr) AllReduce(world, 256);
+    Sync();
   }
 }
 

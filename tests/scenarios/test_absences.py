@@ -111,6 +111,15 @@ def test_rank_that_a_collective_stalled_on_is_not_missing_from_the_next_even_at_
     job.expect(Verdict("stalled", [], "OPERATION_STALLED"))
 
 
+@pytest.mark.parametrize("why", ["caller", "other-communicator", "graph"])
+def test_rank_that_waits_for_its_gpu_is_stalled_whatever_else_is_polled(job, why):
+    job.launch("PollsThatVouchForNothing", why, guilty=[1], env={"NCCLSPY_SIM_STALL": "20:1"})
+    report = job.expect_live(Verdict("stalled", [], "OPERATION_STALLED", index=20))
+    assert "CUDA synchronisation" in report["verdict"]["reasons"][0]
+    job.kill()
+    assert job.collect(stall_after=0.3)["verdict"]["confidence"] == "likely"
+
+
 def test_collective_that_all_started_points_at_the_transport(job):
     job.launch("OneElementAllReduce", env={"NCCLSPY_SIM_STALL": "21:0,1,2,3", **PROGRESS})
     report = job.expect(Verdict("stalled", [], "OPERATION_STALLED", index=21))

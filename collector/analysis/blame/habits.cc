@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <functional>
-#include <set>
+#include <map>
 #include <tuple>
 #include <utility>
 #include <vector>
@@ -72,15 +72,14 @@ Recurrence LongestRecurrence(const std::vector<Habit>& past, auto same) {
   return best;
 }
 
-// Whether the line's earlier transfers differ in size, over time or by peer, as an all-to-all's do.
+// Whether the sizes of the line's earlier transfers varied with some peer, as an all-to-all's do.
 bool SizesVary(const Process& process, const Call& call, uint64_t site) {
-  std::set<uint64_t> counts;
-  for (const Call& other : process.calls) {
-    if (other.membership == call.membership && other.op == call.op && other.index < call.index &&
-        SiteOf(process, &other) == site)
-      counts.insert(other.count);
-  }
-  return counts.size() > 1;
+  std::map<std::pair<Op, int>, uint64_t> counts;
+  return std::ranges::any_of(process.calls, [&](const Call& other) {
+    return other.membership == call.membership && other.index < call.index &&
+           SiteOf(process, &other) == site &&
+           counts.try_emplace({other.op, other.peer}, other.count).first->second != other.count;
+  });
 }
 
 }  // namespace

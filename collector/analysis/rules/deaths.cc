@@ -140,8 +140,7 @@ void ProposeCrash(const Facts& facts, Proposals& proposals) {
   const auto is_blurred = [&](int rank_index) {
     return facts.replayed.ProcessOfIndex(rank_index).last_alive_error > kLaunchersDelay;
   };
-  if (facts.deaths.rank_indices.size() > 1 &&
-      std::ranges::any_of(facts.deaths.rank_indices, is_blurred)) {
+  if (rank_indices.size() > 1 && std::ranges::any_of(rank_indices, is_blurred)) {
     verdict = {
         .kind = Kind::kCrashed,
         .confidence = Confidence::kLikely,

@@ -1,6 +1,7 @@
 #include "tests/bench/accuracy/faults.h"
 
 #include <algorithm>
+#include <ranges>
 #include <set>
 
 #include "absl/strings/str_cat.h"
@@ -308,7 +309,7 @@ class Injector {
     return Expect({Kind::kMismatch}, "a send or a receive has the wrong size");
   }
 
-  // It reuses the sizes of the previous step's all-to-all, or leaves this one out.
+  // It reuses the sizes of the previous all-to-all, or leaves this one out.
   bool SpoilAllToAll() {
     if (!PickLaunch(
             [](const Step& step) { return step.site == Site::kDispatch && step.iteration > 1; }))
@@ -320,9 +321,8 @@ class Injector {
       script_.erase(script_.begin() + at_);
       return ExpectOutOfStep("an all-to-all is skipped");
     }
-    const Step& stale = *std::ranges::find_if(original_, [&](const Step& other) {
-      return other.site == step.site && other.iteration == step.iteration - 1;
-    });
+    const Step& stale = *std::ranges::find(original_ | std::views::take(at_) | std::views::reverse,
+                                           step.site, &Step::site);
     std::set<int> wronged;
     for (size_t i = 0; i < step.operations.size(); ++i) {
       if (step.operations[i] != stale.operations[i] && step.operations[i].peer != rank_)

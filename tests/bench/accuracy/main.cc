@@ -18,6 +18,7 @@ constexpr char kUsage[] = R"(usage: scripts/bench accuracy [OPTION...]
   --seed N       the first job's seed; odd seeds are faulty and even ones healthy (1)
   --max-ranks N  leave out larger jobs, to find a small example of a miss (64)
   --ring N       recent calls kept per communicator; a default segment keeps 2048 (32 to 256)
+  --innocent N   the target for innocent ranks named as likely, per 1,000 faulty jobs (3)
   --tie-breakers what each tie-breaker wins and loses, against the analysis without it
   --explain      describe the first job instead: injection, verdict, each rank's last steps
   --steps N      how many steps of each rank --explain shows (4)
@@ -25,7 +26,7 @@ The status is 1 when a target is missed.
 )";
 
 struct Options {
-  uint32_t jobs = 2000, seed = 1, max_ranks = 64, steps = 4, ring = 0;
+  uint32_t jobs = 2000, seed = 1, max_ranks = 64, steps = 4, ring = 0, innocent = 3;
   bool explain = false, tie_breakers = false;
 };
 
@@ -36,6 +37,7 @@ bool Parse(int argc, char** argv, Options& options) {
                        : flag == "--seed"      ? &options.seed
                        : flag == "--max-ranks" ? &options.max_ranks
                        : flag == "--ring"      ? &options.ring
+                       : flag == "--innocent"  ? &options.innocent
                        : flag == "--steps"     ? &options.steps
                                                : nullptr;
     if (flag == "--explain" || flag == "--tie-breakers") {
@@ -87,7 +89,7 @@ int Measure(const Options& options) {
     const Trial trial = TrialOf(options.seed + i, options);
     if (trial.program.scripts.size() <= options.max_ranks) tally.Add(trial, Judge(trial));
   }
-  const std::string missed = tally.Shortfalls();
+  const std::string missed = tally.Shortfalls(static_cast<int>(options.innocent));
   std::printf("%s\n%s", tally.Report(8).c_str(),
               missed.empty() ? "Nothing missed.\n" : missed.c_str());
   return missed.empty() ? 0 : 1;

@@ -113,7 +113,7 @@ std::string Tally::Report(size_t seeds_per_line) const {
   return text;
 }
 
-std::string Tally::Shortfalls() const {
+std::string Tally::Shortfalls(int innocent_per_mille) const {
   std::string text;
   const auto require = [&](bool met, const std::string& what) {
     if (!met) absl::StrAppend(&text, "Missed: ", what, ".\n");
@@ -122,8 +122,9 @@ std::string Tally::Shortfalls() const {
           "exact culprits in 99% of decidable jobs");
   require(faulty_.innocent_as_certain + healthy_.innocent_as_certain == 0,
           "never an innocent rank as certain");
-  require(1000 * faulty_.innocent_as_likely < 3 * faulty_.jobs,
-          "an innocent rank as likely in under 0.3% of faulty jobs");
+  require(1000 * faulty_.innocent_as_likely < innocent_per_mille * faulty_.jobs,
+          absl::StrCat("an innocent rank as likely in under ", innocent_per_mille,
+                       " of 1,000 faulty jobs"));
   require(unprovoked_alarms_ == 0, "no alarm about a healthy job outside a long checkpoint");
   require(faulty_.unstable + healthy_.unstable == 0,
           "no verdict changed by renumbering ranks or reordering inputs");

@@ -18,7 +18,7 @@ class Tally {
   std::string Report(size_t seeds_per_line) const;
 
   // A line for each target that the run misses.
-  std::string Shortfalls() const;
+  std::string Shortfalls(int innocent_per_mille) const;
 
  private:
   struct Row {

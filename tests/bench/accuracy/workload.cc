@@ -156,10 +156,12 @@ class ScriptWriter {
 
   void ExchangeTokens(Site site) {
     std::vector<Operation> transfers;
+    if (site == Site::kDispatch) ++dispatches_;
     const auto tokens = [&](int from, int to) {
       if (site == Site::kCombine) std::swap(from, to);
       // Few different sizes repeat by chance, and so can look like a pattern.
-      return 1024 * ((Varying(64 + from * 64 + to) - 1) % recipe_.token_counts);
+      return 1024 *
+             ((Varying(64 + from * 64 + to + 4096 * (dispatches_ % 8)) - 1) % recipe_.token_counts);
     };
     for (const int peer : program_.groups[seats_.expert].ranks) {
       transfers.push_back({Op::kSend, tokens(rank_, peer), DataType::kBfloat16, peer});
@@ -306,6 +308,7 @@ class ScriptWriter {
   std::vector<Step> steps_;
   Phase phase_ = Phase::kSetup;
   int iteration_ = 0;
+  int dispatches_ = 0;
   bool join_next_ = false;
 };
 
