@@ -64,9 +64,10 @@ void AddIndependentCulprits(std::vector<Candidate>& candidates) {
   Verdict& first = candidates.front().verdict;
   for (const Candidate& other : candidates | std::views::drop(1)) {
     const bool counts =
-        other.rule == Rule::kDeadlock ||
-        (other.rule == Rule::kDivergence && other.verdict.confidence == Confidence::kCertain &&
-         !AnyOfIn(first.culprits, other.accounts_for));
+        other.rule == Rule::kDeadlock || (other.rule == Rule::kDivergence &&
+                                          (other.verdict.confidence == Confidence::kCertain ||
+                                           other.verdict.tie_breaker == kCommonPeer) &&
+                                          !AnyOfIn(first.culprits, other.accounts_for));
     if (other.rule != candidates.front().rule || !counts) continue;
     first.culprits.insert(first.culprits.end(), other.verdict.culprits.begin(),
                           other.verdict.culprits.end());

@@ -68,4 +68,30 @@ SCENARIO(PairsAndABystander) {
   Hang();
 }
 
+// Rank 3 dies. Ranks 0 and 2 then make a pair as planned, while rank 1 does what the argument says.
+SCENARIO(PlannedPairAfterADeath) {
+  ncclComm_t world = JoinWorld();
+  Train(world, 3);
+  if (Rank() == 0 || Rank() == 3) Train(JoinGroup("old", Rank() == 0 ? 0 : 1, 2, Rank() == 0));
+  if (Rank() == 3) raise(SIGKILL);
+  Gate("recover");
+  if (Argument() == "leaves") SIM_CHECK(ncclCommAbort(world));
+  if (Rank() == 1) {
+    if (Argument() == "waits") Train(world);
+    return;
+  }
+  ncclComm_t pair = JoinGroup("new", Rank() / 2, 2, Rank() == 0);
+  Train(pair, 3);
+  if (Argument() == "waits") Hang();
+  Finish(pair);
+}
+
+// The culprit alone takes the last rank for dead.
+SCENARIO(LoneShrink) {
+  ncclComm_t world = JoinWorld();
+  Train(world, 5);
+  if (IsCulprit()) Shrink(world, WorldSize() - 1);
+  Train(world);
+}
+
 }  // namespace ncclspy::scenarios

@@ -75,4 +75,11 @@ SCENARIO(SkippedBlock) {
   }
 }
 
+SCENARIO(ExtraSplit) {
+  ncclComm_t world = JoinWorld();
+  Train(world, 5);
+  if (IsCulprit()) Split(world, 0);
+  Train(world);
+}
+
 }  // namespace ncclspy::scenarios

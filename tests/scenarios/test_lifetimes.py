@@ -53,3 +53,27 @@ def test_bystander_is_not_blamed_for_a_pair_that_it_is_no_part_of(job):
     job.launch("PairsAndABystander")
     report = job.expect(Verdict("init", [], "INIT_INCOMPLETE"))
     assert "every node" not in report["verdict"]["next_step"]
+
+
+def make_a_pair_after_a_death(job, rank_1):
+    processes = job.launch("PlannedPairAfterADeath", rank_1, guilty=[3])
+    wait_for_exits(processes[3:])
+    job.expect_live(Verdict("crashed", [3]))
+    job.open("recover")
+    return processes
+
+
+def test_new_subgroup_is_no_recovery_while_a_rank_still_waits_for_the_dead(job):
+    make_a_pair_after_a_death(job, "waits")
+    job.wait_for_output("at hang", times=2)
+    job.expect(Verdict("crashed", [3]))
+
+
+def test_recovery_may_drop_a_live_rank_too(job):
+    wait_for_exits(make_a_pair_after_a_death(job, "leaves"))
+    assert finding(job.expect_now(Verdict("healthy", [])), "RANK_CRASHED")["ranks"] == [3]
+
+
+def test_lone_shrink_is_no_recovery_once_all_are_killed(job):
+    job.launch("LoneShrink", culprit=1)
+    job.expect(Verdict("deadlock", [1]))

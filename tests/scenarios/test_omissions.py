@@ -49,3 +49,8 @@ def test_skipped_block_is_reported_where_the_lines_first_differ(job):
     report = job.expect(Verdict("mismatch", [1], index=55))
     assert passes_through(call_of(report, 0), "adapter")
     assert "#60" in told(report)
+
+
+def test_lone_split_is_not_the_majoritys_omission(job):
+    job.launch("ExtraSplit", culprit=2)
+    job.expect(Verdict("deadlock", [2], "DEADLOCK"))

@@ -67,3 +67,21 @@ def test_transfers_that_a_full_table_left_out_are_not_missing(job):
     assert_no_fault(report, kinds=("idle",), may_warn=True)
     assert "All calls match" not in report["verdict"]["summary"]
     assert any("table of peers" in gap for gap in report["gaps"])
+
+
+def test_gather_and_scatter_pair_with_the_same_sends_and_receives(job):
+    job.launch("RootedCallsInTwoForms")
+    job.ends_healthy()
+
+
+def test_server_is_not_blamed_when_all_its_workers_change(job):
+    job.launch("WorkersChangeTogether", guilty=[1, 2, 3], env=FREE)
+    job.wait()
+    verdict = job.collect()["verdict"]
+    assert (verdict["kind"], verdict["tie_breaker"]) == ("mismatch", "usual_arguments")
+    assert 0 not in verdict["culprits"]
+
+
+def test_newcomer_that_is_late_is_no_wrong_peer(job):
+    job.launch("LateNewcomer", culprit=3)
+    job.expect(Verdict("missing", [3]))

@@ -97,4 +97,52 @@ SCENARIO(GatherAndScatter) {
   Hang();
 }
 
+// Ranks take turns to write out a gather to rank 0 and a scatter from it.
+SCENARIO(RootedCallsInTwoForms) {
+  ncclComm_t world = JoinWorld();
+  for (int step = 0; step < 2 * WorldSize(); ++step) {
+    if (step % WorldSize() != Rank()) {
+      SIM_CHECK(ncclGather(buffer + kHuge, buffer, 64, ncclFloat32, 0, world, nullptr));
+      SIM_CHECK(ncclScatter(buffer + kHuge, buffer, 32, ncclFloat32, 0, world, nullptr));
+    } else {
+      SIM_CHECK(ncclGroupStart());
+      Send(world, 64, 0);
+      for (int peer = 0; Rank() == 0 && peer < WorldSize(); ++peer) Recv(world, 64, peer);
+      SIM_CHECK(ncclGroupEnd());
+      SIM_CHECK(ncclGroupStart());
+      for (int peer = 0; Rank() == 0 && peer < WorldSize(); ++peer) Send(world, 32, peer);
+      Recv(world, 32, 0);
+      SIM_CHECK(ncclGroupEnd());
+    }
+    Barrier(world);
+  }
+  Finish(world);
+}
+
+// Rank 0 receives the same size as ever, and in round 10 all workers send more.
+SCENARIO(WorkersChangeTogether) {
+  ncclComm_t world = JoinWorld();
+  for (int round = 1; round <= 10; ++round) {
+    SIM_CHECK(ncclGroupStart());
+    for (int peer = 1; Rank() == 0 && peer < WorldSize(); ++peer) Recv(world, 64, peer);
+    if (Rank() != 0) Send(world, round < 10 ? 64 : 128, 0);
+    SIM_CHECK(ncclGroupEnd());
+    Sync();
+  }
+  Finish(world);
+}
+
+// The last worker is due to join in round 10, and never does.
+SCENARIO(LateNewcomer) {
+  ncclComm_t world = JoinWorld();
+  const int last = WorldSize() - 1;
+  if (Rank() == last) Hang();
+  for (int round = 1; round <= 10; ++round) {
+    for (int peer = round < 10 ? last - 1 : last; Rank() == 0 && peer > 0; --peer)
+      Recv(world, kLarge, peer);
+    if (Rank() != 0) Send(world, kLarge, 0);
+    Sync();
+  }
+}
+
 }  // namespace ncclspy::scenarios

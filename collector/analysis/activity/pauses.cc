@@ -33,7 +33,9 @@ bool DiscountSuspension(const Job& job, std::vector<Activity>& activities) {
       return false;
     }
   }
-  // One that was killed as it resumed shows no pause, but neither did it wait through one.
+  // Rank 1, killed as the job resumed, had no time to record a pause. The job was suspended as a
+  // whole only if rank 1 was not quiet all through rank 0's pause, as a running rank would have
+  // been.
   if (!any_suspended || quiet_of_the_dead >= quiet_before + kShortestSuspension) return false;
 
   for (size_t p = 0; p < activities.size(); ++p) {

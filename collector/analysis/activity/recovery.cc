@@ -4,6 +4,7 @@
 #include <map>
 #include <set>
 
+#include "collector/analysis/thresholds.h"
 #include "collector/model/queries.h"
 
 namespace ncclspy {
@@ -29,38 +30,105 @@ std::vector<const Member*> LeftOut(const Job& job, const Communicator& old,
   return left_out;
 }
 
-// Whether a survivor went back to a communicator that has one of the dead.
-bool ReturnedTo(const Job& job, const Communicator& fresh, const std::set<int>& with_the_dead) {
-  return std::ranges::any_of(fresh.members, [&](const Member& member) {
-    return std::ranges::any_of(job.ProcessOf(member).calls, [&](const Call& call) {
-      return call.entered > job.MembershipOf(member).created && MovesData(call.op) &&
-             call.membership != kNoMembership &&
-             with_the_dead.contains(job.seats[member.process][call.membership].communicator);
-    });
+// Whether a member that the new communicator leaves out has gone its own way: it has finished, or
+// has closed the old communicator and used a later one.
+bool WentElsewhere(const Job& job, const Member& member) {
+  const Membership& old = job.MembershipOf(member);
+  const Process& process = job.ProcessOf(member);
+  return EndedCleanly(process) ||
+         (old.ended != 0 && std::ranges::any_of(process.memberships, [&](const Membership& other) {
+            return other.created > old.ended && WasUsed(other);
+          }));
+}
+
+// Whether a member of the new communicator still counts on the dead: it has since called one of
+// their communicators, or is making one as large as the old.
+bool WentBack(const Job& job, const Member& member, int old_size,
+              const std::set<int>& with_the_dead) {
+  const Process& process = job.ProcessOf(member);
+  const Nanos since = job.MembershipOf(member).created;
+  return std::ranges::any_of(process.calls,
+                             [&](const Call& call) {
+                               return call.entered > since &&
+                                      (MovesData(call.op) || call.op == Op::kSplit) &&
+                                      call.membership != kNoMembership &&
+                                      with_the_dead.contains(
+                                          job.seats[member.process][call.membership].communicator);
+                             }) ||
+         std::ranges::any_of(process.memberships, [&](const Membership& m) {
+           return m.created > since && m.state == CommState::kCreating && m.size >= old_size;
+         });
+}
+
+// Whether `ours` is still open, and has a call that the dead member never answered.
+bool Awaits(const Membership& ours, const Membership& dead) {
+  const auto exceeds = [&](SequenceKey own, SequenceKey theirs) {
+    return IssuedBy(dead, theirs).Lacks(IssuedBy(ours, own).at_least);
+  };
+  using enum SequenceKey::Kind;
+  return ours.state == CommState::kReady &&
+         (exceeds({kCollectives}, {kCollectives}) || exceeds({kSplits}, {kSplits}) ||
+          exceeds({kSends, dead.rank}, {kReceives, ours.rank}) ||
+          exceeds({kReceives, dead.rank}, {kSends, ours.rank}));
+}
+
+// Whether a rank outside the new communicator keeps the job from going on: it still waits for one
+// of the dead, or has itself died while a shrink needs it.
+bool HoldsBack(const Job& job, const Member& member, const Member& survivor,
+               const Communicator& communicator, const std::set<int>& dead) {
+  const Process& process = job.ProcessOf(member);
+  const std::string& id = job.MembershipOf(member).id;
+  if (EndedCleanly(process) || std::ranges::any_of(process.memberships, [&](const Membership& m) {
+        return m.created_by == Op::kShrink && m.parent_id == id;
+      }))
+    return false;
+  const Membership& made = job.MembershipOf(survivor);
+  if (made.state == CommState::kCreating && made.parent_id == id && Failed(process) &&
+      ShareClock(process, job.ProcessOf(survivor)) &&
+      job.ProcessOf(survivor).last_alive - process.last_alive >= kShortestHang)
+    return true;
+  return std::ranges::any_of(communicator.members, [&](const Member& other) {
+    return dead.contains(other.process) &&
+           Awaits(job.MembershipOf(member), job.MembershipOf(other));
   });
 }
 
 void NoteReplacement(const Job& job, const Communicator& old, const Communicator& fresh,
                      Recovery& recovery) {
-  const std::vector<const Member*> dead = LeftOut(job, old, fresh);
+  const Member& survivor = fresh.members.front();
+  const Membership& made = job.MembershipOf(survivor);
+  std::set<int> dead;  // Processes.
   std::set<int> with_the_dead;
-  for (const Member* member : dead) {
-    if (!Failed(job.ProcessOf(*member))) return;
+  for (const Member* member : LeftOut(job, old, fresh)) {
+    const Process& process = job.ProcessOf(*member);
+    if (WentElsewhere(job, *member)) continue;
+    // A subgroup that was made before the death, and is merely still in use, replaces nothing. A
+    // finished shrink does, also if the rank that it evicted died only afterwards.
+    const bool died_later =
+        ShareClock(process, job.ProcessOf(survivor)) && process.last_alive > made.created;
+    if (!Failed(process) ||
+        (died_later && (made.created_by != Op::kShrink || made.state == CommState::kCreating)))
+      return;
+    dead.insert(member->process);
     for (const Job::Seat& seat : job.seats[member->process])
       with_the_dead.insert(seat.communicator);
   }
-  // A subgroup that was made before the death, and is merely still in use, replaces nothing.
-  const auto outlived_it = [&](const Member* member) {
-    const Member& survivor = fresh.members.front();
-    const Process& process = job.ProcessOf(*member);
-    return ShareClock(process, job.ProcessOf(survivor)) &&
-           process.last_alive > job.MembershipOf(survivor).created &&
-           job.MembershipOf(survivor).created_by != Op::kShrink;
-  };
-  if (dead.empty() || std::ranges::any_of(dead, outlived_it) ||
-      ReturnedTo(job, fresh, with_the_dead))
-    return;
-  for (const Member* member : dead) recovery.is_left_behind[member->process] = true;
+  if (dead.empty()) return;
+  std::set<int> in_fresh;
+  for (const Member& member : fresh.members) {
+    if (WentBack(job, member, old.size, with_the_dead)) return;
+    in_fresh.insert(member.process);
+  }
+  for (const int index : with_the_dead) {
+    const Communicator& communicator = job.communicators[index];
+    for (const Member& member : communicator.members) {
+      if (!dead.contains(member.process) && !in_fresh.contains(member.process) &&
+          !recovery.is_left_behind[member.process] &&
+          HoldsBack(job, member, survivor, communicator, dead))
+        return;
+    }
+  }
+  for (const int process : dead) recovery.is_left_behind[process] = true;
   for (const int communicator : with_the_dead) recovery.is_abandoned[communicator] = true;
   for (const Member& member : fresh.members)
     recovery.recovered_at[member.process] = job.MembershipOf(member).created;

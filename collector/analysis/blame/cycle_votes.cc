@@ -12,8 +12,9 @@ std::set<int> RanksWaitingIn(const BlockedCall& blocked) {
   return rank_indices;
 }
 
-// Whether the rest of the component waits directly for the blocked call's waiters. In a longer
-// cycle, those that the blocked call lacks may only be held up by the one who strayed.
+// Whether the rest of the component waits directly for the blocked call's waiters. If rank 0 waits
+// for rank 1, rank 1 for rank 2 and rank 2 for rank 0, then rank 1 may only be held up, and lacking
+// the call says nothing against it.
 bool IsOneOfTwoSides(const WaitComponent& component, const BlockedCall& blocked) {
   const std::set<int> waiters = RanksWaitingIn(blocked);
   return std::ranges::all_of(component, [&](const BlockedCall& other) {

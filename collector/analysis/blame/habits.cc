@@ -148,13 +148,14 @@ std::optional<bool> HasUsualArguments(const Job& job, const Participant& partici
   const Member& member = *participant.member;
   const SequenceKey key = participant.key;
   const std::optional<CallView> actual = CallAt(job, member, key, index);
-  if (!actual || !actual->stack) return std::nullopt;
-  if (IsSendOrRecv(actual->call.op) &&
-      SizesVary(job.ProcessOf(member), actual->call, actual->stack->site))
+  if (!actual) return std::nullopt;
+  const uint64_t site = actual->stack ? actual->stack->site : 0;
+  if (IsSendOrRecv(actual->call.op) && SizesVary(job.ProcessOf(member), actual->call, site))
     return std::nullopt;
   std::vector<Habit> same_site = CallsBefore(job, member, key, index);
-  std::erase_if(same_site,
-                [&](const Habit& earlier) { return earlier.site != actual->stack->site; });
+  std::erase_if(same_site, [&](const Habit& earlier) {
+    return actual->stack ? earlier.site != site : earlier.call->op != actual->call.op;
+  });
   if (same_site.size() < 2 ||
       std::ranges::count(same_site, same_site.front()) != std::ssize(same_site))
     return std::nullopt;

@@ -23,7 +23,7 @@ std::optional<int64_t> Earliness(const Job& job, const Participant& participant,
                                  uint64_t usual_site);
 
 // Whether the call at `index` has the arguments that its line has always had; empty when they have
-// varied, or the line is new.
+// varied, or the line is new. Without stacks, all calls of one operation count as one line.
 std::optional<bool> HasUsualArguments(const Job& job, const Participant& participant,
                                       uint64_t index);
 

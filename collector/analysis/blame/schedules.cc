@@ -42,7 +42,8 @@ bool IsDueBy(const Process& process, const Call& call, size_t clock) {
     if (!step) break;
     if (*step != *last) return *last - *step == interval;
   }
-  // Without the round before, the intervals since the start must be whole.
+  // The ring holds only one earlier round. An evaluation at steps 200 and 300 still fits an
+  // interval of 100 from the start.
   return *last % interval == 0;
 }
 
@@ -58,7 +59,8 @@ bool WentPast(const Job& job, const Suspect& runner, const Suspect& caller) {
         !IsDueBy(own, *caller.call, clock))
       continue;
     const size_t runners_clock = shared - other.memberships.begin();
-    // Its own call is a step only if it is the more frequent one; else it may be what was due.
+    // The runner's call counts as a step only if its line is the more frequent of the two.
+    // Otherwise it may be the call that was due.
     if (runner.call->membership == runners_clock &&
         CallsFromLineOf(other, *runner.call) <= CallsFromLineOf(own, *caller.call))
       continue;

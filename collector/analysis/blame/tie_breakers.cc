@@ -75,12 +75,23 @@ Ruling CommonPeer(const Dispute& dispute) {
       [](const Party& a, const Party& b) { return a.peers_in_dispute < b.peers_in_dispute; });
   if (few->peers_in_dispute == 0 || many->peers_in_dispute < 2 * few->peers_in_dispute)
     return std::nullopt;
+  // A server is in every pair also when all of its workers change together.
+  const Job& job = dispute.replayed.job();
+  if (HasUsualArguments(job, *many->participant, dispute.index) == true &&
+      HasUsualArguments(job, *few->participant, dispute.index) == false)
+    return std::nullopt;
+  const Membership& witness = job.MembershipOf(*few->participant->member);
+  const bool agrees_with_others =
+      std::ranges::count_if(witness.peers, [&](const PeerTraffic& traffic) {
+        return traffic.peer != witness.rank;
+      }) > 1;
   return Blame{.ranks = many->ranks,
                .reason = absl::StrCat("The transfers of ", FormatRanks(many->ranks),
                                       " differ from those of ", many->peers_in_dispute,
                                       " peers, and those of ", FormatRanks(few->ranks), " from ",
                                       few->peers_in_dispute == 1 ? "no other's" : "far fewer", "."),
-               .is_corroborated = few->peers_in_dispute == 1 && many->peers_in_dispute >= 3};
+               .is_corroborated =
+                   agrees_with_others && few->peers_in_dispute == 1 && many->peers_in_dispute >= 3};
 }
 
 Ruling SameRole(const Dispute& dispute) {
@@ -193,11 +204,9 @@ constexpr TieBreaker kTieBreakers[] = {
     {"due_call", DueCall},
     {"usual_arguments", UsualArguments},
     {"usual_pattern", UsualPattern},
-
     {"new_order", NewOrder},
     {"cycle_majority", CycleMajority},
     {"earlier_new_order", EarlierNewOrder},
-
     {"barrier_after_error", BarrierAfterError},
 };
 

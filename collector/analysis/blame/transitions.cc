@@ -25,7 +25,7 @@ constexpr size_t kContextLengths[] = {1, 2, 3, 5, 8, 16};
 // What tells calls apart: the site; also the count; or also the process, communicator and peer.
 enum class Detail { kSite, kCount, kOwn };
 
-// One way to look at the calls.
+// Which calls are compared, and in how much detail.
 struct View {
   Detail detail = Detail::kSite;
   std::set<int> memberships;  // Empty for all.
@@ -140,8 +140,8 @@ std::vector<int> TookNewTransition(const Job& job, const std::vector<Suspect>& s
     views.emplace_back(job, witnesses, View{Detail::kSite, memberships});
     views.emplace_back(job, witnesses, View{Detail::kCount, memberships});
   }
-  // One process's few calls make many a transition look new, so they count only when all else
-  // fails.
+  // With only the suspect's own calls to learn from, many transitions look new. So these views come
+  // last.
   if (reach > kNearby) {
     views.emplace_back(job, accused, View{Detail::kOwn});
     views.emplace_back(job, accused, View{Detail::kOwn, involved});

@@ -9,7 +9,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
-#include "collector/analysis/join/all_to_all.h"
+#include "collector/analysis/join/expand_transfers.h"
 #include "collector/analysis/join/fold_events.h"
 #include "collector/analysis/join/grouping.h"
 #include "collector/analysis/join/merge_sources.h"
@@ -96,7 +96,7 @@ Job MakeJob(std::vector<Process> processes) {
   JoinCommunicators(job);
   AssignRanks(job);
   NameCommunicators(job);
-  ExpandAllToAll(job);
+  ExpandToTransfers(job);
   job.id = IdOf(job);
   return job;
 }

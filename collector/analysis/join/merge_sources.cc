@@ -36,12 +36,43 @@ bool HasOutrun(const Process& recorded, const Process& dump) {
   });
 }
 
+// Whether the recorded ranks launched nothing after the dumps were written.
+bool AreCurrent(const Job& job, const std::vector<Process>& dumps) {
+  Nanos written = 0;
+  for (const Process& dump : dumps) {
+    const Process* process = job.ProcessOfRank(dump.launch.torch.rank);
+    if (process != nullptr && process->has(Facet::kHeartbeat) && HasOutrun(*process, dump))
+      return false;
+    if (dump.has(Facet::kLatestCalls)) written = std::max(written, dump.sampled);
+  }
+  return written == 0 || std::ranges::none_of(job.processes, [&](const Process& process) {
+           const auto last = std::find_if(process.calls.rbegin(), process.calls.rend(),
+                                          [](const Call& c) { return MovesData(c.op); });
+           return process.has(Facet::kHeartbeat) && last != process.calls.rend() &&
+                  last->entered + process.unix_offset > written + kClockSkew;
+         });
+}
+
+// An outdated dump still shows what its calls were, but no longer that they were the last, or that
+// they never finished.
+void MarkOutdated(Process& dump) {
+  for (Membership& membership : dump.memberships) {
+    membership.timed_out = false;
+    for (PeerTraffic& traffic : membership.peers)
+      traffic.sends.issued_is_minimum = traffic.receives.issued_is_minimum = true;
+    membership.collectives.issued_is_minimum = true;
+    membership.collectives.completed.reset();
+  }
+  for (Call& call : dump.calls) {
+    if (call.progress != Progress::kDone) call.progress = Progress::kUnknown;
+  }
+}
+
 // Gives recorded calls the state of their dump entries. An entry that was young when the dump was
 // written was merely in flight.
-void CopyProgress(const Process& dump, bool is_current, Process& recorded) {
+void CopyProgress(const Process& dump, Process& recorded) {
   for (const Call& entry : dump.calls) {
-    const bool hangs =
-        is_current && dump.sampled - entry.entered >= kShortestHang && !EndedCleanly(recorded);
+    const bool hangs = dump.sampled - entry.entered >= kShortestHang && !EndedCleanly(recorded);
     if (entry.entered == 0 || (entry.progress != Progress::kDone && !hangs)) continue;
     const auto rest = std::span(recorded.calls).subspan(LaunchOf(recorded, entry));
     for (Call& call : rest) {
@@ -127,10 +158,7 @@ void MergeSource(std::vector<Process> more, Job& job) {
   for (const Rank& rank : job.ranks) {
     if (rank.process >= 0) process_of_rank[rank.rank] = rank.process;
   }
-  const bool is_current = std::ranges::none_of(more, [&](const Process& other) {
-    const Process* process = job.ProcessOfRank(other.launch.torch.rank);
-    return process != nullptr && process->has(Facet::kHeartbeat) && HasOutrun(*process, other);
-  });
+  const bool is_current = AreCurrent(job, more);
   const bool is_numbered =
       !job.ranks_are_assigned && process_of_rank.size() == job.processes.size();
   if (!is_current || !is_numbered) {
@@ -140,10 +168,10 @@ void MergeSource(std::vector<Process> more, Job& job) {
                       "rank numbers to match them by.");
   }
   if (!is_numbered) return;
+  if (!is_current) std::ranges::for_each(more, MarkOutdated);
 
   const auto is_new = [&](const Process& other) {
-    return is_current && other.launch.torch.rank >= 0 &&
-           !process_of_rank.contains(other.launch.torch.rank) &&
+    return other.launch.torch.rank >= 0 && !process_of_rank.contains(other.launch.torch.rank) &&
            (!other.memberships.empty() || !job.processes.front().has(Facet::kHeartbeat));
   };
   std::set<std::string> wanted;  // The communicators that reach beyond the job's own ranks.
@@ -157,7 +185,7 @@ void MergeSource(std::vector<Process> more, Job& job) {
       continue;
     }
     Process& process = job.processes[known->second];
-    if (process.has(Facet::kHeartbeat)) CopyProgress(other, is_current, process);
+    if (process.has(Facet::kHeartbeat)) CopyProgress(other, process);
     AddMemberships(other, wanted, process);
     if (process.host.empty()) process.host = other.host;
     if (process.pid == 0) process.pid = other.pid;

@@ -157,7 +157,7 @@ class EventWeigher {
           last = &*message->circumstances;
       }
       for (Event* message : nameless) {
-        // Its whole chain of exceptions: no step was reported in between.
+        // The rank gets the whole chain of exceptions, back to the last step that was reported.
         if (last == nullptr || FileOf(*message) != FileOf(*exit) ||
             message->line > last->last_line ||
             message->circumstances->steps_at_last < last->steps_at_first)

@@ -72,7 +72,7 @@ void AddShrinks(const Context& context, Pairings& pairings) {
         .kind = SequenceKey::kShrink};
     for (const Member& member : job.communicators[pairing.communicator].members) {
       const Process& process = job.ProcessOf(member);
-      // One that has a finished child of this parent with the same id has merely got further.
+      // A member that already has the new communicator has made the call, and returned sooner.
       const bool has_called = IsShrinking(process, made.parent_id) ||
                               std::ranges::count(process.memberships, made.id, &Membership::id) > 0;
       if (!std::ranges::binary_search(made.excluded, job.MembershipOf(member).rank) &&

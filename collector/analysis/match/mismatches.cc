@@ -114,7 +114,8 @@ std::vector<CallGroup> GroupByHash(const Job& job, const Pairing& pairing, uint6
   std::vector<CallGroup> groups;
   for (const Participant& participant : pairing.participants) {
     if (!participant.issued.Includes(last_index)) continue;
-    // One that shares no hash with a group is not known to be in it.
+    // A rank joins a group only if their hashes are seen to agree. Having none at a common index
+    // shows nothing.
     bool differs_from_all = true;
     const auto group = std::ranges::find_if(groups, [&](const CallGroup& other) {
       const HashComparison hashes =

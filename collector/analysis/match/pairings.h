@@ -19,8 +19,8 @@ struct Participant {
   uint64_t completed = 0;  // The highest index known to have finished.
 };
 
-// Calls that must pair up: a communicator's collectives, its splits, its creation, or the traffic
-// from one sender (the first participant, if seen) to one receiver.
+// Calls that must pair up: a communicator's collectives, its splits, its creation, a shrink or its
+// teardown, or the traffic from one sender (the first participant, if seen) to one receiver.
 struct Pairing {
   int communicator = 0;
   SequenceKey::Kind kind = SequenceKey::kCollectives;  // kSends for a pair.

@@ -61,7 +61,8 @@ class SiteComparison {
       std::optional<PairShift> shift = is_learned ? ShiftAt(*index) : std::nullopt;
       met_.emplace(SiteAt(a_, *index), SiteAt(b_, *index));
       if (shift) {
-        // One new pair of lines, and no other after it, may be the program's own doing.
+        // If the lines go together as usual again after this index, the program may simply have a
+        // second place that sends.
         shift->has_innocent_reading = !Differs(*index, 0);
         return shift;
       }

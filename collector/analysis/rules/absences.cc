@@ -91,7 +91,14 @@ const Call* UnlaunchedCall(const ReplayedJob& replayed, int rank_index,
   if (own.member == nullptr || awaited == nullptr || awaited->from_graph) return nullptr;
   const Call* last = LatestCallOn(replayed.job(), *own.member,
                                   [&](const Call& call) { return SequenceKeyOf(call) == own.key; });
-  return last != nullptr && last->outcome == Outcome::kCaptured ? last : nullptr;
+  if (last == nullptr || last->outcome != Outcome::kCaptured) return nullptr;
+  // A capture that the waiter has made too is part of the program, and stands in for nothing.
+  const Process& waiter = replayed.ProcessOfIndex(blocked.waiters.front().rank_index);
+  const uint64_t site = SiteOf(replayed.ProcessOfIndex(rank_index), last);
+  const bool is_shared = std::ranges::any_of(waiter.calls, [&](const Call& call) {
+    return call.outcome == Outcome::kCaptured && SiteOf(waiter, &call) == site;
+  });
+  return is_shared ? nullptr : last;
 }
 
 void Explain(const ReplayedJob& replayed, int rank_index, const Root& root, Verdict& verdict) {

@@ -99,9 +99,14 @@ class DivergenceJudge {
     const bool skipped = !std::ranges::binary_search(verdict.culprits, witness.member->rank);
     const std::optional<CallView> odd =
         shift.last_index ? std::nullopt : CallAt(job_, *witness.member, witness.key, shift.index);
+    const bool lacks_partner =
+        odd && skipped && !verdict.culprits.empty() && IsSendOrRecv(odd->call.op);
     const std::string call =
         !odd ? Counted(shift.by, "call")
              : absl::StrCat(shift.by > 1 ? Counted(shift.by, "call") + " from " : "", "the ",
+                            !lacks_partner              ? ""
+                            : odd->call.op == Op::kSend ? "Recv for the "
+                                                        : "Send for the ",
                             Name(odd->call.op), AtSite(odd));
     verdict.code = skipped ? Code::kCallSkipped : Code::kCallExtra;
     verdict.summary = absl::StrCat(
@@ -264,7 +269,8 @@ bool CountsBearOut(const Facts& facts, const Shift& shift) {
          });
 }
 
-// Its age is by the clocks of those who took part. One that only hashes show is older than records.
+// A divergence is dated by the clocks of the ranks that took part. If only hashes show it, it is
+// older than any that records show.
 Candidate& AddDivergence(const Facts& facts, Verdict verdict, const std::vector<Wait>& waits,
                          Proposals& proposals) {
   Candidate& candidate = proposals.Add(Rule::kDivergence, std::move(verdict));

@@ -79,7 +79,7 @@ void ProposeFirstError(const Context& context, const Event& cause, Proposals& pr
   for (const int rank : verdict.culprits) {
     const Process* process = job.ProcessOfRank(rank);
     is_timed |= process != nullptr && process->has(Facet::kHeartbeat);
-    // It only passed NCCL's error on, or the job went on without it.
+    // A rank that only passed NCCL's error on is no cause, nor is one that the job went on without.
     if (process != nullptr && (!process->errors.empty() ||
                                context.recovery.is_left_behind[process - job.processes.data()]))
       return;

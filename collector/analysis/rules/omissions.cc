@@ -96,8 +96,9 @@ void ProposeEndlessGroup(const Facts& facts, Proposals& proposals) {
 // Hangs that look like a wrong order or a slow rank, and come from a call that was left out.
 void ProposeOmissions(const Facts& facts, Proposals& proposals) {
   for (const BlockedCall& blocked : facts.replayed.graph.blocked_calls) {
-    std::optional<Verdict> verdict =
-        blocked.absent.empty() ? std::nullopt : OmissionAt(facts, blocked);
+    // If most ranks lack the call, it is the few who made it that left the path.
+    if (blocked.absent.empty() || blocked.absent.size() > blocked.waiters.size()) continue;
+    std::optional<Verdict> verdict = OmissionAt(facts, blocked);
     if (!verdict) continue;
     verdict->culprits = RanksOf(facts.job, blocked.absent);
     verdict->confidence = Confidence::kLikely;

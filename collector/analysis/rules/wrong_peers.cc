@@ -61,7 +61,8 @@ void ProposeWrongPeers(const Facts& facts, Proposals& proposals) {
         call == nullptr || call->stack == kNoStack
             ? nullptr
             : UnansweredPeer(job, job.communicators[pairing.communicator], *caller.member, *call);
-    if (usual == nullptr) continue;
+    // A peer that has yet to make any transfer may be a newcomer that is due, and late.
+    if (usual == nullptr || job.MembershipOf(*stranger.member).peers.empty()) continue;
     const int rank = caller.member->rank;
     const bool sends = call->op == Op::kSend;
     Candidate& candidate = proposals.Add(

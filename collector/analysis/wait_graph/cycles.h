@@ -14,8 +14,8 @@ std::vector<WaitComponent> CyclicComponents(const std::vector<BlockedCall>& bloc
 // Whether some cycle in it assumes no wait.
 bool HasProvenCycle(const WaitComponent& component);
 
-// A shortest cycle from the blocked call that `rank` is absent from, or else from the first blocked
-// call.
+// A shortest cycle from the blocked call that the given rank is absent from, or else from the first
+// blocked call.
 Cycle CycleThrough(const WaitComponent& component, int rank_index);
 
 std::vector<BlockedCall::Waiter> WaitersIn(const std::vector<BlockedCall>& blocked_calls);

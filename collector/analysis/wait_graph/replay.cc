@@ -21,7 +21,7 @@ constexpr uint64_t kNcclBufferBytes = 32 * kChannelBufferBytes;
 constexpr uint64_t kAlwaysBufferedBytes = 32 << 10;
 constexpr size_t kMostHazards = 16;
 
-// Finishing one of these on any rank shows that every rank started it.
+// Whether the operation cannot finish on any rank until every rank has started it.
 bool Synchronises(Op op) {
   return op == Op::kAllReduce || op == Op::kAllGather || op == Op::kReduceScatter ||
          op == Op::kAllToAll;
@@ -115,7 +115,10 @@ class Replayer {
   // rank 1's GPU has failed. Only a framework's works show that, as NCCL's #7 and #8 may be one
   // launch.
   bool IsLeftBehind(const ReplayStep& step) const {
-    return states_[step.pairing].completed > step.index && Synchronises(step.call->op) &&
+    const uint64_t completed = states_[step.pairing].completed;
+    // If rank 1 does not even show #8 as issued, its dump is merely older than rank 0's.
+    return completed > step.index && !ParticipantOf(step).issued.Lacks(completed) &&
+           Synchronises(step.call->op) &&
            job_.MembershipOf(*ParticipantOf(step).member).has(Facet::kWorkStatus);
   }
 
@@ -152,7 +155,7 @@ class Replayer {
   }
 
   StopPoint StopPointOf(int rank_index) const {
-    static constexpr int kWeight[] = {0, 2, 1, 3, 4};  // By Place::State.
+    static constexpr int kWeight[] = {0, 2, 1, 3, 4};  // By StopPoint::State.
     StopPoint stop;
     for (const ReplayStep& step : Launch(rank_index)) {
       const StopPoint::State state = StateOf(step);
@@ -161,8 +164,9 @@ class Replayer {
     return stop;
   }
 
-  // More than one channel's worth is taken to be buffered only on evidence: the work has finished,
-  // or the job has depended on it from the first call of that line, and has come round to it again.
+  // Whether a send that exceeds one channel's buffer was buffered all the same. That takes
+  // evidence: the work has finished, or the line's first send needed buffering too and the rank has
+  // reached that line again.
   bool SeemsToFit(int rank_index, const Call& call) const {
     const int p = job_.ranks[rank_index].process;
     if (EndedCleanly(job_.processes[p])) return context_.activities[p].aborted == 0;
@@ -414,7 +418,7 @@ class Replayer {
   std::vector<std::vector<int>> graph_;
   std::vector<int> components_;
   std::map<uint64_t, size_t> hazard_of_shape_;
-  std::set<std::pair<int, uint32_t>> buffered_lines_;  // Node and stack.
+  std::set<std::pair<int, uint32_t>> buffered_lines_;  // Rank index and stack.
   WaitGraph result_;
 };
 

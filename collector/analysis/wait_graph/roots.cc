@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <ranges>
 #include <set>
+#include <tuple>
 
 #include "collector/model/wording.h"
 
@@ -126,7 +127,8 @@ class RootFinder {
       Root& root =
           (MayWaitOnUnseen(replayed_, rank_index) ? found.doubtful : found.sure)[rank_index];
       const auto weight = [&](const Root& r) {
-        return std::pair(replayed_.PairingOf(*r.blocked).kind == SequenceKey::kCreation, r.waited);
+        const SequenceKey::Kind kind = replayed_.PairingOf(*r.blocked).kind;
+        return std::tuple(kind == SequenceKey::kCreation, kind != SequenceKey::kTeardown, r.waited);
       };
       if (root.blocked == nullptr || weight({&blocked, waited}) > weight(root))
         root = {&blocked, waited};
@@ -166,6 +168,9 @@ class RootFinder {
   Nanos Waited(int waiter, Nanos in_call, int absent) const {
     const Process& a = context_.job.processes[waiter];
     const Process& b = context_.job.processes[absent];
+    // A dump or a log does not time the wait, so the absent rank's own clock must do.
+    if (context_.activities[waiter].is_final && !context_.activities[absent].is_final)
+      return context_.activities[absent].still();
     const bool simultaneous = ShareClock(a, b) && std::abs(a.sampled - b.sampled) < kOneSample;
     const Nanos waited = simultaneous || b.ended()
                              ? in_call

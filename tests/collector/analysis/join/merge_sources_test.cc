@@ -85,6 +85,45 @@ TEST(MergedSources, DumpsThatTheJobHasOutrunBlameNobody) {
   EXPECT_THAT(diagnosis.gaps, ::testing::Contains(::testing::HasSubstr("went on after its dumps")));
 }
 
+TEST(MergedSources, TheCulpritsSegmentTimesAWaitThatOnlyDumpsShow) {
+  JobScript job = HungOn(0);
+  ExpectVerdict(JobScript::DiagnosisOf(WithDumps(job, 1, 6)).verdict, Kind::kMissing, {0});
+}
+
+TEST(MergedSources, OutdatedDumpsStillShowAMismatch) {
+  JobScript job(4, 2);
+  job.Train(3);
+  job.AllReduce({0, 1, 3}, 10, 1000);
+  job.AllReduce({2}, 10, 999);
+  const std::vector<Process> dumps = WithDumps(job, 0, 6).processes;
+  job.AllReduce(job.everyone, 20);
+  Evidence evidence = job.Sample();
+  evidence.processes.resize(2);
+  evidence.Append({.processes = dumps});
+  ExpectVerdict(JobScript::DiagnosisOf(evidence).verdict, Kind::kMismatch, {2});
+}
+
+TEST(MergedSources, OtherRanksSegmentsShowThatADumpIsOutdated) {
+  JobScript job(4, 2);
+  job.Train(3);
+  Evidence evidence{.processes = {DumpOf(job, 2, 5), DumpOf(job, 3, 5)}};
+  job.Wait(5);
+  job.Train(3);
+  Evidence recorded = job.Sample();
+  recorded.processes.resize(2);
+  evidence.Append(std::move(recorded));
+  ExpectVerdict(JobScript::DiagnosisOf(evidence).verdict, Kind::kHealthy, {});
+}
+
+TEST(MergedSources, ADumpThatIsOlderThanTheOthersIsNoFailedGpu) {
+  JobScript job(4, 2);
+  job.Train(3);
+  Evidence evidence{.processes = {DumpOf(job, 0, 5)}};
+  job.Train(3);
+  for (const int rank : {1, 2, 3}) evidence.processes.push_back(DumpOf(job, rank, 12));
+  EXPECT_THAT(JobScript::DiagnosisOf(evidence).verdict.culprits, ::testing::IsEmpty());
+}
+
 TEST(MergedSources, DumpsOfAnotherRunAreAJobOfTheirOwn) {
   JobScript earlier = HungOn(3);
   JobScript job(4, 2);
