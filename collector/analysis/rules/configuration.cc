@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "collector/analysis/rules/rules.h"
 #include "collector/model/queries.h"
 #include "collector/model/wording.h"
 

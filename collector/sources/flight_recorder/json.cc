@@ -1,3 +1,4 @@
+#include <cmath>
 #include <nlohmann/json.hpp>
 
 #include "absl/strings/str_cat.h"
@@ -17,7 +18,11 @@ class JsonEvents {
   bool boolean(bool value) { return Push(Value::Number(value)); }
   bool number_integer(int64_t value) { return Push(Value::Number(value)); }
   bool number_unsigned(uint64_t value) { return number_integer(static_cast<int64_t>(value)); }
-  bool number_float(double /*value*/, const std::string& /*text*/) { return null(); }
+  // Some tools write every number as 12.0. No fraction in a dump is of use.
+  bool number_float(double value, const std::string& /*text*/) {
+    const bool is_whole = std::trunc(value) == value && std::abs(value) < 0x1p63;
+    return is_whole ? number_integer(static_cast<int64_t>(value)) : null();
+  }
   bool binary(const nlohmann::json::binary_t& /*bytes*/) { return null(); }
   bool string(const std::string& text) { return Push(document_.KeepText(text)); }
   bool key(const std::string& text) { return string(text); }

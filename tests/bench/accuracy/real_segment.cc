@@ -37,7 +37,7 @@ Process Record(const Process& modelled, const char* segment_size) {
   std::string folder = std::filesystem::temp_directory_path() / "ncclspy-accuracy-XXXXXX";
   if (mkdtemp(folder.data()) == nullptr) throw std::runtime_error("cannot make " + folder);
   const absl::Cleanup remove = [&] { std::filesystem::remove_all(folder); };
-  const auto ran = RunProgram({"env", "LD_PRELOAD=" PRELOAD, "NCCLSPY_DIR=" + folder,
+  const auto ran = RunProgram({"env", absl::StrCat("LD_PRELOAD=", PRELOAD), "NCCLSPY_DIR=" + folder,
                                absl::StrCat("NCCLSPY_SEGMENT_SIZE=", segment_size), REPLAY_RANK},
                               {.input = CommandsFor(modelled), .timeout = 60 * kSecond});
   if (!ran.ok() || !ran->succeeded()) throw std::runtime_error("replay_rank failed");

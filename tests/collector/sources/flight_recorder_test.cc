@@ -66,6 +66,16 @@ TEST(FlightRecorder, CountersSpeakForARankWithoutEntries) {
   EXPECT_EQ(ranks[1].launch.torch, (RankClaim{1, 2}));
 }
 
+TEST(FlightRecorder, WholeNumbersMayHaveAPoint) {
+  const TraceEntry entry{.record = 0,
+                         .name = "nccl:all_reduce",
+                         .collective = 1,
+                         .inputs = "[[2.0, 3.0]]",
+                         .outputs = "[[2.0, 3.0]]"};
+  EXPECT_EQ(Describe(MergedRanks({TraceOf(0, 1, 0, {entry})})[0].calls.at(0)),
+            "AllReduce 6 x float16");
+}
+
 TEST(FlightRecorder, TheHooksCountersStartAtZero) {
   const auto ranks =
       MergedRanks({TraceOf(0, 40, 39, {{90, "nccl2:barrier", 41, 0, 40}}), TraceOf(1, 39, 39, {})});
