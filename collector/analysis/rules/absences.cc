@@ -247,6 +247,24 @@ bool MayBePlanned(const ReplayedJob& replayed, int rank_index, const Root& root)
              });
 }
 
+// Rank 0 waits in its final barrier, #72, and rank 1 made its own as #71. Then rank 1 may have left
+// nothing out, and rank 0 made one call too many.
+bool MayBeOneCallAhead(const ReplayedJob& replayed, int rank_index, const Root& root) {
+  if (root.blocked == nullptr || root.blocked->index < 2) return false;
+  const Pairing& pairing = replayed.PairingOf(*root.blocked);
+  const auto site_at = [&](const Participant& participant, uint64_t index) {
+    return participant.member == nullptr
+               ? 0
+               : SiteOf(replayed.job().ProcessOf(*participant.member),
+                        FindRecord(replayed.job(), *participant.member, participant.key, index));
+  };
+  const uint64_t index = root.blocked->index;
+  const Participant& waiter = pairing.participants[root.blocked->waiters.front().step.participant];
+  const uint64_t last = site_at(
+      *std::ranges::find(pairing.participants, rank_index, &Participant::rank_index), index - 1);
+  return last != 0 && last == site_at(waiter, index) && last != site_at(waiter, index - 1);
+}
+
 Verdict BlameRoots(const ReplayedJob& replayed, const std::map<int, Root>& roots) {
   const Job& job = replayed.job();
   const std::vector<int> rank_indices = RankIndicesOf(roots);
@@ -296,6 +314,7 @@ Verdict BlameRoots(const ReplayedJob& replayed, const std::map<int, Root>& roots
                        EndedCleanly(replayed.ProcessOfIndex(first_index));
   const bool certain = is_long && !may_be_planned && OwnCallsFinished(replayed, first_index) &&
                        !together && all_seen && roots.size() == 1 &&
+                       !MayBeOneCallAhead(replayed, first_index, first) &&
                        AllWaitsAreProven(replayed, first_index);
   verdict.confidence = certain ? Confidence::kCertain : Confidence::kLikely;
   return verdict;

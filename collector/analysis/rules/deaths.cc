@@ -70,6 +70,20 @@ bool WasKilledInAHang(const ReplayedJob& replayed, int rank_index, Nanos outlive
          (learned == options.patience_at_site.end() || wait.length >= learned->second);
 }
 
+// On a busy host, rank 0's last heartbeat may be later than any before it, and make it seem to die
+// before rank 1. Only a lead of several times the host's worst gap rules that out.
+bool LeadIsBeyondJitter(const Job& job, const Process& dead) {
+  Nanos jitter = 0;
+  std::optional<Nanos> lead;
+  for (const Process& other : job.processes) {
+    if (!ShareClock(other, dead)) continue;
+    jitter = std::max(jitter, other.last_alive_error);
+    if (&other != &dead) lead = std::max(lead.value_or(0), other.last_alive - dead.last_alive);
+  }
+  return dead.liveness == Liveness::kExited || !lead || jitter <= kLaunchersDelay ||
+         *lead > 3 * jitter;
+}
+
 Verdict VerdictOfCrash(const Facts& facts, const std::vector<int>& rank_indices) {
   const Job& job = facts.job;
   const ReplayedJob& replayed = facts.replayed;
@@ -110,6 +124,7 @@ Verdict VerdictOfCrash(const Facts& facts, const std::vector<int>& rank_indices)
     verdict.first_divergence = replayed.DivergenceAt(*missed.at(rank_index), verdict.culprits);
   const bool all_seen = AllSeen(job);
   const bool certain = all_seen && rank_indices.size() == 1 && outlived_by > 0 &&
+                       LeadIsBeyondJitter(job, process) &&
                        (missed.contains(rank_index) || outlived_by >= kShortestHang);
   verdict.confidence = certain ? Confidence::kCertain : Confidence::kLikely;
   return verdict;

@@ -69,6 +69,24 @@ TEST(Diagnose, AnOldSampleOfAPausedRankIsNotAnAbsence) {
   ExpectVerdict(JobScript::DiagnosisOf(mixed).verdict, Kind::kHealthy, {});
 }
 
+TEST(Diagnose, ARankThatMadeTheAwaitedCallOneEarlierIsNotCertainlyMissing) {
+  for (const bool made_it : {true, false}) {
+    JobScript job(2);
+    job.Train(3);
+    job.AllReduce({0}, 30);
+    job.AllReduce({1}, made_it ? 40 : 30);
+    job.AllReduce({0}, 40);
+    job.Kill({1});
+    job.at(1).liveness = Liveness::kExited;
+    job.at(1).exit_status = 0;
+    // Without a history of sites, one call is too little to show a shift.
+    for (const int rank : job.everyone) job.at(rank).memberships[0].collectives.sites = {};
+    job.Wait(60);
+    ExpectVerdict(job.Judge(), Kind::kMissing, {1});
+    EXPECT_EQ(job.Judge().confidence, made_it ? Confidence::kLikely : Confidence::kCertain);
+  }
+}
+
 TEST(Diagnose, TwoRanksWithoutAPatternNameNobody) {
   JobScript job(2);
   job.AllReduce({0}, 10, 5);

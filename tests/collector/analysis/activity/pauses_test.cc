@@ -39,6 +39,20 @@ TEST(Pauses, ARankThatFallsSilentByItselfIsNotBlamedForASilence) {
   }
 }
 
+TEST(Pauses, ALeadWithinTheHostsJitterIsNotCertain) {
+  for (const double lead : {0.15, 2.0}) {
+    JobScript job(3);
+    job.Train(5);
+    job.Kill({1});
+    job.AllReduce({0, 2}, 10, 1000);
+    job.Wait(lead);
+    job.Kill({0, 2});
+    NotePause(job, {0}, 0.1);
+    ExpectVerdict(job.Judge(), Kind::kCrashed, {1});
+    EXPECT_EQ(job.Judge().confidence, lead < 1 ? Confidence::kLikely : Confidence::kCertain);
+  }
+}
+
 TEST(Pauses, ANeighbourThatStartedAfterThePauseSaysNothingAboutIt) {
   for (const double age : {0.1, 30.0}) {
     JobScript job = QuickCrashAfterPauseOf({0, 1});
