@@ -39,13 +39,13 @@ std::vector<const Call*> DistinctCalls(const Job& job, const Member& member, Seq
 }
 
 // How many collectives that run as transfers a member has issued, by operation and root.
-using Tally = std::map<std::pair<Op, int>, uint64_t>;
+using CountsByKind = std::map<std::pair<Op, int>, uint64_t>;
 
 // Empty if neither history nor records show some of its collectives.
-std::optional<Tally> TallyOf(const Job& job, const Member& member) {
+std::optional<CountsByKind> TallyOf(const Job& job, const Member& member) {
   const Sequence& sequence = job.MembershipOf(member).collectives;
   uint64_t known = std::min(sequence.arguments.exact_through, kMostCallsCounted);
-  Tally tally;
+  CountsByKind tally;
   const auto add = [&](const Call* call) {
     if (call != nullptr && RunsAsTransfers(call->op)) ++tally[{call->op, call->peer}];
   };
@@ -81,7 +81,7 @@ bool WritesOut(const Job& job, const Member& other, const Member& caller, const 
 }
 
 // Renumbers the records from the latest back, as far as both of the member's rings reach.
-void Expand(const Member& member, const Tally& tally, Process& process) {
+void Expand(const Member& member, const CountsByKind& tally, Process& process) {
   Membership& membership = process.memberships[member.membership];
   std::map<int, PeerTraffic> peers;
   for (int peer = 0; peer < membership.size; ++peer) peers[peer].peer = peer;
@@ -164,7 +164,7 @@ void ExpandToTransfers(Job& job) {
     if (!is_mixed) continue;
     for (const Member& member : members) {
       Process& process = job.processes[member.process];
-      const std::optional<Tally> tally = TallyOf(job, member);
+      const std::optional<CountsByKind> tally = TallyOf(job, member);
       // Without a tally, the member's counts prove nothing, as when graph launches go
       // uncounted.
       if (!tally) process.memberships[member.membership].unseen_graph_launches = true;
