@@ -32,6 +32,12 @@ const Sequence* SequenceOf(const Membership& membership, SequenceKey key) {
   return key.kind == SequenceKey::kSends ? &traffic->sends : &traffic->receives;
 }
 
+const Sequence& SequenceOrEmpty(const Membership& membership, SequenceKey key) {
+  static const Sequence kEmpty;
+  const Sequence* sequence = SequenceOf(membership, key);
+  return sequence != nullptr ? *sequence : kEmpty;
+}
+
 const Call* LatestCallOn(const Job& job, const Member& member,
                          absl::FunctionRef<bool(const Call&)> accept) {
   for (const Call& call : job.ProcessOf(member).calls | std::views::reverse) {

@@ -20,6 +20,8 @@ bool WasIssued(const Call& call);
 
 // Null for splits, creation, and a peer without traffic.
 const Sequence* SequenceOf(const Membership& membership, SequenceKey key);
+// Records can show transfers with a peer that has no counters, and so no history.
+const Sequence& SequenceOrEmpty(const Membership& membership, SequenceKey key);
 
 // The only place that knows when a count of 0 means "none" and when it means "not counted".
 CallCount IssuedBy(const Membership& membership, SequenceKey key);

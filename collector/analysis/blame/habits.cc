@@ -38,7 +38,7 @@ struct Habit {
 std::vector<Habit> CallsBefore(const Job& job, const Member& member, SequenceKey key,
                                uint64_t index) {
   const Process& process = job.ProcessOf(member);
-  const Sequence& sequence = *SequenceOf(job.MembershipOf(member), key);
+  const Sequence& sequence = SequenceOrEmpty(job.MembershipOf(member), key);
   std::vector<Habit> past;
   for (uint64_t i = index - 1; i > 0 && past.size() < kLookBack; --i) {
     const Call* call = sequence.arguments.At(i);

@@ -19,7 +19,7 @@ int KnownArguments(const Call& call) {
 }
 
 const History& ArgumentsOf(const Job& job, const Participant* participant) {
-  return SequenceOf(job.MembershipOf(*participant->member), participant->key)->arguments;
+  return SequenceOrEmpty(job.MembershipOf(*participant->member), participant->key).arguments;
 }
 
 // Compares one pairing: by exact history as far as that reaches, then by records and by hashes.

@@ -27,7 +27,7 @@ struct SiteStream {
 
 SiteStream StreamOf(const Job& job, const Participant* participant) {
   return {job.ProcessOf(*participant->member), *participant->member,
-          *SequenceOf(job.MembershipOf(*participant->member), participant->key)};
+          SequenceOrEmpty(job.MembershipOf(*participant->member), participant->key)};
 }
 
 uint64_t SiteAt(const SiteStream& stream, uint64_t index) {

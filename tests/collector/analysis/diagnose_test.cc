@@ -87,6 +87,19 @@ TEST(Diagnose, ARankThatMadeTheAwaitedCallOneEarlierIsNotCertainlyMissing) {
   }
 }
 
+TEST(Diagnose, TransfersWithRecordsAndNoCountersRaiseNoAlarm) {
+  JobScript job(2);
+  job.Train(3);
+  for (const int rank : job.everyone) {
+    Call transfer = job.at(rank).calls.back();
+    transfer.op = rank == 0 ? Op::kSend : Op::kRecv;
+    transfer.peer = 1 - rank;
+    transfer.index = 1;
+    job.at(rank).calls.push_back(transfer);
+  }
+  ExpectVerdict(job.Judge(), Kind::kHealthy, {});
+}
+
 TEST(Diagnose, TwoRanksWithoutAPatternNameNobody) {
   JobScript job(2);
   job.AllReduce({0}, 10, 5);
