@@ -36,6 +36,13 @@ bool HasOutrun(const Process& recorded, const Process& dump) {
   });
 }
 
+// Its latest collective, send or receive, or null.
+const Call* LastDataCall(const Process& process) {
+  const auto last = std::find_if(process.calls.rbegin(), process.calls.rend(),
+                                 [](const Call& c) { return MovesData(c.op); });
+  return last == process.calls.rend() ? nullptr : &*last;
+}
+
 // Whether the recorded ranks launched nothing after the dumps were written.
 bool AreCurrent(const Job& job, const std::vector<Process>& dumps) {
   Nanos written = 0;
@@ -46,9 +53,8 @@ bool AreCurrent(const Job& job, const std::vector<Process>& dumps) {
     if (dump.has(Facet::kLatestCalls)) written = std::max(written, dump.sampled);
   }
   return written == 0 || std::ranges::none_of(job.processes, [&](const Process& process) {
-           const auto last = std::find_if(process.calls.rbegin(), process.calls.rend(),
-                                          [](const Call& c) { return MovesData(c.op); });
-           return process.has(Facet::kHeartbeat) && last != process.calls.rend() &&
+           const Call* last = LastDataCall(process);
+           return process.has(Facet::kHeartbeat) && last != nullptr &&
                   last->entered + process.unix_offset > written + kClockSkew;
          });
 }
@@ -97,16 +103,15 @@ void AddMemberships(const Process& other, const std::set<std::string>& wanted, P
     process.memberships.push_back(other.memberships[m]);
   }
   std::vector<std::pair<size_t, Call>> insertions;  // A log's calls have no time, and go last.
+  const Call* last = LastDataCall(process);
   for (Call call : other.calls) {
     if (!added.contains(call.membership) || call.progress == Progress::kDone) continue;
     const bool continues = !insertions.empty() && IsOfSameLaunch(insertions.back().second, call);
     const size_t position = continues           ? insertions.back().first
                             : call.entered != 0 ? LaunchOf(process, call)
                                                 : process.calls.size();
-    const auto last = std::find_if(process.calls.rbegin(), process.calls.rend(),
-                                   [](const Call& c) { return MovesData(c.op); });
     call.entered = position < process.calls.size() ? process.calls[position].entered
-                   : last != process.calls.rend()  ? last->entered
+                   : last != nullptr               ? last->entered
                                                    : 0;
     call.membership = added[call.membership];
     if (call.stack != kNoStack) call.stack += process.stacks.size();

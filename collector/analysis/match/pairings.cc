@@ -316,4 +316,9 @@ std::vector<int> RanksOf(const Job& job, const std::vector<int>& rank_indices) {
   return Ascending(std::move(ranks));
 }
 
+const Participant* FindParticipant(const Pairing& pairing, int rank_index) {
+  const auto found = std::ranges::find(pairing.participants, rank_index, &Participant::rank_index);
+  return found == pairing.participants.end() ? nullptr : &*found;
+}
+
 }  // namespace ncclspy

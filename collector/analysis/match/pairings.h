@@ -32,6 +32,9 @@ struct Pairing {
   bool is_guessed = false;    // Who is absent was inferred rather than counted.
 };
 
+// The rank's part in the pairing, or null if it has none.
+const Participant* FindParticipant(const Pairing& pairing, int rank_index);
+
 // One call of one rank, as the replay takes it.
 struct ReplayStep {
   const Call* call = nullptr;  // Null when only a counter shows it.

@@ -24,9 +24,8 @@ bool IsLeaving(const ReplayedJob& replayed, int rank_index) {
 
 // Destroying waits only for the members on the same host, so it can have returned.
 bool HasDestroyed(const Job& job, const Pairing& pairing, int rank_index) {
-  const auto participant =
-      std::ranges::find(pairing.participants, rank_index, &Participant::rank_index);
-  return participant != pairing.participants.end() && participant->member != nullptr &&
+  const Participant* participant = FindParticipant(pairing, rank_index);
+  return participant != nullptr && participant->member != nullptr &&
          job.MembershipOf(*participant->member).state == CommState::kDestroyed;
 }
 
@@ -85,8 +84,7 @@ const Call* UnlaunchedCall(const ReplayedJob& replayed, int rank_index,
   const std::vector<Call>& calls = replayed.ProcessOfIndex(rank_index).calls;
   const auto open = std::ranges::find(calls, Outcome::kInOpenGroup, &Call::outcome);
   if (open != calls.end()) return &*open;
-  const Participant& own = *std::ranges::find(replayed.PairingOf(blocked).participants, rank_index,
-                                              &Participant::rank_index);
+  const Participant& own = *FindParticipant(replayed.PairingOf(blocked), rank_index);
   const Call* awaited = blocked.waiters.front().step.call;
   if (own.member == nullptr || awaited == nullptr || awaited->from_graph) return nullptr;
   const Call* last = LatestCallOn(replayed.job(), *own.member,
@@ -260,8 +258,7 @@ bool MayBeOneCallAhead(const ReplayedJob& replayed, int rank_index, const Root& 
   };
   const uint64_t index = root.blocked->index;
   const Participant& waiter = pairing.participants[root.blocked->waiters.front().step.participant];
-  const uint64_t last = site_at(
-      *std::ranges::find(pairing.participants, rank_index, &Participant::rank_index), index - 1);
+  const uint64_t last = site_at(*FindParticipant(pairing, rank_index), index - 1);
   return last != 0 && last == site_at(waiter, index) && last != site_at(waiter, index - 1);
 }
 

@@ -75,8 +75,7 @@ bool HungUpOn(const ReplayedJob& replayed, const BlockedCall& blocked, int rank_
   if (pairing.has_unseen || !job.processes[p].errors.empty() ||
       std::ranges::none_of(job.processes[p].memberships, IsClosed))
     return false;
-  const Participant& own =
-      *std::ranges::find(pairing.participants, rank_index, &Participant::rank_index);
+  const Participant& own = *FindParticipant(pairing, rank_index);
   if (own.member == nullptr || !IsClosed(job.MembershipOf(*own.member))) return false;
   const Nanos closed = job.MembershipOf(*own.member).ended;
   const Call* last = FindRecord(job, *own.member, own.key, own.issued.at_least);
