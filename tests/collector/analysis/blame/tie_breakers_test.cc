@@ -1,0 +1,54 @@
+#include <gmock/gmock.h>
+
+#include "tests/collector/analysis/job_script.h"
+
+namespace ncclspy {
+namespace {
+
+TEST(TieBreakers, TwoRanksWithoutAPatternNameNobody) {
+  JobScript job(2);
+  job.AllReduce({0}, 10, 5);
+  job.AllReduce({1}, 10, 6);
+  ExpectVerdict(job.Judge(), Kind::kMismatch, {});
+  EXPECT_EQ(job.Judge().first_divergence->sides.size(), 2U);
+}
+
+TEST(TieBreakers, OfTwoRanksTheOneThatMissedAScheduledCallDiverged) {
+  JobScript job(2);
+  for (int round = 0; round < 3; ++round) {
+    job.Train(4);
+    job.AllReduce(round < 2 ? job.everyone : Ranks{0}, 40, 7);
+  }
+  job.AllReduce({1}, 10, 1000);
+  ExpectVerdict(job.Judge(), Kind::kMismatch, {1});
+}
+
+TEST(TieBreakers, OfTwoRanksTheOneWhoseScheduledCallCameAStepEarlySkippedThatStep) {
+  for (const int culprit : {0, 1}) {
+    JobScript job(2);
+    for (int step = 1; step < 20; ++step) {
+      job.AllReduce(job.everyone, 10, 1000);
+      if (step == 10) job.AllReduce(job.everyone, 40, 7);
+    }
+    job.AllReduce({1 - culprit}, 10, 1000);
+    job.AllReduce({culprit}, 40, 7);
+    ExpectVerdict(job.Judge(), Kind::kMismatch, {culprit});
+  }
+}
+
+TEST(TieBreakers, AnOldDetourDoesNotTakeTheBlameForAWrongCount) {
+  JobScript job(4);
+  job.Group("pair0", {0, 1});
+  job.Group("pair1", {2, 3});
+  for (const int rank : job.everyone) job.Group("own" + std::to_string(rank), {rank});
+  for (int step = 1; step <= 20; ++step) {
+    if (step == 3) job.AllReduce({0}, 50, 1, "own0");
+    job.AllReduce({0}, 10, 8, "pair0");
+    job.AllReduce({1}, 10, step == 20 ? 9 : 8, "pair0");
+    job.AllReduce({2, 3}, 10, 8, "pair1");
+  }
+  ExpectVerdict(job.Judge(), Kind::kMismatch, {1});
+}
+
+}  // namespace
+}  // namespace ncclspy

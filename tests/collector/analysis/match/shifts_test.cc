@@ -1,0 +1,51 @@
+#include <gmock/gmock.h>
+
+#include "tests/collector/analysis/job_script.h"
+
+namespace ncclspy {
+namespace {
+
+TEST(Shifts, TransfersWithRecordsAndNoCountersRaiseNoAlarm) {
+  JobScript job(2);
+  job.Train(3);
+  for (const int rank : job.everyone) {
+    Call transfer = job.at(rank).calls.back();
+    transfer.op = rank == 0 ? Op::kSend : Op::kRecv;
+    transfer.peer = 1 - rank;
+    transfer.index = 1;
+    job.at(rank).calls.push_back(transfer);
+  }
+  ExpectVerdict(job.Judge(), Kind::kHealthy, {});
+}
+
+TEST(Shifts, ARankWithItsOwnLineAtAShiftVotesWithThoseItKeepsStepWith) {
+  JobScript job(3);
+  job.Train(5);
+  job.AllReduce({0}, 30);  // The one that saves has its own barrier.
+  job.AllReduce({2}, 99);
+  job.AllReduce({1, 2}, 40);
+  job.AllReduce(job.everyone, 50);
+  job.Wait(60);
+  const Verdict verdict = job.Judge();
+  ExpectVerdict(verdict, Kind::kMismatch, {2});
+  EXPECT_EQ(verdict.code, Code::kCallExtra);
+}
+
+TEST(Shifts, ARootThatRotatesBetweenTwoLinesIsNoShift) {
+  JobScript job(2);
+  for (const int root : job.everyone) {
+    job.AllReduce({root}, 1);
+    job.AllReduce({1 - root}, 2);
+    for (Process& process : job.evidence.processes) {
+      for (Call* call : {&process.calls.back(),
+                         &process.memberships[0].collectives.arguments.departures.back().call}) {
+        call->op = Op::kBroadcast;
+        call->peer = root;
+      }
+    }
+  }
+  EXPECT_THAT(JobScript::DiagnosisOf(job.Sample()).findings, ::testing::IsEmpty());
+}
+
+}  // namespace
+}  // namespace ncclspy

@@ -1,0 +1,45 @@
+#include <gmock/gmock.h>
+
+#include "tests/collector/analysis/job_script.h"
+
+namespace ncclspy {
+namespace {
+
+TEST(Absences, ARankThatMadeTheAwaitedCallOneEarlierIsNotCertainlyMissing) {
+  for (const bool made_it : {true, false}) {
+    JobScript job(2);
+    job.Train(3);
+    job.AllReduce({0}, 30);
+    job.AllReduce({1}, made_it ? 40 : 30);
+    job.AllReduce({0}, 40);
+    job.Kill({1});
+    job.at(1).liveness = Liveness::kExited;
+    job.at(1).exit_status = 0;
+    // Without a history of sites, one call is too little to show a shift.
+    for (const int rank : job.everyone) job.at(rank).memberships[0].collectives.sites = {};
+    job.Wait(60);
+    ExpectVerdict(job.Judge(), Kind::kMissing, {1});
+    EXPECT_EQ(job.Judge().confidence, made_it ? Confidence::kLikely : Confidence::kCertain);
+  }
+}
+
+TEST(Absences, ALoneRankThatRepeatsACallIsTheCulpritAndNotAllTheOthers) {
+  JobScript job(4);
+  job.Train(6);
+  job.AllReduce({2}, 20);
+  job.Wait(20);
+  ExpectVerdict(job.Judge(), Kind::kMissing, {2});
+  EXPECT_EQ(job.Judge().code, Code::kCallExtra);
+}
+
+TEST(Absences, RanksOfASmallerUnseenHostAreNotBlamedForNotJoining) {
+  JobScript job(12);
+  job.evidence.processes.resize(8);
+  for (Process& process : job.evidence.processes)
+    process.memberships[0].state = CommState::kCreating;
+  job.Wait(20);
+  ExpectVerdict(job.Judge(), Kind::kInit, {});
+}
+
+}  // namespace
+}  // namespace ncclspy
