@@ -50,6 +50,14 @@ def test_a_sleeping_culprit_is_shown_with_its_loaders_folded(job):
     assert len(loaders["pids"]) == 3
 
 
+def test_threads_and_children_that_were_left_out_are_gaps(job):
+    job.start_running()
+    job.order(1, "crowd")
+    gaps = job.wait_for_verdict("missing", [1])["gaps"]
+    assert "On rank 1, only the first 256 threads were looked at." in gaps
+    assert "On rank 1, only the first 32 child processes were looked at." in gaps
+
+
 def test_a_spinning_culprit_is_shown_and_runs_on(job):
     culprit = job.start_running()[0]
     job.order(0, "spin")

@@ -13,8 +13,6 @@
 namespace ncclspy {
 namespace {
 
-constexpr size_t kMostXidEvents = 16;
-
 std::vector<std::string> EntriesOrNone(const std::string& folder) {
   return ListFolder(folder).value_or(std::vector<std::string>{});
 }
@@ -73,7 +71,7 @@ std::vector<Event> XidEvents(const std::string& kernel_log, double since,
         std::ranges::find_if(events, [&](const Event& e) { return e.text.starts_with(kind); });
     if (earlier != events.end()) {
       ++earlier->repeats;
-    } else if (events.size() < kMostXidEvents) {
+    } else {
       events.push_back(
           {.code = Code::kGpuXid, .severity = Severity::kWarning, .text = line.substr(message)});
     }

@@ -90,7 +90,11 @@ void MeasureActivity(Subject& subject) {
 
 void ReadOwnThreads(Subject& subject, Symbolizer& symbolizer) {
   std::vector<int> threads = ThreadsOf(subject.target.pid);
-  threads.resize(std::min(threads.size(), kMostThreads));
+  if (threads.size() > kMostThreads) {
+    threads.resize(kMostThreads);
+    subject.result.losses.push_back(
+        absl::StrCat("only the first ", kMostThreads, " threads were looked at"));
+  }
   auto native = ReadNativeThreads(subject.target.pid, threads, symbolizer);
   subject.denied = !native.ok();
   subject.members = {{subject.target.pid, std::move(native).value_or(std::vector<NativeThread>{})}};
@@ -108,6 +112,10 @@ bool StillWaitsForGpu(const FamilyMember& member, Symbolizer& symbolizer) {
 }
 
 void ReadChildren(Subject& subject, Symbolizer& symbolizer) {
+  if (subject.family.size() > kMostChildren + 1) {
+    subject.result.losses.push_back(
+        absl::StrCat("only the first ", kMostChildren, " child processes were looked at"));
+  }
   for (size_t i = 1; i < std::min(subject.family.size(), kMostChildren + 1); ++i) {
     const int pid = subject.family[i];
     subject.members.push_back(

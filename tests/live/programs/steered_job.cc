@@ -6,6 +6,7 @@
 
 #include <csignal>
 #include <fstream>
+#include <thread>
 
 #include "tools/sim/program.h"
 
@@ -57,10 +58,16 @@ bool HasOrder() { return access(OrderPath().c_str(), F_OK) == 0; }
   for (;;) pause();
 }
 
-void StartLoaders() {
-  for (int loader = 0; loader < 3; ++loader) {
+void StartLoaders(int loaders) {
+  for (int loader = 0; loader < loaders; ++loader) {
     if (fork() == 0) WorkAsLoader();
   }
+}
+
+// More children and threads than ncclspy looks at.
+void StartCrowd() {
+  StartLoaders(40);
+  for (int thread = 0; thread < 300; ++thread) std::thread(pause).detach();
 }
 
 // What all ranks must do together travels in the all-reduce.
@@ -76,9 +83,10 @@ size_t Obey(Votes& votes) {
   std::ifstream(OrderPath()) >> word >> milliseconds;
   if (word.empty()) return 2;
   unlink(OrderPath().c_str());
-  if (word == "loaders") StartLoaders();
+  if (word == "loaders") StartLoaders(3);
+  if (word == "crowd") StartCrowd();
   Tell(word);
-  if (word == "sleep" || word == "loaders") SleepUntilOrdered();
+  if (word == "sleep" || word == "loaders" || word == "crowd") SleepUntilOrdered();
   if (word == "spin") SpinUntilOrdered();
   if (word == "poll") PollUntilOrdered();
   if (word == "pause") usleep(milliseconds * 1000);

@@ -61,6 +61,13 @@ TEST(HostFacts, XidsAreThoseSinceTheJobBeganFolded) {
   EXPECT_EQ(events[0].repeats, 2);
 }
 
+TEST(HostFacts, AnXidIsKeptHoweverManyOthersCameFirst) {
+  std::string log;
+  for (int xid = 1; xid <= 79; ++xid)
+    log += "<4>[ 3.0] NVRM: Xid (PCI:0000:3b:00): " + std::to_string(xid) + ", pid=2\n";
+  EXPECT_EQ(XidEvents(log, 0, {}).size(), 79);
+}
+
 TEST(HostFacts, AnotherProgramsFaultIsLeftOutButAHardwareFaultIsNot) {
   const auto count = [](const std::string& xid, const std::set<uint64_t>& own_pids) {
     return XidEvents("<4>[ 3.0] NVRM: Xid (PCI:0000:00:06): " + xid + ", name=a\n", 0, own_pids)
