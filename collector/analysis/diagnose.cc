@@ -5,6 +5,7 @@
 #include "collector/analysis/explain/gaps.h"
 #include "collector/analysis/explain/quotes.h"
 #include "collector/analysis/explain/timeline.h"
+#include "collector/analysis/join/jobs.h"
 #include "collector/analysis/slowdown/timing.h"
 
 namespace ncclspy {
@@ -53,6 +54,15 @@ Diagnosis Diagnose(const Job& job, const DiagnosisOptions& options) {
   QuoteLog(job, diagnosis.verdict);
   AdviseRecording(job, diagnosis.verdict);
   return diagnosis;
+}
+
+std::vector<DiagnosedJob> DiagnoseJobs(Evidence evidence, const DiagnosisOptions& options) {
+  std::vector<DiagnosedJob> diagnosed;
+  for (Job& job : JoinJobs(std::move(evidence))) {
+    Diagnosis diagnosis = Diagnose(job, options);
+    diagnosed.push_back({std::move(job), std::move(diagnosis)});
+  }
+  return diagnosed;
 }
 
 }  // namespace ncclspy

@@ -5,7 +5,6 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "collector/analysis/join/jobs.h"
 #include "collector/operate/commands.h"
 #include "collector/sources/segment/reader.h"
 
@@ -50,15 +49,6 @@ size_t ChooseAttempt(const std::vector<DiagnosedJob>& jobs, const std::string& i
 }
 
 }  // namespace
-
-std::vector<DiagnosedJob> DiagnoseJobs(Evidence evidence, const DiagnosisOptions& options) {
-  std::vector<DiagnosedJob> diagnosed;
-  for (Job& job : JoinJobs(std::move(evidence))) {
-    Diagnosis diagnosis = Diagnose(job, options);
-    diagnosed.push_back({std::move(job), std::move(diagnosis)});
-  }
-  return diagnosed;
-}
 
 absl::StatusOr<ChosenJobs> ChooseJobs(std::vector<DiagnosedJob> jobs, const JobChoice& choice) {
   if (jobs.empty()) return absl::NotFoundError("the input shows no NCCL job.");

@@ -10,9 +10,6 @@
 
 namespace ncclspy {
 
-// Joins the evidence into jobs and diagnoses each attempt of each. The newest comes first.
-std::vector<DiagnosedJob> DiagnoseJobs(Evidence evidence, const DiagnosisOptions& options);
-
 struct JobChoice {
   std::string id;  // A job's id or the start of one. Empty for the newest job.
   bool all = false;

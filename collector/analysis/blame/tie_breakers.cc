@@ -37,11 +37,10 @@ Ruling Accuse(std::vector<int> ranks, const char* deed) {
   return Blame{std::move(ranks), std::move(reason)};
 }
 
-// The parties as single ranks whose recent calls can be compared, or none. That reads the whole
-// job, and says nothing where two ranks took one way with different arguments.
+// The parties as single ranks whose recent calls can be compared, or none. That says nothing
+// where two ranks took one way with different arguments.
 std::vector<Suspect> SuspectsOf(const Dispute& dispute) {
-  // So many faults are the program's doing, and not one rank's.
-  constexpr size_t kMostDisputes = 16;
+  constexpr size_t kMostSuspects = 2048;
   std::vector<Suspect> suspects;
   for (const Party& party : dispute.parties) {
     if (party.ranks.size() != 1 || party.suspect.call == nullptr) return {};
@@ -60,7 +59,13 @@ std::vector<Suspect> SuspectsOf(const Dispute& dispute) {
   const bool differ =
       dispute.cycle != nullptr || (suspects.size() == 2 && way(suspects[0]) != way(suspects[1]) &&
                                    std::ranges::all_of(dispute.parties, is_steady));
-  return differ && dispute.disputes_in_job <= kMostDisputes ? suspects : std::vector<Suspect>{};
+  if (!differ) return {};
+  if (dispute.disputes_in_job <= kMostDisputes && suspects.size() <= kMostSuspects) return suspects;
+  dispute.notes.gaps.push_back(absl::StrCat(
+      "Who left the usual order was not examined in full: there are more than ",
+      suspects.size() > kMostSuspects ? absl::StrCat(kMostSuspects, " ranks in one deadlock.")
+                                      : absl::StrCat(kMostDisputes, " mismatches or deadlocks.")));
+  return {};
 }
 
 Ruling Majority(const Dispute& dispute) {
@@ -227,15 +232,17 @@ std::optional<Blame> AssignBlame(const Dispute& dispute) {
   return std::nullopt;
 }
 
-Dispute DisputeOverCycle(const ReplayedJob& replayed, const WaitComponent& cycle) {
+Dispute DisputeOverCycle(const ReplayedJob& replayed, const WaitComponent& cycle, Notes& notes) {
   std::map<int, const Call*> latest;  // By rank index.
   for (const BlockedCall::Waiter& member : WaitersIn(cycle)) {
     if (member.step.call == nullptr) continue;
     const Call*& call = latest[member.rank_index];
     call = std::max(call, member.step.call, std::less<>());
   }
-  Dispute dispute{
-      .replayed = replayed, .cycle = &cycle, .disputes_in_job = replayed.graph.deadlocks.size()};
+  Dispute dispute{.replayed = replayed,
+                  .notes = notes,
+                  .cycle = &cycle,
+                  .disputes_in_job = replayed.graph.deadlocks.size()};
   for (const auto& [rank_index, call] : latest) {
     const Rank& rank = replayed.job().ranks[rank_index];
     dispute.parties.push_back({{rank.rank}, {rank.rank, rank.process, call}});

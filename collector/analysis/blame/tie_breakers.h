@@ -1,12 +1,12 @@
 #pragma once
 
 #include <optional>
-
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "collector/analysis/blame/recent_calls.h"
+#include "collector/analysis/notes.h"
 #include "collector/analysis/wait_graph/replayed_job.h"
 
 namespace ncclspy {
@@ -23,6 +23,7 @@ struct Party {
 // Calls that differ at one position, or a cycle of waits.
 struct Dispute {
   const ReplayedJob& replayed;
+  Notes& notes;
   std::vector<Party> parties;  // Of differing calls, the largest sides, which are equal in size.
   std::vector<int> outvoted;   // The ranks of the smaller sides.
   uint64_t index = 0;
@@ -34,16 +35,20 @@ struct Blame {
   std::vector<int> ranks;
   std::string reason;  // A sentence; empty for a plain majority.
   std::string_view tie_breaker;
-  bool is_corroborated =
-      false;  // By three peers or, in a cycle, by both a vote and the job's habits.
+  // By three peers or, in a cycle, by both a vote and the job's habits.
+  bool is_corroborated = false;
 };
+
+// Comparing a dispute's ranks with the rest reads the whole job. More faults than this are the
+// program's doing anyway, and not one rank's.
+inline constexpr size_t kMostDisputes = 16;
 
 inline constexpr std::string_view kCommonPeer = "common_peer";
 
 // Asks the tie-breakers in their order. Empty if none can tell who left the path.
 std::optional<Blame> AssignBlame(const Dispute& dispute);
 
-Dispute DisputeOverCycle(const ReplayedJob& replayed, const WaitComponent& cycle);
+Dispute DisputeOverCycle(const ReplayedJob& replayed, const WaitComponent& cycle, Notes& notes);
 
 // In their order.
 std::vector<std::string_view> TieBreakerNames();

@@ -14,7 +14,6 @@ namespace ncclspy {
 namespace {
 
 constexpr size_t kMostWitnesses = 128;
-constexpr size_t kMostSuspects = 2048;
 constexpr size_t kMostCallsInAll = 1 << 18;
 constexpr int kLeastPrecedents = 2;
 constexpr size_t kRunAhead = 16;
@@ -127,7 +126,7 @@ class Transitions {
 
 std::vector<int> TookNewTransition(const Job& job, const std::vector<Suspect>& suspects,
                                    size_t reach) {
-  if (suspects.size() < 2 || suspects.size() > kMostSuspects) return {};
+  if (suspects.size() < 2) return {};
   std::set<int> accused;
   for (const Suspect& suspect : suspects) accused.insert(suspect.process);
   std::set<int> witnesses = accused;

@@ -10,6 +10,9 @@
 // Comparing calls, and whole runs of them.
 namespace ncclspy {
 
+// A search along two ranks' call sites gives up after this many pairs of lines that differ.
+inline constexpr int kMostPairsOfLines = 64;
+
 enum class Difference : uint8_t {
   kNone,
   kOnlyType,  // Equal bytes in an operation that just moves them, which NCCL accepts.

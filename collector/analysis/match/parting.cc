@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <set>
 
+#include "absl/strings/str_cat.h"
 #include "collector/analysis/match/comparison.h"
 
 namespace ncclspy {
 namespace {
 
 constexpr uint64_t kLongestBlock = 4096;
-constexpr int kMostPairsOfLines = 64;
 // Ranks that stay in step for this many calls after a difference were not thrown by it.
 constexpr uint64_t kBackInStep = 256;
 
@@ -38,7 +38,7 @@ Lines LinesOf(const Job& job, const CallGroup& group) {
 }  // namespace
 
 std::optional<uint64_t> FindParting(const Job& job, const std::vector<CallGroup>& groups,
-                                    uint64_t index) {
+                                    uint64_t index, Notes& notes) {
   if (groups.size() != 2 || groups[0].front()->key.kind != SequenceKey::kCollectives)
     return std::nullopt;
   const Lines a = LinesOf(job, groups[0]);
@@ -60,10 +60,14 @@ std::optional<uint64_t> FindParting(const Job& job, const std::vector<CallGroup>
     // not.
     const bool is_shared =
         (b.Uses(a.At(*at)) || a.Uses(b.At(*at))) && !a.IsRootAt(*at) && !b.IsRootAt(*at);
-
     if (is_shared && index - *at <= kLongestBlock && next.value_or(index) - *at <= kBackInStep)
       return at;
     at = next;
+  }
+  if (at) {
+    notes.gaps.push_back(
+        absl::StrCat("The ranks may have parted earlier: the search stopped after ",
+                     kMostPairsOfLines, " pairs of lines that differ."));
   }
   return std::nullopt;
 }

@@ -15,6 +15,6 @@ namespace ncclspy {
 //   rank 0   extra  extra  trunk  trunk   loss
 //   rank 1   trunk  trunk   loss                  sizes differ at #66, and lines at #64
 std::optional<uint64_t> FindParting(const Job& job, const std::vector<CallGroup>& groups,
-                                    uint64_t index);
+                                    uint64_t index, Notes& notes);
 
 }  // namespace ncclspy

@@ -14,7 +14,6 @@ namespace ncclspy {
 namespace {
 
 constexpr int kLargestShift = 8;
-constexpr int kMostInnocentPairs = 64;
 constexpr size_t kMostKindsOfRank = 64;
 constexpr uint64_t kToTheEnd = std::numeric_limits<uint64_t>::max();
 constexpr uint64_t kConvincingRun = 32;
@@ -45,16 +44,14 @@ struct PairShift {
 
 class SiteComparison {
  public:
-  SiteComparison(SiteStream a, SiteStream b) : a_(a), b_(b) {}
+  SiteComparison(SiteStream a, SiteStream b, Notes& notes) : a_(a), b_(b), notes_(notes) {}
 
   // A send and its receive come from different lines, so which go together must first be learned.
   // It counts as learned once they have gone together for as long again as that took.
   std::optional<PairShift> FindAmongTransfers() {
     constexpr uint64_t kFewestInStep = 4;
     uint64_t learned_by = 0;
-    for (int attempt = 0; attempt < kMostInnocentPairs; ++attempt) {
-      const std::optional<uint64_t> index = Differs(learned_by + 1, 0);
-      if (!index) break;
+    while (const std::optional<uint64_t> index = NextNewPairOfLines(learned_by + 1)) {
       const bool is_learned = *index > learned_by + std::max(learned_by, kFewestInStep) &&
                               HasUsed(a_, SiteAt(a_, *index), *index) &&
                               HasUsed(b_, SiteAt(b_, *index), *index);
@@ -74,9 +71,7 @@ class SiteComparison {
   std::optional<PairShift> Find() {
     std::optional<PairShift> doubtful;
     uint64_t from = 1;
-    for (int attempt = 0; attempt < kMostInnocentPairs; ++attempt) {
-      const std::optional<uint64_t> index = Differs(from, 0);
-      if (!index) break;
+    while (const std::optional<uint64_t> index = NextNewPairOfLines(from)) {
       std::optional<PairShift> shift = ShiftAt(*index);
       met_.emplace(SiteAt(a_, *index), SiteAt(b_, *index));
       const std::optional<uint64_t> next = Differs(*index, 0);
@@ -93,6 +88,14 @@ class SiteComparison {
   }
 
  private:
+  std::optional<uint64_t> NextNewPairOfLines(uint64_t from) {
+    const std::optional<uint64_t> index = Differs(from, 0);
+    if (!index || ++pairs_tried_ <= kMostPairsOfLines) return index;
+    notes_.gaps.push_back(absl::StrCat("The search for a skipped call stopped after ",
+                                       kMostPairsOfLines, " pairs of lines that differ."));
+    return std::nullopt;
+  }
+
   static bool HasUsed(const SiteStream& stream, uint64_t site, uint64_t before) {
     return std::ranges::any_of(stream.sequence.sites.departures, [&](const Departure& departure) {
       return departure.call.index < before && SiteOf(stream.process, &departure.call) == site;
@@ -212,6 +215,8 @@ class SiteComparison {
 
   SiteStream a_;
   SiteStream b_;
+  Notes& notes_;
+  int pairs_tried_ = 0;
   std::set<std::pair<uint64_t, uint64_t>> met_;  // Different lines that reach one collective.
 };
 
@@ -249,7 +254,7 @@ std::optional<bool> GoesWithShifted(const SiteStream& own, const SiteStream& ste
   return leaning == 0 ? std::nullopt : std::optional(leaning > 0);
 }
 
-std::optional<Shift> ShiftBetweenPeers(const Job& job, const Pairing& pairing) {
+std::optional<Shift> ShiftBetweenPeers(const Job& job, const Pairing& pairing, Notes& notes) {
   if (pairing.has_unseen || std::ranges::any_of(pairing.participants, [&](const Participant& p) {
         return !p.issued.is_exact || !p.issued.Includes(1) || pairing.is_uncounted ||
                StreamOf(job, &p).sequence.sites.departures.size() < 2;
@@ -258,7 +263,7 @@ std::optional<Shift> ShiftBetweenPeers(const Job& job, const Pairing& pairing) {
   const Participant* sender = &pairing.participants.front();
   const Participant* receiver = &pairing.participants.back();
   const std::optional<PairShift> found =
-      SiteComparison(StreamOf(job, sender), StreamOf(job, receiver)).FindAmongTransfers();
+      SiteComparison(StreamOf(job, sender), StreamOf(job, receiver), notes).FindAmongTransfers();
   if (!found || pairing.sender == pairing.receiver) return std::nullopt;
   return Shift{.index = found->index,
                .by = std::abs(found->by),
@@ -296,7 +301,7 @@ std::optional<Shift> ShiftOn(const Job& job, const Pairing& pairing, Notes& note
   };
   const auto stream = [&](size_t k) { return StreamOf(job, kinds[k].front()); };
   for (size_t k = 1; k < kinds.size(); ++k) {
-    pair_shifts[k] = SiteComparison(stream(0), stream(k)).Find();
+    pair_shifts[k] = SiteComparison(stream(0), stream(k), notes).Find();
     if (pair_shifts[k] && (!first || order(*pair_shifts[k]) < order(*first))) {
       first = pair_shifts[k];
       first_kind = k;
@@ -330,7 +335,7 @@ std::vector<Shift> FindShifts(const Job& job, const Pairings& pairings, Notes& n
   for (int t = 0; t < std::ssize(pairings.pairings); ++t) {
     const Pairing& pairing = pairings.pairings[t];
     if (pairing.kind != SequenceKey::kCollectives && pairing.kind != SequenceKey::kSends) continue;
-    if (auto shift = pairing.kind == SequenceKey::kSends ? ShiftBetweenPeers(job, pairing)
+    if (auto shift = pairing.kind == SequenceKey::kSends ? ShiftBetweenPeers(job, pairing, notes)
                                                          : ShiftOn(job, pairing, notes)) {
       shift->pairing = t;
       shifts.push_back(std::move(*shift));

@@ -25,8 +25,8 @@ std::string DescribeCycle(const ReplayedJob& replayed, const Cycle& cycle) {
   return absl::StrJoin(edges, "; ");
 }
 
-Verdict VerdictOfCycle(const ReplayedJob& replayed, const WaitComponent& component) {
-  const Blame blame = AssignBlame(DisputeOverCycle(replayed, component)).value_or(Blame{});
+Verdict VerdictOfCycle(const ReplayedJob& replayed, const WaitComponent& component, Notes& notes) {
+  const Blame blame = AssignBlame(DisputeOverCycle(replayed, component, notes)).value_or(Blame{});
   Verdict verdict{.kind = Kind::kDeadlock,
                   .culprits = blame.ranks,
                   .code = Code::kDeadlock,
@@ -88,9 +88,16 @@ bool ProposeHiddenDeadlock(const Facts& facts, Proposals& proposals) {
         facts.job.communicators[replayed.PairingOf(blocked).communicator].members,
         [&](const Member& member) { return std::ranges::binary_search(absent, member.rank); });
   };
+  size_t examined = 0;
   for (const WaitComponent* component : facts.cycles.possible) {
     if (std::ranges::none_of(*component, needs_an_absent_rank)) continue;
-    Verdict verdict = VerdictOfCycle(replayed, *component);
+    if (++examined > kMostDisputes) {
+      proposals.notes.gaps.push_back(absl::StrCat(
+          "Only ", kMostDisputes,
+          " possible deadlocks were examined, so ranks that look absent may be in another."));
+      break;
+    }
+    Verdict verdict = VerdictOfCycle(replayed, *component, proposals.notes);
     if (verdict.culprits.empty()) continue;
     verdict.confidence = Confidence::kLikely;
     proposals.Add(Rule::kHiddenDeadlock, std::move(verdict)).accounts_for = absent;
@@ -105,7 +112,7 @@ bool ProposeHiddenDeadlock(const Facts& facts, Proposals& proposals) {
 void ProposeDeadlocks(const Facts& facts, Proposals& proposals) {
   const ReplayedJob& replayed = facts.replayed;
   for (const WaitComponent* component : facts.cycles.known)
-    proposals.Add(Rule::kDeadlock, VerdictOfCycle(replayed, *component));
+    proposals.Add(Rule::kDeadlock, VerdictOfCycle(replayed, *component, proposals.notes));
   if (!facts.cycles.known.empty() || ProposeHiddenDeadlock(facts, proposals) ||
       replayed.graph.hazards.empty())
     return;

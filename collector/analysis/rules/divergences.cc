@@ -40,9 +40,10 @@ Party PartyOf(const Job& job, const CallGroup& group, uint64_t index) {
 
 class DivergenceJudge {
  public:
-  DivergenceJudge(const Facts& facts, const std::vector<Shift>& shifts)
+  DivergenceJudge(const Facts& facts, const std::vector<Shift>& shifts, Notes& notes)
       : facts_(facts),
         job_(facts.job),
+        notes_(notes),
         disputes_(std::max(facts.comparison.mismatches.size(), shifts.size())) {
     const auto note = [&](int i) {
       const Pairing& pairing = facts.replayed.pairings.pairings[i];
@@ -60,7 +61,7 @@ class DivergenceJudge {
     const Pairing& pairing = facts_.replayed.pairings.pairings[mismatch.pairing];
     const std::vector<CallGroup> groups = GroupsAt(job_, pairing, mismatch);
     if (const auto parting =
-            mismatch.last_index ? std::nullopt : FindParting(job_, groups, mismatch.index))
+            mismatch.last_index ? std::nullopt : FindParting(job_, groups, mismatch.index, notes_))
       return OfParting(mismatch, groups, *parting);
     Verdict verdict = Judge(mismatch, groups);
     const std::vector<Side>& sides = verdict.first_divergence->sides;
@@ -166,7 +167,8 @@ class DivergenceJudge {
                          " not got there yet, and may show which side is the intended one."};
       return;
     }
-    Dispute dispute{.replayed = facts_.replayed, .index = index, .disputes_in_job = disputes_};
+    Dispute dispute{
+        .replayed = facts_.replayed, .notes = notes_, .index = index, .disputes_in_job = disputes_};
     for (const Party& party : parties) {
       if (party.ranks.size() == most)
         dispute.parties.push_back(party);
@@ -252,6 +254,7 @@ class DivergenceJudge {
 
   const Facts& facts_;
   const Job& job_;
+  Notes& notes_;
   size_t disputes_;
   std::map<std::pair<int, int>, std::set<int>> peers_in_dispute_;  // By communicator and its rank.
 };
@@ -304,7 +307,7 @@ void ProposeDivergences(const Facts& facts, Proposals& proposals) {
       mismatched.push_back(rank_index);
   }
   const std::vector<Wait> waits = facts.replayed.WaitsLeadingTo(mismatched);
-  const DivergenceJudge judge(facts, shifts);
+  const DivergenceJudge judge(facts, shifts, proposals.notes);
 
   for (const Shift& shift : shifts) {
     const auto mismatch = unexplained.find(shift.pairing);

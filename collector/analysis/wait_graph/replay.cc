@@ -19,7 +19,6 @@ constexpr uint64_t kEndless = std::numeric_limits<uint64_t>::max();
 constexpr uint64_t kChannelBufferBytes = 4 << 20;
 constexpr uint64_t kNcclBufferBytes = 32 * kChannelBufferBytes;
 constexpr uint64_t kAlwaysBufferedBytes = 32 << 10;
-constexpr size_t kMostHazards = 16;
 
 // Whether the operation cannot finish on any rank until every rank has started it.
 bool Synchronises(Op op) {
@@ -210,12 +209,10 @@ class Replayer {
         !job_.MembershipOf(*ParticipantOf(step).member).has(Facet::kEveryCall))
       return false;
     const auto later = std::span(steps_[rank_index]).subspan(next_[rank_index]);
-    return other < std::ssize(later) && std::ranges::none_of(
-                                            later.first(other + 1),
-                                            [&](const ReplayStep& kept) {
-                                              return kept.call != nullptr &&
-                                                     &ParticipantOf(kept) == &ParticipantOf(step);
-                                            });
+    return other < std::ssize(later) &&
+           std::ranges::none_of(later.first(other + 1), [&](const ReplayStep& kept) {
+             return kept.call != nullptr && &ParticipantOf(kept) == &ParticipantOf(step);
+           });
   }
 
   // Whether the launch that the participant's rank waits in is known to keep it from the pairing's
@@ -299,49 +296,44 @@ class Replayer {
     return blocked;
   }
 
-  WaitComponent ComponentAround(size_t blocked) const {
-    std::vector<BlockedCall> blocked_calls;
-    for (size_t k = 0; k < blocked_calls_.size(); ++k) {
-      if (ComponentOfCall(k) == ComponentOfCall(blocked))
-        blocked_calls.push_back(Judged(blocked_calls_[k]));
-    }
-    return CyclicComponents(blocked_calls).front();
-  }
-
-  // By component: a hash of who waits at which line, whatever the order of the blocked calls.
-  std::map<int, uint64_t> Shapes() const {
-    std::map<int, uint64_t> shapes;
-    for (size_t k = 0; k < blocked_calls_.size(); ++k) {
+  // A hash of who waits at which line, whatever the order of one component's blocked calls.
+  uint64_t ShapeOf(const std::vector<size_t>& component) const {
+    uint64_t shape = 0;
+    for (const size_t k : component) {
       for (const BlockedCall::Waiter& waiter : blocked_calls_[k].waiters) {
         if (components_[waiter.rank_index] != ComponentOfCall(k)) continue;
         const uint32_t stack = waiter.step.call != nullptr ? waiter.step.call->stack : kNoStack;
-        shapes[ComponentOfCall(k)] +=
-            Mix(Mix(Mix(1, waiter.rank_index), blocked_calls_[k].pairing), stack);
+        shape += Mix(Mix(Mix(1, waiter.rank_index), blocked_calls_[k].pairing), stack);
       }
     }
-    return shapes;
+    return shape;
   }
 
-  void NoteHazard(size_t blocked, uint64_t shape) {
-    const auto known = hazard_of_shape_.find(shape);
-    if (known != hazard_of_shape_.end()) {
+  void NoteHazard(const std::vector<size_t>& component) {
+    const uint64_t shape = ShapeOf(component);
+    if (const auto known = hazard_of_shape_.find(shape); known != hazard_of_shape_.end()) {
       result_.hazards[known->second].recurs = true;
-    } else if (result_.hazards.size() < kMostHazards) {
-      WaitComponent component = ComponentAround(blocked);
-      const auto is_lost = [](const BlockedCall::Waiter& member) {
-        return member.step.call == nullptr;
-      };
-      if (std::ranges::any_of(WaitersIn(component), is_lost)) return;
-      hazard_of_shape_[shape] = result_.hazards.size();
-      result_.hazards.push_back({std::move(component)});
+      return;
     }
+    std::vector<BlockedCall> judged;
+    judged.reserve(component.size());
+    for (const size_t k : component) judged.push_back(Judged(blocked_calls_[k]));
+    WaitComponent cyclic = std::move(CyclicComponents(judged).front());
+    const auto is_lost = [](const BlockedCall::Waiter& member) {
+      return member.step.call == nullptr;
+    };
+    if (std::ranges::any_of(WaitersIn(cyclic), is_lost)) return;
+    hazard_of_shape_[shape] = result_.hazards.size();
+    result_.hazards.push_back({std::move(cyclic)});
   }
 
   bool LoosenCycles() {
     std::vector<std::pair<int, Participant*>> overtaking;
     std::set<int> buffered;
     std::set<int> loosened;
-    const std::map<int, uint64_t> shapes = Shapes();
+    std::map<int, std::vector<size_t>> calls_of_component;
+    for (size_t k = 0; k < blocked_calls_.size(); ++k)
+      calls_of_component[ComponentOfCall(k)].push_back(k);
     for (size_t k = 0; k < blocked_calls_.size(); ++k) {
       for (Participant& participant : pairings_[blocked_calls_[k].pairing].participants) {
         if (Reach(participant) >= blocked_calls_[k].index ||
@@ -356,7 +348,7 @@ class Replayer {
           continue;
         }
         if (loosened.insert(ComponentOfCall(k)).second)
-          NoteHazard(k, shapes.at(ComponentOfCall(k)));
+          NoteHazard(calls_of_component.at(ComponentOfCall(k)));
       }
     }
     // Buffering is the smaller assumption, so a cycle gets that first.

@@ -68,21 +68,22 @@ bool AllStopped(const ReplayedJob& replayed, const WaitComponent& component) {
   });
 }
 
-// Whether the cycle is no habit of the job's: none through the same pairings came before it.
-bool IsOneOff(const WaitGraph& graph, const WaitGraph::Hazard& hazard) {
-  const auto pairings = [](const WaitGraph::Hazard& any) {
-    std::set<int> in_it;
-    for (const BlockedCall& blocked : any.component) in_it.insert(blocked.pairing);
-    return in_it;
-  };
-  const auto& all = graph.hazards;
-  // After rank 1 skips a call, its cycle comes up at each later step, and a call stays unmatched.
-  const bool leaves_a_call = std::ranges::any_of(
-      graph.blocked_calls, [in_it = pairings(hazard)](const BlockedCall& blocked) {
-        return in_it.contains(blocked.pairing);
-      });
-  return (!hazard.recurs || leaves_a_call) &&
-         &*std::ranges::find(all, pairings(hazard), pairings) == &hazard;
+// The cycles that are no habit of the job's: none through the same pairings came before them.
+std::vector<const WaitComponent*> OneOffCycles(const WaitGraph& graph) {
+  std::set<int> unmatched;
+  for (const BlockedCall& blocked : graph.blocked_calls) unmatched.insert(blocked.pairing);
+  std::set<std::set<int>> seen;
+  std::vector<const WaitComponent*> cycles;
+  for (const WaitGraph::Hazard& hazard : graph.hazards) {
+    std::set<int> pairings;
+    for (const BlockedCall& blocked : hazard.component) pairings.insert(blocked.pairing);
+    // After rank 1 skips a call, its cycle comes up at each later step, and a call stays unmatched.
+    const bool leaves_a_call =
+        std::ranges::any_of(pairings, [&](int pairing) { return unmatched.contains(pairing); });
+    if (seen.insert(std::move(pairings)).second && (!hazard.recurs || leaves_a_call))
+      cycles.push_back(&hazard.component);
+  }
+  return cycles;
 }
 
 // Calls from different threads are recorded in an order that means nothing.
@@ -132,15 +133,13 @@ StoppedCycles FindStoppedCycles(const ReplayedJob& replayed, bool has_unfinished
            !replayed.context.WatchdogCovers(replayed.ProcessAt(member.rank_index),
                                             *member.step.call);
   };
-  for (const WaitGraph::Hazard& hazard : replayed.graph.hazards) {
-    if (!cycles.known.empty() || !IsOneOff(replayed.graph, hazard) ||
-        !AllStopped(replayed, hazard.component))
-      continue;
-    const std::vector<BlockedCall::Waiter> waiters = WaitersIn(hazard.component);
+  for (const WaitComponent* component : OneOffCycles(replayed.graph)) {
+    if (!cycles.known.empty() || !AllStopped(replayed, *component)) continue;
+    const std::vector<BlockedCall::Waiter> waiters = WaitersIn(*component);
     if (has_unfinished_calls && std::ranges::all_of(waiters, is_there)) {
-      cycles.known.push_back(&hazard.component);
+      cycles.known.push_back(component);
     } else if (std::ranges::all_of(waiters, may_be_there)) {
-      cycles.possible.push_back(&hazard.component);
+      cycles.possible.push_back(component);
     }
   }
   return cycles;

@@ -5,7 +5,6 @@
 #include <tuple>
 
 #include "collector/analysis/diagnose.h"
-#include "collector/analysis/join/jobs.h"
 #include "tests/bench/accuracy/observation.h"
 
 namespace ncclspy::accuracy {
@@ -104,27 +103,18 @@ Score ScoreOf(const Trial& trial, const std::vector<DiagnosedJob>& jobs) {
 
 Evidence Observe(const Trial& trial) { return Observe(trial, Identity(trial)); }
 
-std::vector<DiagnosedJob> DiagnoseAll(Evidence evidence, const DiagnosisOptions& options) {
-  std::vector<DiagnosedJob> jobs;
-  for (Job& job : JoinJobs(std::move(evidence))) {
-    Diagnosis diagnosis = Diagnose(job, options);
-    jobs.push_back({std::move(job), std::move(diagnosis)});
-  }
-  return jobs;
-}
-
 Score JudgeWithout(const Trial& trial, std::string_view tie_breaker) {
-  return ScoreOf(trial, DiagnoseAll(Observe(trial), {.without_tie_breaker = tie_breaker}));
+  return ScoreOf(trial, DiagnoseJobs(Observe(trial), {.without_tie_breaker = tie_breaker}));
 }
 
 std::vector<DiagnosedJob> Analyse(const Trial& trial) {
-  return DiagnoseAll(Observe(trial, Identity(trial)));
+  return DiagnoseJobs(Observe(trial, Identity(trial)));
 }
 
 Score Judge(const Trial& trial) {
   const std::vector<int> identity = Identity(trial);
   Evidence evidence = Observe(trial, identity);
-  const std::vector<DiagnosedJob> jobs = DiagnoseAll(evidence);
+  const std::vector<DiagnosedJob> jobs = DiagnoseJobs(evidence);
 
   Score score = ScoreOf(trial, jobs);
 
@@ -134,8 +124,8 @@ Score Judge(const Trial& trial) {
   random.Shuffle(evidence.processes);
   const auto essence = Essence(jobs, identity);
   score.changed_by_renumbering =
-      Essence(DiagnoseAll(Observe(trial, numbering)), numbering) != essence;
-  score.changed_by_reordering = Essence(DiagnoseAll(std::move(evidence)), identity) != essence;
+      Essence(DiagnoseJobs(Observe(trial, numbering)), numbering) != essence;
+  score.changed_by_reordering = Essence(DiagnoseJobs(std::move(evidence)), identity) != essence;
   return score;
 }
 

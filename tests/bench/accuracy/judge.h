@@ -3,7 +3,6 @@
 #include <string_view>
 #include <vector>
 
-#include "collector/analysis/options.h"
 #include "collector/model/diagnosis.h"
 #include "collector/model/evidence.h"
 #include "tests/bench/accuracy/trial.h"
@@ -26,7 +25,6 @@ struct Score {
 
 // With ranks numbered as they were generated.
 Evidence Observe(const Trial& trial);
-std::vector<DiagnosedJob> DiagnoseAll(Evidence evidence, const DiagnosisOptions& options = {});
 
 // Joins and diagnoses the trial's evidence, with ranks as they were generated.
 std::vector<DiagnosedJob> Analyse(const Trial& trial);

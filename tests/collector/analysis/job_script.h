@@ -1,6 +1,6 @@
 #pragma once
 
-#include <gtest/gtest.h>
+#include <gmock/gmock.h>
 
 #include <algorithm>
 #include <memory>
@@ -17,6 +17,10 @@ using Ranks = std::vector<int>;
 inline void ExpectVerdict(const Verdict& verdict, Kind kind, const Ranks& culprits) {
   EXPECT_STREQ(Name(verdict.kind), Name(kind)) << verdict.summary;
   EXPECT_EQ(verdict.culprits, culprits) << verdict.summary;
+}
+
+inline auto HasGap(const std::string& words) {
+  return ::testing::Field(&Diagnosis::gaps, ::testing::Contains(::testing::HasSubstr(words)));
 }
 
 // Writes the evidence of a small job, call by call, as the segment reader would give it.

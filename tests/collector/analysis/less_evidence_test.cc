@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <map>
 
+#include "collector/analysis/diagnose.h"
 #include "collector/model/queries.h"
 #include "tests/bench/accuracy/judge.h"
 #include "tests/bench/accuracy/random.h"
@@ -158,7 +159,7 @@ TEST(LessEvidence, NamesNoNewRankAsCertainAndHidesNoFaultWithoutAGap) {
   int weakened = 0;
   ForEachSmallJob([&](const Trial& trial) {
     const Evidence whole = Observe(trial);
-    const std::vector<DiagnosedJob> all = DiagnoseAll(whole);
+    const std::vector<DiagnosedJob> all = DiagnoseJobs(whole);
     if (all.size() != 1) return;
     const Verdict& full = all[0].diagnosis.verdict;
     Random random(trial.seed);
@@ -168,7 +169,7 @@ TEST(LessEvidence, NamesNoNewRankAsCertainAndHidesNoFaultWithoutAGap) {
       const Removal& second = kRemovals[random.Between(0, std::ssize(kRemovals) - 2)];
       const bool has_second = removal.apply != RemoveSegments && random.Percent(50);
       if (has_second) second.apply(less, random);
-      for (const DiagnosedJob& job : DiagnoseAll(std::move(less))) {
+      for (const DiagnosedJob& job : DiagnoseJobs(std::move(less))) {
         const Verdict& verdict = job.diagnosis.verdict;
         SCOPED_TRACE(testing::Message()
                      << "seed " << trial.seed << " without " << removal.name << " and "
@@ -187,7 +188,7 @@ TEST(LessEvidence, NamesNoNewRankAsCertainAndHidesNoFaultWithoutAGap) {
 TEST(ReorderedEvidence, GivesTheSameDiagnosis) {
   const auto words = [](Evidence evidence) {
     std::vector<std::string> said;
-    for (const DiagnosedJob& job : DiagnoseAll(std::move(evidence))) {
+    for (const DiagnosedJob& job : DiagnoseJobs(std::move(evidence))) {
       const Diagnosis& diagnosis = job.diagnosis;
       said.insert(said.end(), {diagnosis.verdict.summary, Name(diagnosis.verdict.confidence)});
       said.insert(said.end(), diagnosis.verdict.reasons.begin(), diagnosis.verdict.reasons.end());

@@ -50,5 +50,19 @@ TEST(TieBreakers, AnOldDetourDoesNotTakeTheBlameForAWrongCount) {
   ExpectVerdict(job.Judge(), Kind::kMismatch, {1});
 }
 
+TEST(TieBreakers, ThoseThatAreSkippedForTooManyFaultsAreAGap) {
+  for (const int pairs : {16, 17}) {
+    JobScript job(2 * pairs);
+    for (int pair = 0; pair < pairs; ++pair) {
+      const std::string id = "pair" + std::to_string(pair);
+      job.Group(id, {2 * pair, 2 * pair + 1});
+      job.AllReduce({2 * pair}, 10, 5, id);
+      job.AllReduce({2 * pair + 1}, 20, 6, id);
+    }
+    EXPECT_EQ(::testing::Value(JobScript::DiagnosisOf(job.Sample()), HasGap("usual order")),
+              pairs > 16);
+  }
+}
+
 }  // namespace
 }  // namespace ncclspy

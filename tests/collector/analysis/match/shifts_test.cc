@@ -47,5 +47,33 @@ TEST(Shifts, ARootThatRotatesBetweenTwoLinesIsNoShift) {
   EXPECT_THAT(JobScript::DiagnosisOf(job.Sample()).findings, ::testing::IsEmpty());
 }
 
+// Ranks 0 and 1 reach each of so many collectives from lines of their own.
+JobScript JobWithOwnLines(int collectives) {
+  JobScript job(2);
+  for (int line = 100; line < 100 + collectives; ++line) {
+    job.AllReduce({0}, line);
+    job.AllReduce({1}, line + 1000);
+  }
+  return job;
+}
+
+TEST(Shifts, ASearchThatGivesUpIsAGap) {
+  for (const int lines : {64, 65}) {
+    const Diagnosis diagnosis = JobScript::DiagnosisOf(JobWithOwnLines(lines).Sample());
+    ExpectVerdict(diagnosis.verdict, Kind::kHealthy, {});
+    EXPECT_EQ(::testing::Value(diagnosis, HasGap("skipped call")), lines > 64);
+  }
+}
+
+TEST(Shifts, ASearchForWhereTheLinesPartedThatGivesUpIsAGap) {
+  for (const int lines : {64, 65}) {
+    JobScript job = JobWithOwnLines(lines);
+    job.AllReduce({0}, 10, 5);
+    job.AllReduce({1}, 10, 6);
+    EXPECT_EQ(::testing::Value(JobScript::DiagnosisOf(job.Sample()), HasGap("parted earlier")),
+              lines > 64);
+  }
+}
+
 }  // namespace
 }  // namespace ncclspy
