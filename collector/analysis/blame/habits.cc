@@ -72,6 +72,24 @@ Recurrence LongestRecurrence(const std::vector<Habit>& past, auto same) {
   return best;
 }
 
+// Whether the line has had these arguments before; empty while it may still bring new ones. It may
+// have several, as DDP's has a size for each bucket, if each has come back after another. A size
+// that comes from the data repeats too, once for each layer, but then stays away.
+std::optional<bool> IsInRepertoire(std::vector<Habit> past, const Call& call, auto same) {
+  if (past.size() < 2) return std::nullopt;
+  const auto repeats = std::ranges::unique(past, same, [](const Habit& h) { return *h.call; });
+  past.erase(repeats.begin(), repeats.end());
+  if (past.size() == 1) return same(*past.front().call, call);
+  bool is_known = false;
+  while (!past.empty()) {
+    const Call& sample = *past.front().call;
+    if (std::erase_if(past, [&](const Habit& other) { return same(sample, *other.call); }) < 2)
+      return std::nullopt;
+    is_known |= same(sample, call);
+  }
+  return is_known;
+}
+
 // Whether the sizes of the line's earlier transfers varied with some peer, as an all-to-all's do.
 bool SizesVary(const Process& process, const Call& call, uint64_t site) {
   std::map<std::pair<Op, int>, uint64_t> counts;
@@ -137,7 +155,8 @@ std::optional<int64_t> Earliness(const Job& job, const Participant& participant,
       intervals.push_back(std::exchange(steps, 0));
   }
   if (past.size() == index - 1 && steps > 0) intervals.push_back(steps);
-  if (intervals.size() < 2 || intervals[0] == 0) return std::nullopt;
+  // Of two lines that take turns, neither is the other's clock: either may be the one that is due.
+  if (intervals.size() < 2 || intervals[0] == 0 || intervals[1] < 2) return std::nullopt;
   const bool is_regular = intervals.size() == 2 || intervals[1] == intervals[2];
   if (!is_regular && intervals[0] != intervals[1]) return std::nullopt;
   return intervals[1] - intervals[0];
@@ -156,10 +175,15 @@ std::optional<bool> HasUsualArguments(const Job& job, const Participant& partici
   std::erase_if(same_site, [&](const Habit& earlier) {
     return actual->stack ? earlier.site != site : earlier.call->op != actual->call.op;
   });
-  if (same_site.size() < 2 ||
-      std::ranges::count(same_site, same_site.front()) != std::ssize(same_site))
-    return std::nullopt;
-  return Agree(*same_site.front().call, actual->call);
+  if (const std::optional<bool> known = IsInRepertoire(same_site, actual->call, Agree))
+    return known;
+  // A line whose sizes come from the data still keeps its operation, type and reduction.
+  const auto agree_but_for_size = [](Call a, const Call& b) {
+    a.count = kUnknownCount;
+    return Agree(a, b);
+  };
+  if (IsInRepertoire(same_site, actual->call, agree_but_for_size) == false) return false;
+  return std::nullopt;
 }
 
 std::optional<bool> KeptPattern(const Job& job, const Participant& participant, uint64_t index) {

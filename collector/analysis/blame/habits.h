@@ -22,8 +22,8 @@ std::optional<uint64_t> EarlierCallsFromSite(const Job& job, const Participant& 
 std::optional<int64_t> Earliness(const Job& job, const Participant& participant, uint64_t index,
                                  uint64_t usual_site);
 
-// Whether the call at `index` has the arguments that its line has always had; empty when they have
-// varied, or the line is new. Without stacks, all calls of one operation count as one line.
+// Whether the call at `index` has arguments that its line has always had; empty when they keep
+// changing, or the line is new. Without stacks, all calls of one operation count as one line.
 std::optional<bool> HasUsualArguments(const Job& job, const Participant& participant,
                                       uint64_t index);
 

@@ -47,8 +47,9 @@ std::vector<Suspect> SuspectsOf(const Dispute& dispute) {
     suspects.push_back(party.suspect);
   }
   const auto way = [&](const Suspect& suspect) {
-    return std::pair(SiteOf(dispute.replayed.job().processes[suspect.process], suspect.call),
-                     suspect.call->op);
+    const uint64_t site = SiteOf(dispute.replayed.job().processes[suspect.process], suspect.call);
+    const bool is_told_by_line = site != 0 && IsCollective(suspect.call->op);
+    return std::pair(site, is_told_by_line ? Op::kUnknown : suspect.call->op);
   };
   // A send and its receive always differ in line. Sizes that differ suggest a wrong turn only where
   // the lines' sizes had been steady.
@@ -133,11 +134,16 @@ Ruling DueCall(const Dispute& dispute) {
 
 Ruling UsualArguments(const Dispute& dispute) {
   if (dispute.cycle != nullptr) return std::nullopt;
-  return AllButTheOnly(
-      dispute, "kept the arguments that this line has always had", [&](const Party& party) {
-        return HasUsualArguments(dispute.replayed.job(), *party.participant, dispute.index) !=
-               false;
-      });
+  const Job& job = dispute.replayed.job();
+  // A line that has never run has no arguments to keep, and is the more suspect for it.
+  const auto is_at_new_line = [&](const Party& party) {
+    return EarlierCallsFromSite(job, *party.participant, dispute.index) == 0;
+  };
+  if (std::ranges::any_of(dispute.parties, is_at_new_line)) return std::nullopt;
+  return AllButTheOnly(dispute, "kept the arguments that this line has always had",
+                       [&](const Party& party) {
+                         return HasUsualArguments(job, *party.participant, dispute.index) != false;
+                       });
 }
 
 Ruling UsualPattern(const Dispute& dispute) {

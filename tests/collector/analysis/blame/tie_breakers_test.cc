@@ -50,6 +50,64 @@ TEST(TieBreakers, AnOldDetourDoesNotTakeTheBlameForAWrongCount) {
   ExpectVerdict(job.Judge(), Kind::kMismatch, {1});
 }
 
+TEST(TieBreakers, ALineMayHaveSeveralUsualSizes) {
+  for (const int culprit : {0, 1}) {
+    JobScript job(2);
+    for (const int bucket : {100, 200, 300, 100, 200, 300}) job.AllReduce(job.everyone, 10, bucket);
+    job.AllReduce({1 - culprit}, 10, 100);
+    job.AllReduce({culprit}, 10, 101);
+    ExpectVerdict(job.Judge(), Kind::kMismatch, {culprit});
+    EXPECT_EQ(job.Judge().tie_breaker, "usual_arguments");
+  }
+}
+
+// Each step has a size of its own, which its two layers share.
+JobScript JobWithSizesFromData() {
+  JobScript job(2);
+  for (const int tokens : {31, 57, 44, 90, 12}) {
+    for (int layer = 0; layer < 2; ++layer) job.AllReduce(job.everyone, 10, tokens);
+  }
+  return job;
+}
+
+TEST(TieBreakers, ANewSizeAtALineWhoseSizesComeFromTheDataIsNoFault) {
+  JobScript job = JobWithSizesFromData();
+  job.AllReduce({0}, 10, 12);
+  job.AllReduce({1}, 10, 73);
+  ExpectVerdict(job.Judge(), Kind::kMismatch, {});
+}
+
+TEST(TieBreakers, ALineWhoseSizesComeFromTheDataStillHasItsUsualOperation) {
+  for (const int culprit : {0, 1}) {
+    JobScript job = JobWithSizesFromData();
+    job.AllReduce(job.everyone, 10, 73);
+    Process& process = job.at(culprit);
+    process.calls.back().op = Op::kAllGather;
+    process.memberships[0].collectives.arguments.departures.back().call.op = Op::kAllGather;
+    ExpectVerdict(job.Judge(), Kind::kMismatch, {culprit});
+  }
+}
+
+TEST(TieBreakers, ARankAtANewLineIsNotClearedByTheOthersNewSize) {
+  JobScript job(2);
+  for (int layer = 0; layer < 8; ++layer) job.AllReduce(job.everyone, 10, 31);
+  job.AllReduce({0}, 10, 57);
+  job.AllReduce({1}, 99);
+  ExpectVerdict(job.Judge(), Kind::kMismatch, {1});
+}
+
+TEST(TieBreakers, OfTwoLinesThatTakeTurnsNeitherIsTheOthersClock) {
+  JobScript job(2);
+  for (int step = 1; step <= 4; ++step) {
+    for (const int line : {10, 20, 30}) {
+      const bool is_skipped = step == 4 && line == 20;
+      job.AllReduce(is_skipped ? Ranks{0} : job.everyone, line, line);
+    }
+  }
+  ExpectVerdict(job.Judge(), Kind::kMismatch, {1});
+  EXPECT_EQ(job.Judge().tie_breaker, "usual_pattern");
+}
+
 TEST(TieBreakers, ThoseThatAreSkippedForTooManyFaultsAreAGap) {
   for (const int pairs : {16, 17}) {
     JobScript job(2 * pairs);
