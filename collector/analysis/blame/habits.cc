@@ -93,10 +93,20 @@ std::optional<bool> IsInRepertoire(std::vector<Habit> past, const Call& call, au
 // Whether the sizes of the line's earlier transfers varied with some peer, as an all-to-all's do.
 bool SizesVary(const Process& process, const Call& call, uint64_t site) {
   std::map<std::pair<Op, int>, uint64_t> counts;
-  return std::ranges::any_of(process.calls, [&](const Call& other) {
-    return other.membership == call.membership && other.index < call.index &&
-           SiteOf(process, &other) == site &&
+  const auto varies = [&](const Call& other, const Call* with_site) {
+    return other.index < call.index && SiteOf(process, with_site) == site &&
            counts.try_emplace({other.op, other.peer}, other.count).first->second != other.count;
+  };
+  // Records may not reach back to the call, and history may not reach forward to it.
+  for (const PeerTraffic& traffic : process.memberships[call.membership].peers) {
+    for (const Sequence* sequence : {&traffic.sends, &traffic.receives}) {
+      for (const Departure& departure : sequence->arguments.departures) {
+        if (varies(departure.call, sequence->sites.At(departure.call.index))) return true;
+      }
+    }
+  }
+  return std::ranges::any_of(process.calls, [&](const Call& other) {
+    return other.membership == call.membership && varies(other, &other);
   });
 }
 

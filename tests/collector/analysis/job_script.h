@@ -77,6 +77,21 @@ class JobScript {
     }
   }
 
+  // One end of a transfer on the world, so old that only history still shows it.
+  void OldTransfer(int rank, Op op, int peer, int line, uint64_t count) {
+    auto& peers = at(rank).memberships[0].peers;
+    auto found = std::ranges::find(peers, peer, &PeerTraffic::peer);
+    PeerTraffic& traffic = found != peers.end() ? *found : peers.emplace_back(peer);
+    Sequence& sequence = op == Op::kSend ? traffic.sends : traffic.receives;
+    Call call{.index = ++sequence.issued, .count = count, .stack = StackAt(at(rank), line)};
+    call.op = op;
+    call.peer = peer;
+    for (History* history : {&sequence.arguments, &sequence.sites}) {
+      history->departures.push_back({call});
+      history->exact_through = call.index;
+    }
+  }
+
   void Train(int steps) {
     for (int step = 0; step < steps; ++step) {
       AllReduce(everyone, 10, 1000);

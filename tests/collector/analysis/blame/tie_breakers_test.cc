@@ -88,6 +88,20 @@ TEST(TieBreakers, ALineWhoseSizesComeFromTheDataStillHasItsUsualOperation) {
   }
 }
 
+TEST(TieBreakers, SizesThatVaryWithOnePeerAreNotFixedForAnother) {
+  for (const bool varies : {false, true}) {
+    JobScript job(3);
+    job.Train(3);
+    for (int step = 1; step <= 3; ++step) {
+      job.OldTransfer(0, Op::kSend, 1, 30, step == 3 ? 9 : 5);
+      job.OldTransfer(1, Op::kRecv, 0, 40, 5);
+      job.OldTransfer(0, Op::kSend, 2, 30, varies ? step : 5);
+      job.OldTransfer(2, Op::kRecv, 0, 40, varies ? step : 5);
+    }
+    ExpectVerdict(job.Judge(), Kind::kMismatch, varies ? Ranks{} : Ranks{0});
+  }
+}
+
 TEST(TieBreakers, ARankAtANewLineIsNotClearedByTheOthersNewSize) {
   JobScript job(2);
   for (int layer = 0; layer < 8; ++layer) job.AllReduce(job.everyone, 10, 31);
