@@ -209,10 +209,12 @@ class Replayer {
         !job_.MembershipOf(*ParticipantOf(step).member).has(Facet::kEveryCall))
       return false;
     const auto later = std::span(steps_[rank_index]).subspan(next_[rank_index]);
-    return other < std::ssize(later) &&
-           std::ranges::none_of(later.first(other + 1), [&](const ReplayStep& kept) {
-             return kept.call != nullptr && &ParticipantOf(kept) == &ParticipantOf(step);
-           });
+    return other < std::ssize(later) && std::ranges::none_of(
+                                            later.first(other + 1),
+                                            [&](const ReplayStep& kept) {
+                                              return kept.call != nullptr &&
+                                                     &ParticipantOf(kept) == &ParticipantOf(step);
+                                            });
   }
 
   // Whether the launch that the participant's rank waits in is known to keep it from the pairing's
