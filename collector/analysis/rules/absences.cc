@@ -297,7 +297,8 @@ Verdict BlameRoots(const ReplayedJob& replayed, const std::map<int, Root>& roots
         "NCCLSPY_GPU_PROGRESS=1 would tell.");
   }
   const bool may_be_planned =
-      (verdict.code == Code::kRankMissing || verdict.code == Code::kTeardownIncomplete) &&
+      (verdict.code == Code::kRankMissing || verdict.code == Code::kP2pNoPartner ||
+       verdict.code == Code::kTeardownIncomplete) &&
       MayBePlanned(replayed, first_index, first);
   if (may_be_planned) {
     verdict.reasons.emplace_back(

@@ -84,6 +84,7 @@ class JobScript {
     PeerTraffic& traffic = found != peers.end() ? *found : peers.emplace_back(peer);
     Sequence& sequence = op == Op::kSend ? traffic.sends : traffic.receives;
     Call call{.index = ++sequence.issued, .count = count, .stack = StackAt(at(rank), line)};
+    call.membership = 0;
     call.op = op;
     call.peer = peer;
     for (History* history : {&sequence.arguments, &sequence.sites}) {

@@ -23,6 +23,20 @@ TEST(Absences, ARankThatMadeTheAwaitedCallOneEarlierIsNotCertainlyMissing) {
   }
 }
 
+TEST(Absences, AWaitAtANewLineMayBePlannedAlsoInAReceive) {
+  JobScript job(2);
+  job.Train(3);
+  job.OldTransfer(0, Op::kRecv, 1, 30, 5);
+  Process& waiter = job.at(0);
+  waiter.calls.push_back(waiter.memberships[0].peers[0].receives.arguments.departures[0].call);
+  waiter.calls.back().entered = job.now;
+  job.Wait(60);
+  const Verdict verdict = job.Judge();
+  ExpectVerdict(verdict, Kind::kMissing, {1});
+  EXPECT_EQ(verdict.code, Code::kP2pNoPartner);
+  EXPECT_THAT(verdict.reasons, ::testing::Contains(::testing::HasSubstr("checkpoint")));
+}
+
 TEST(Absences, ALoneRankThatRepeatsACallIsTheCulpritAndNotAllTheOthers) {
   JobScript job(4);
   job.Train(6);
