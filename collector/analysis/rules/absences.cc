@@ -287,13 +287,15 @@ Verdict BlameRoots(const ReplayedJob& replayed, const std::map<int, Root>& roots
   if (first.blocked != nullptr)
     verdict.waiting_site = replayed.WaitingSite(first.blocked->waiters.front());
 
-  const bool together = StoppedTogether(replayed, roots, first_index);
-  if (together && !OwnCallsFinished(replayed, first_index) &&
-      !replayed.ProcessOfIndex(first_index).inspection) {
+  const auto may_be_stuck = [&](int rank_index) {
+    return !replayed.ProcessOfIndex(rank_index).inspection &&
+           !OwnCallsFinished(replayed, rank_index) && StoppedTogether(replayed, roots, rank_index);
+  };
+  if (std::ranges::any_of(rank_indices, may_be_stuck)) {
     verdict.culprits.clear();
     for (Side& side : verdict.first_divergence->sides) side.diverged = false;
     verdict.reasons.emplace_back(
-        "They all stopped after the same collective and may be stuck in it, so none is blamed; "
+        "They may be stuck in an earlier operation among themselves, so none is blamed; "
         "NCCLSPY_GPU_PROGRESS=1 would tell.");
   }
   const bool may_be_planned =
@@ -311,7 +313,7 @@ Verdict BlameRoots(const ReplayedJob& replayed, const std::map<int, Root>& roots
   const bool is_long = first.waited >= replayed.context.options.stall_after ||
                        EndedCleanly(replayed.ProcessOfIndex(first_index));
   const bool certain = is_long && !may_be_planned && OwnCallsFinished(replayed, first_index) &&
-                       !together && all_seen && roots.size() == 1 &&
+                       all_seen && roots.size() == 1 &&
                        !MayBeOneCallAhead(replayed, first_index, first) &&
                        AllWaitsAreProven(replayed, first_index);
   verdict.confidence = certain ? Confidence::kCertain : Confidence::kLikely;

@@ -123,7 +123,9 @@ Verdict VerdictOfCrash(const Facts& facts, const std::vector<int>& rank_indices)
   if (missed.contains(rank_index))
     verdict.first_divergence = replayed.DivergenceAt(*missed.at(rank_index), verdict.culprits);
   const bool all_seen = AllSeen(job);
-  const bool certain = all_seen && rank_indices.size() == 1 && outlived_by > 0 &&
+  // Of two that died at one moment, the one that is missed may only have been slower, and then been
+  // stopped by the launcher.
+  const bool certain = all_seen && facts.deaths.rank_indices.size() == 1 && outlived_by > 0 &&
                        LeadIsBeyondJitter(job, process) &&
                        (missed.contains(rank_index) || outlived_by >= kShortestHang);
   verdict.confidence = certain ? Confidence::kCertain : Confidence::kLikely;

@@ -77,8 +77,8 @@ class JobScript {
     }
   }
 
-  // One end of a transfer on the world, so old that only history still shows it.
-  void OldTransfer(int rank, Op op, int peer, int line, uint64_t count) {
+  // One end of a transfer on the world.
+  void Transfer(int rank, Op op, int peer, int line, uint64_t count) {
     auto& peers = at(rank).memberships[0].peers;
     auto found = std::ranges::find(peers, peer, &PeerTraffic::peer);
     PeerTraffic& traffic = found != peers.end() ? *found : peers.emplace_back(peer);
@@ -87,6 +87,8 @@ class JobScript {
     call.membership = 0;
     call.op = op;
     call.peer = peer;
+    call.entered = now;
+    at(rank).calls.push_back(call);
     for (History* history : {&sequence.arguments, &sequence.sites}) {
       history->departures.push_back({call});
       history->exact_through = call.index;

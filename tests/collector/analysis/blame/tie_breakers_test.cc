@@ -93,11 +93,12 @@ TEST(TieBreakers, SizesThatVaryWithOnePeerAreNotFixedForAnother) {
     JobScript job(3);
     job.Train(3);
     for (int step = 1; step <= 3; ++step) {
-      job.OldTransfer(0, Op::kSend, 1, 30, step == 3 ? 9 : 5);
-      job.OldTransfer(1, Op::kRecv, 0, 40, 5);
-      job.OldTransfer(0, Op::kSend, 2, 30, varies ? step : 5);
-      job.OldTransfer(2, Op::kRecv, 0, 40, varies ? step : 5);
+      job.Transfer(0, Op::kSend, 1, 30, step == 3 ? 9 : 5);
+      job.Transfer(1, Op::kRecv, 0, 40, 5);
+      job.Transfer(0, Op::kSend, 2, 30, varies ? step : 5);
+      job.Transfer(2, Op::kRecv, 0, 40, varies ? step : 5);
     }
+    for (const int rank : job.everyone) job.at(rank).calls.clear();  // Only history is left.
     ExpectVerdict(job.Judge(), Kind::kMismatch, varies ? Ranks{} : Ranks{0});
   }
 }

@@ -26,15 +26,26 @@ TEST(Absences, ARankThatMadeTheAwaitedCallOneEarlierIsNotCertainlyMissing) {
 TEST(Absences, AWaitAtANewLineMayBePlannedAlsoInAReceive) {
   JobScript job(2);
   job.Train(3);
-  job.OldTransfer(0, Op::kRecv, 1, 30, 5);
-  Process& waiter = job.at(0);
-  waiter.calls.push_back(waiter.memberships[0].peers[0].receives.arguments.departures[0].call);
-  waiter.calls.back().entered = job.now;
+  job.Transfer(0, Op::kRecv, 1, 30, 5);
   job.Wait(60);
   const Verdict verdict = job.Judge();
   ExpectVerdict(verdict, Kind::kMissing, {1});
   EXPECT_EQ(verdict.code, Code::kP2pNoPartner);
   EXPECT_THAT(verdict.reasons, ::testing::Contains(::testing::HasSubstr("checkpoint")));
+}
+
+TEST(Absences, RanksThatMayBeStuckInATransferBetweenThemAreNotBlamedWhicheverSentIt) {
+  for (const int sender : {0, 1}) {
+    JobScript job(4);
+    job.Train(3);
+    job.Transfer(sender, Op::kSend, 1 - sender, 30, 5);
+    job.Transfer(1 - sender, Op::kRecv, sender, 40, 5);
+    job.Transfer(sender, Op::kSend, 2, 30, 5);
+    job.Transfer(2, Op::kRecv, sender, 40, 5);
+    job.AllReduce({2, 3}, 10, 1000);
+    job.Wait(60);
+    ExpectVerdict(job.Judge(), Kind::kMissing, {});
+  }
 }
 
 TEST(Absences, ALoneRankThatRepeatsACallIsTheCulpritAndNotAllTheOthers) {

@@ -18,6 +18,19 @@ TEST(FirstDeaths, TheFirstDeathCountsUnlessThatRankWasWaiting) {
   }
 }
 
+TEST(FirstDeaths, AnAbsentRankIsNotCertainIfAnotherDiedAtTheSameMoment) {
+  for (const Ranks& first : {Ranks{0}, Ranks{0, 1}}) {
+    JobScript job(3);
+    job.Train(5);
+    job.AllReduce({1, 2}, 10, 1000);
+    job.Kill(first);
+    job.Wait(30);
+    ExpectVerdict(job.Judge(), Kind::kCrashed, {0});
+    EXPECT_EQ(job.Judge().confidence,
+              first.size() == 1 ? Confidence::kCertain : Confidence::kLikely);
+  }
+}
+
 TEST(FirstDeaths, RanksKilledWhileWaitingForOneThatLeftAreNotBlamed) {
   JobScript job(3);
   job.Train(5);
