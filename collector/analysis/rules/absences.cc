@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <ranges>
+#include <set>
 
 #include "absl/strings/str_cat.h"
 #include "collector/analysis/blame/habits.h"
@@ -186,27 +187,33 @@ void Explain(const ReplayedJob& replayed, int rank_index, const Root& root, Verd
   }
 }
 
-// Absent ranks that all stopped after one collective of their own may be stuck in it instead.
-bool StoppedTogether(const ReplayedJob& replayed, const std::map<int, Root>& roots,
-                     int rank_index) {
-  const std::vector<ReplayStep>& steps = replayed.pairings.steps[rank_index];
-  if (steps.empty()) return false;
-  const Pairing& pairing = replayed.pairings.pairings[steps.back().pairing];
-  return pairing.participants.size() > 1 &&
-         pairing.participants[steps.back().participant].completed < steps.back().index &&
-         std::ranges::all_of(
-             pairing.participants,
-             [&](const Participant& participant) {
-               return roots.contains(participant.rank_index);
-             });
-}
-
 // Whether the rank is known not to be stuck in its own last operation.
 bool OwnCallsFinished(const ReplayedJob& replayed, int rank_index) {
   // A stream may also be waiting for an event, or for a call whose record is gone.
   return replayed.StateOf(rank_index) != StopPoint::kStreamStuck &&
          (IsLeaving(replayed, rank_index) || replayed.pairings.steps[rank_index].empty() ||
           replayed.context.LastCallsFinished(replayed.ProcessAt(rank_index)));
+}
+
+// If ranks 0 and 1 are absent, and the last operation of one of them was between just those two,
+// they may be stuck in that instead.
+bool MayBeStuckTogether(const ReplayedJob& replayed, const std::map<int, Root>& roots) {
+  std::set<int> unfinished;  // Pairings; many absent ranks may share one.
+  for (const int rank_index : roots | std::views::keys) {
+    const std::vector<ReplayStep>& steps = replayed.pairings.steps[rank_index];
+    if (steps.empty() || replayed.ProcessOfIndex(rank_index).inspection ||
+        OwnCallsFinished(replayed, rank_index))
+      continue;
+    const ReplayStep& last = steps.back();
+    const Pairing& pairing = replayed.pairings.pairings[last.pairing];
+    if (pairing.participants[last.participant].completed < last.index)
+      unfinished.insert(last.pairing);
+  }
+  const auto is_absent = [&](const Participant& other) { return roots.contains(other.rank_index); };
+  return std::ranges::any_of(unfinished, [&](int pairing) {
+    const std::vector<Participant>& participants = replayed.pairings.pairings[pairing].participants;
+    return participants.size() > 1 && std::ranges::all_of(participants, is_absent);
+  });
 }
 
 // Whether every rank that waits for the root, however indirectly, does so without an assumption.
@@ -287,11 +294,7 @@ Verdict BlameRoots(const ReplayedJob& replayed, const std::map<int, Root>& roots
   if (first.blocked != nullptr)
     verdict.waiting_site = replayed.WaitingSite(first.blocked->waiters.front());
 
-  const auto may_be_stuck = [&](int rank_index) {
-    return !replayed.ProcessOfIndex(rank_index).inspection &&
-           !OwnCallsFinished(replayed, rank_index) && StoppedTogether(replayed, roots, rank_index);
-  };
-  if (std::ranges::any_of(rank_indices, may_be_stuck)) {
+  if (MayBeStuckTogether(replayed, roots)) {
     verdict.culprits.clear();
     for (Side& side : verdict.first_divergence->sides) side.diverged = false;
     verdict.reasons.emplace_back(

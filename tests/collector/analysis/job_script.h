@@ -66,14 +66,10 @@ class JobScript {
                       .reduction = Reduction::kSum,
                       .thread = 1,
                       .stream = 1};
-      process.calls.push_back(call);
+      Record(process, sequence, call);
       auto& counts = process.memberships[m].site_counts;
       auto site = std::ranges::find(counts, call.stack, &SiteCount::stack);
       ++(site != counts.end() ? *site : counts.emplace_back(SiteCount{.stack = call.stack})).calls;
-      for (History* history : {&sequence.arguments, &sequence.sites}) {
-        history->departures.push_back({call});
-        history->exact_through = call.index;
-      }
     }
   }
 
@@ -88,11 +84,7 @@ class JobScript {
     call.op = op;
     call.peer = peer;
     call.entered = now;
-    at(rank).calls.push_back(call);
-    for (History* history : {&sequence.arguments, &sequence.sites}) {
-      history->departures.push_back({call});
-      history->exact_through = call.index;
-    }
+    Record(at(rank), sequence, call);
   }
 
   void Train(int steps) {
@@ -132,6 +124,14 @@ class JobScript {
   Nanos now = 100 * kSecond;
 
  private:
+  static void Record(Process& process, Sequence& sequence, const Call& call) {
+    process.calls.push_back(call);
+    for (History* history : {&sequence.arguments, &sequence.sites}) {
+      history->departures.push_back({call});
+      history->exact_through = call.index;
+    }
+  }
+
   static uint32_t StackAt(Process& process, int line) {
     for (uint32_t i = 0; i < process.stacks.size(); ++i) {
       if (process.stacks[i]->python[0].line == line) return i;
