@@ -4,9 +4,10 @@
 //   | Header | Section table | section 1 | section 2 | ... |   little-endian, sections page-aligned
 //   +--------+---------------+-----------+-----------+-----+
 //
-// Only the recorded process writes, and the GPU in GpuProgress. Readers write nothing and take no
-// lock. The writer may be killed at any instruction, so the file is valid at every instant. It gets
-// its final name, ending in kFileSuffix, only once Header and Process are complete.
+// Only the recorded process writes, but for the GPU in GpuProgress and other processes in
+// Signalled and Reaped. Readers write nothing and take no lock. The writer may be killed at any
+// instruction, so the file is valid at every instant. It gets its final name, ending in
+// kFileSuffix, only once Header and Process are complete.
 //
 // Most sections are arrays of slots that begin with a `version`: 0 was never used, odd is being
 // filled or was given up, and even holds a record. Slots are reused and their order means nothing,
@@ -16,12 +17,12 @@
 // ReadSlot makes is consistent.
 //
 // To read a running process, note the time and then copy in this order, which is that of
-// SectionKind: Process, Communicators, Sequences, Departures, Checkpoints, then the rest, but the
-// frame lists right after Stacks. Whatever
-// a record refers to was written before it and is copied after it, with one exception: drop records
-// whose communicator or sequence is not in the copy, as it is newer or was recycled. Calls may be
-// ahead of their Sequence. Communicators read first may be recycled during the copy; only ended
-// ones ever are, and Process::losses, read again, tells.
+// SectionKind: Process, Communicators, Sequences, Departures, Checkpoints, then the rest, but
+// StoreWaits and Exceptions right before Stacks, and the frame lists right after. Whatever a record
+// refers to was written before it and is copied after it, with one exception: drop records whose
+// communicator or sequence is not in the copy, as it is newer or was recycled. Calls may be ahead
+// of their Sequence. Communicators read first may be recycled during the copy; only ended ones ever
+// are, and Process::losses, read again, tells.
 //
 // Times are CLOCK_MONOTONIC nanoseconds, and 0 means never. Text in a char array ends with a NUL.
 // Within a format version, records only grow at the end (step by Section::record_size), and unknown
@@ -87,11 +88,14 @@ enum class SectionKind : uint32_t {
   kNativeFrames,   // NativeFrames, likewise.
   kModules,        // Modules, likewise.
   kStrings,        // NUL-terminated UTF-8 by byte offset, written once; offset 0 is "".
-  kEnvironment,    // "NAME=value\0" for each allow-listed variable, then a NUL. Written once.
+  kEnvironment,    // "NAME=value\0" for each allow-listed variable, then a NUL. It only grows,
+                   // and a later value replaces an earlier one.
   kPythonLists,    // Frame lists (see Stack) by byte offset, written once. Not in format 1.
   kNativeLists,    // Likewise.
+  kStoreWaits,     // Slots of StoreWait. This and the next may be absent.
+  kExceptions,     // Slots of Exception.
 };
-inline constexpr uint32_t kSectionCount = 18;
+inline constexpr uint32_t kSectionCount = 20;
 
 struct Section {
   SectionKind kind;
@@ -135,11 +139,40 @@ enum Loss : uint32_t {
   kErrorsDropped,          // Errors between the earliest and the latest ones.
   kGroupsOverflowed,       // Calls accepted before their GroupEnd, as the group was too long.
   kNativeStacksDropped,    // Python stacks that were kept without their native frames.
+  kTorchUnknown,           // Calls into a Gloo or a store whose interface is not known.
+  kGlooTurnedOff,          // Gloo groups that were made under NCCLSPY_TORCH=0.
+  kGlooWorksDropped,       // Gloo calls of which it is not known when they finished.
+  kStoreWaitsDropped,      // Waits of threads without a StoreWait slot.
   kLossCount,
 };
 
 // As `longest_beat_interval`: the heartbeat thread could not start.
 inline constexpr uint64_t kNoHeartbeat = uint64_t{1} << 60;
+
+// The first signal by which another process with the preload asked this one to end, noted just
+// before it was sent. One that was survived for kLongestGrace gives way to the next.
+struct Signalled {
+  uint64_t time;
+  int32_t signal;
+  int32_t sender;          // Its pid.
+  uint64_t after_failure;  // 1 if the sender had just seen a child of its own fail.
+};
+inline constexpr uint64_t kLongestGrace = 300'000'000'000;
+
+// What a parent with the preload found when it waited for this process, if a signal had ended it.
+struct Reaped {
+  uint64_t time;
+  int32_t signal;
+  uint32_t out_of_memory;  // 1 if that was SIGKILL, and Process::oom_counter had risen.
+};
+
+// The first of PyTorch's stores that the process used to meet its peers.
+struct Rendezvous {
+  uint64_t reached;  // Vouches for the rest.
+  int32_t rank;      // With `size`, as given to init_process_group. -1 and 0 when not known.
+  int32_t size;
+  char address[112];  // "host:port", or a file's path.
+};
 
 // The process is dead when its POSIX record lock on the file (F_GETLK) is free *and* the heartbeat
 // has stopped. A stopped or starved process keeps the lock; one that closes the file keeps beating.
@@ -165,7 +198,7 @@ struct Process {
   int32_t pid;
   int32_t parent_pid;
   uint32_t uid;
-  int32_t nccl_version;  // Of the first library called; 0 when not known.
+  int32_t nccl_version;  // Of the first library called; 0 when not known, or that was PyTorch.
   char boot_id[40];
   char host[72];
   char program[256];  // The executable's path, never its arguments.
@@ -173,13 +206,18 @@ struct Process {
   // Live. When a stream marker last moved, or a watchdog's event finished; 0 for never. Records of
   // 680 bytes end before it.
   uint64_t gpu_moved;
-  // Live. The beat two before `heartbeat`; 0 until there is one. Records of 688 bytes end before
-  // it.
-  uint64_t earlier_beat;
+  uint64_t unused;  // Records of 688 bytes end before it.
   // Written once, and used with `launch_key` to keep a job's segments together. Format 1
   // lacks them.
   uint32_t has_launch_rank;
   int32_t launch_rank;
+  // Records of 704 bytes end here.
+  Signalled signalled;
+  Reaped reaped;
+  Rendezvous rendezvous;
+  // Written once: the file in which its cgroup counts out-of-memory kills, and the count then.
+  uint64_t oom_kills;
+  char oom_counter[320];
 };
 
 // ---- Calls
@@ -221,10 +259,17 @@ enum class Op : uint8_t {
   // Only in Thread::call and Error::op.
   kGroupEnd,
   kGraphLaunch,
+  // Gloo's further collectives.
+  kBarrier,
+  kOtherCollective,
 };
 
-constexpr bool IsCollective(Op op) { return op >= Op::kAllReduce && op <= Op::kAllToAllV; }
+constexpr bool IsCollective(Op op) {
+  return (op >= Op::kAllReduce && op <= Op::kAllToAllV) || op == Op::kBarrier ||
+         op == Op::kOtherCollective;
+}
 constexpr bool IsSendOrRecv(Op op) { return op == Op::kSend || op == Op::kRecv; }
+constexpr bool MovesData(Op op) { return IsCollective(op) || IsSendOrRecv(op); }
 
 enum class CallState : uint8_t {
   kInCall,     // It has not returned. Its index is provisional.
@@ -239,10 +284,17 @@ enum CallFlags : uint8_t {
   kFromGraph = 2,   // One call of a graph launch. `stack` is the launch's, not the capture's.
   kZeroCount = 4,   // A collective that NCCL drops. It has no index.
   kGpuTracked = 8,  // GpuProgress covers it.
+  kInHandler = 16,  // Its thread was handling a Python exception: see Exception.
+  // Gloo's calls have one of these, and `returned` is when the last two were set. A send or a
+  // receive has none until its work is waited for, since only that shows its end.
+  kUnfinished = 32,
+  kFinished = 64,
+  kBroken = 128,  // A peer hung up, or it timed out. It keeps its index.
 };
 
 inline constexpr uint8_t kNotApplicable = 255;  // For `dtype` and `reduction`.
 inline constexpr uint8_t kCustomReduction = 5;
+inline constexpr uint64_t kCountNotKnown = UINT64_MAX;
 
 // The Calls section holds each communicator's latest calls, in blocks that no other can evict while
 // it lives. Sends and receives do not evict collectives. Sort by `entered` for the process's order.
@@ -282,6 +334,18 @@ struct Thread {
   Call call;
 };
 
+// A thread's latest wait on one of PyTorch's stores, other than those within a Gloo call. A wait
+// that timed out goes on if the same line then waits for the same key.
+struct StoreWait {
+  uint32_t version;
+  CallState state;   // Live: kInCall, then kAccepted or kFailed.
+  uint8_t connects;  // 1 if it is connecting to the store, and `key` is the address.
+  uint16_t stack;
+  uint64_t entered;
+  uint64_t returned;  // Live.
+  char key[232];      // The first, if it waits for several.
+};
+
 // ---- Communicators
 
 enum class Origin : uint8_t { kInit, kInitAll, kSplit, kShrink, kGrow };
@@ -302,6 +366,8 @@ enum CommFlags : uint8_t {
   kCountsUnreliable = 8,  // Some of its calls went uncounted, so its indices prove nothing.
   kWatched = 16,          // A thread that issues no calls polls it and looks at its work.
   kPolledByCaller = 32,   // A thread that issues calls has polled it.
+  kGloo = 64,             // It is one of PyTorch's Gloo groups. Other jobs may have its key too.
+  kAnySource = 128,       // It has received from any source, which no Sequence counts.
 };
 
 struct Communicator {
@@ -320,6 +386,7 @@ struct Communicator {
   //   kShrink           parent's key   of this exclusion list on it  hash of the exclusions
   //   kGrow, member     parent's key   of the parent's grows         0
   //   kGrow, newcomer   hash of id     of this id and rank           0
+  //   kInit, kGloo      store, prefix  of this prefix                0
   uint64_t key;
   uint64_t base_key;
   uint64_t ordinal;
@@ -348,7 +415,7 @@ struct Communicator {
   int32_t nccl_version;  // Of the library that made it.
   uint16_t stack;        // Where it was created.
   uint16_t reserved;
-  char name[96];  // The config's commName.
+  char name[96];  // The config's commName, or the end of a Gloo group's prefix in the store.
 };
 inline constexpr uint64_t kPollPause = 2'500'000'000;
 
@@ -476,7 +543,8 @@ struct Module {
   uint8_t build_id[32];
 };
 
-// An error that NCCL returned. The earliest and the latest ones are kept.
+// An error that NCCL returned, or as ncclRemoteError a Gloo call that broke. The earliest and the
+// latest ones are kept.
 struct Error {
   uint32_t version;
   uint32_t communicator;  // Or 0.
@@ -488,13 +556,30 @@ struct Error {
   char text[488];  // From ncclGetLastError.
 };
 
-static_assert(sizeof(Header) == 48 && sizeof(Section) == 24 && sizeof(Process) == 704);
+// One of the latest Python exceptions. That of a call with kInHandler is the last one before it.
+struct Exception {
+  enum Occasion : uint8_t {
+    kCall,      // A call was made while it was being handled. Not repeated while it stays the same.
+    kExit,      // The process was told to exit while it was being handled.
+    kUncaught,  // It reached sys.excepthook.
+  };
+  uint32_t version;
+  uint16_t stack;  // Its traceback.
+  Occasion occasion;
+  uint8_t reserved;
+  uint64_t time;
+  char type[96];
+  char message[400];  // Ends with "..." if it was cut.
+};
+
+static_assert(sizeof(StoreWait) == 256 && sizeof(Exception) == 512);
+static_assert(sizeof(Header) == 48 && sizeof(Section) == 24 && sizeof(Process) == 1200);
 static_assert(sizeof(Call) == 64 && sizeof(Thread) == 128 && sizeof(Communicator) == 256);
 static_assert(sizeof(Sequence) == 120 && sizeof(Departure) == 80 && sizeof(Checkpoint) == 32);
 static_assert(sizeof(GpuProgress) == 64 && sizeof(SiteCount) == 32 && sizeof(Error) == 512);
 static_assert(sizeof(Stack) == 24 && sizeof(PythonFrame) == 16 && sizeof(NativeFrame) == 16);
 static_assert(sizeof(Module) == 40 && kLossCount <= sizeof(Process::losses) / sizeof(uint64_t));
-static_assert(static_cast<uint32_t>(SectionKind::kNativeLists) == kSectionCount);
+static_assert(static_cast<uint32_t>(SectionKind::kExceptions) == kSectionCount);
 
 // ---- What the writer and its readers must compute alike
 

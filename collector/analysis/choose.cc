@@ -88,7 +88,8 @@ bool StandsApart(const Candidate& candidate, const std::vector<Candidate>& earli
          (candidate.verdict.tie_breaker == kCommonPeer &&
           other.verdict.culprits == candidate.verdict.culprits));
     return repeats || other.rule == Rule::kStaleId || other.rule == Rule::kFirstNcclError ||
-           other.rule == Rule::kOmission || other.rule > candidate.rule ||
+           other.rule == Rule::kRendezvous || other.rule == Rule::kOmission ||
+           other.rule > candidate.rule ||
            (candidate.rule == Rule::kAbsence &&
             AnyOfIn(candidate.verdict.culprits, other.accounts_for));
   });
@@ -97,29 +98,14 @@ bool StandsApart(const Candidate& candidate, const std::vector<Candidate>& earli
 }  // namespace
 
 const char* Name(Rule rule) {
-  static constexpr const char* kNames[] = {"stale_id",
-                                           "divergence",
-                                           "creation_conflict",
-                                           "first_nccl_error",
-                                           "first_death",
-                                           "omission",
-                                           "deadlock",
-                                           "hidden_deadlock",
-                                           "absence",
-                                           "logged_error",
-                                           "logged_absence",
-                                           "reported_absence",
-                                           "secondary_error",
-                                           "unfinished_creation",
-                                           "nccl_error",
-                                           "stall",
-                                           "wait_on_unseen",
-                                           "common_failure",
-                                           "vague_error",
-                                           "bare_timeouts",
-                                           "logged_wait_on_unseen",
-                                           "log_without_cause",
-                                           "no_fault"};
+  static constexpr const char* kNames[] = {
+      "stale_id",          "divergence",      "creation_conflict", "first_nccl_error",
+      "first_death",       "rendezvous",      "omission",          "deadlock",
+      "hidden_deadlock",   "absence",         "logged_error",      "logged_absence",
+      "reported_absence",  "secondary_error", "early_failure",     "unfinished_creation",
+      "nccl_error",        "stall",           "store_wait",        "wait_on_unseen",
+      "common_failure",    "vague_error",     "bare_timeouts",     "logged_wait_on_unseen",
+      "log_without_cause", "odd_one_out",     "no_fault"};
   static_assert(std::size(kNames) == static_cast<size_t>(Rule::kNoFault) + 1);
   return NameFrom(kNames, rule);
 }

@@ -1,6 +1,7 @@
 #include "collector/analysis/diagnose.h"
 
 #include "collector/analysis/choose.h"
+#include "collector/analysis/explain/exception_quote.h"
 #include "collector/analysis/explain/findings.h"
 #include "collector/analysis/explain/gaps.h"
 #include "collector/analysis/explain/quotes.h"
@@ -12,10 +13,10 @@ namespace ncclspy {
 namespace {
 
 constexpr void (*kRules[])(const Facts&, Proposals&) = {
-    ProposeStaleIds,     ProposeDivergences, ProposeWrongPeers,   ProposeOmissions,
-    ProposeCreation,     ProposeDeaths,      ProposeDeadlocks,    ProposeStalls,
-    ProposeAbsences,     ProposeNcclErrors,  ProposeLoggedErrors, ProposeLoggedTimeouts,
-    ProposeConfiguration};
+    ProposeStaleIds,      ProposeDivergences, ProposeWrongPeers,     ProposeOmissions,
+    ProposeCreation,      ProposeDeaths,      ProposeDeadlocks,      ProposeStalls,
+    ProposeAbsences,      ProposeNcclErrors,  ProposeLoggedErrors,   ProposeLoggedTimeouts,
+    ProposeConfiguration, ProposeStoreWaits,  ProposeUnrecordedWaits};
 
 }  // namespace
 
@@ -46,6 +47,7 @@ Diagnosis Diagnose(const Job& job, const DiagnosisOptions& options) {
 
   if (!IsFault(diagnosis.verdict.kind)) WarnOfStragglers(job, notes);
 
+  QuoteException(context, diagnosis.verdict, notes);
   diagnosis.findings = ListFindings(job, chosen, std::move(notes.warnings));
   diagnosis.gaps = ListGaps(job, notes.gaps);
   diagnosis.suspect_hosts = HostsOf(job, diagnosis.verdict.culprits);

@@ -37,12 +37,14 @@ inline constexpr Nanos kQuickFirstPoll = 500 * kMillisecond;
 inline constexpr Nanos kSameMoment = 15 * kMillisecond;
 // About how soon a launcher can stop the survivors of a crash.
 inline constexpr Nanos kLaunchersDelay = 50 * kMillisecond;
+// A busy host's very last heartbeat may be this many times as late as its worst before.
+inline constexpr int kJitterMargin = 3;
 // Ranks that exit with one status within this met the same error.
 inline constexpr Nanos kCommonExit = 2 * kSecond;
 // A longer gap between heartbeats is Ctrl-Z or a scheduler, and not a busy host.
 inline constexpr Nanos kShortestSuspension = kSecond;
-// For how long the preload remembers its longest gap between heartbeats.
-inline constexpr Nanos kPausesAreKeptFor = 2 * kSecond;
+// A process that lives this long after a signal has survived it. Slurm and Kubernetes give 30 s.
+inline constexpr Nanos kLongestGrace = 120 * kSecond;
 
 // ---- Joining evidence
 

@@ -14,7 +14,8 @@ const char* Name(Op op) {
       "Send",          "Recv",        "PutSignal",     "Signal",         "WaitSignal",
       "CommInit",      "CommSplit",   "CommShrink",    "CommGrow",       "CommRevoke",
       "CommFinalize",  "CommDestroy", "CommAbort",     "WindowRegister", "WindowDeregister",
-      "CommSuspend",   "CommResume",  "DevCommCreate", "DevCommDestroy"};
+      "CommSuspend",   "CommResume",  "DevCommCreate", "DevCommDestroy", "Barrier",
+      "StoreConnect",  "StoreWait"};
   static_assert(std::size(kNames) == static_cast<size_t>(kLastOp) + 1);
   return NameFrom(kNames, op);
 }

@@ -20,7 +20,7 @@ enum class Op : uint8_t {
   kAllToAll,
   kGather,
   kScatter,
-  kCoalesced,  // A batch that a log or a dump counts as one collective.
+  kCoalesced,  // A batch that a log or a dump counts as one collective, or one of unknown kind.
   // Between two ranks.
   kSend,
   kRecv,
@@ -42,8 +42,12 @@ enum class Op : uint8_t {
   kResume,
   kDevCommCreate,
   kDevCommDestroy,
+  kBarrier,  // A collective of Gloo's.
+  // Waits on PyTorch's store.
+  kStoreConnect,
+  kStoreWait,
 };
-inline constexpr Op kLastOp = Op::kDevCommDestroy;
+inline constexpr Op kLastOp = Op::kStoreWait;
 
 // Up to kFloat8E5M2, NCCL's own numbering.
 enum class DataType : uint8_t {
@@ -75,7 +79,7 @@ enum class Outcome : uint8_t {
   kInOpenGroup,  // Its thread has not called ncclGroupEnd, so NCCL has not launched it.
 };
 
-// What became of a call on the GPU.
+// What became of a call on the GPU, or in Gloo.
 enum class Progress : uint8_t {
   kUnknown,
   kQueued,      // Its stream has not reached it.
@@ -88,8 +92,8 @@ inline constexpr uint64_t kUnknownCount = std::numeric_limits<uint64_t>::max();
 inline constexpr uint32_t kNoStack = std::numeric_limits<uint32_t>::max();
 inline constexpr uint16_t kNoMembership = std::numeric_limits<uint16_t>::max();
 
-// One NCCL call. An argument that is not known, or that may rightly differ between ranks, keeps
-// its default and matches anything.
+// One call into NCCL, Gloo or the store. An argument that is not known, or that may rightly differ
+// between ranks, keeps its default and matches anything.
 struct Call {
   // Position in its Sequence, from 1. A split counts its parent's splits. 0 when it takes none.
   uint64_t index = 0;
@@ -107,17 +111,21 @@ struct Call {
   Progress progress = Progress::kUnknown;
   uint8_t thread = 0;  // Numbered within the process, from 1; 0 when not known.
   uint8_t stream = 0;  // Likewise.
-  uint8_t result : 7 = 0;
+  uint8_t result : 6 = 0;
+  bool in_handler : 1 = false;  // Its thread was handling one of Process::exceptions.
   bool from_graph : 1 = false;
 
   bool operator==(const Call&) const = default;
 };
 static_assert(sizeof(Call) == 48, "a large job holds tens of millions of calls");
 
-constexpr bool IsCollective(Op op) { return op >= Op::kAllReduce && op <= Op::kCoalesced; }
+constexpr bool IsCollective(Op op) {
+  return (op >= Op::kAllReduce && op <= Op::kCoalesced) || op == Op::kBarrier;
+}
 constexpr bool IsSendOrRecv(Op op) { return op == Op::kSend || op == Op::kRecv; }
 constexpr bool MovesData(Op op) { return IsCollective(op) || IsSendOrRecv(op); }
 constexpr bool IsTeardown(Op op) { return op >= Op::kRevoke && op <= Op::kAbort; }
+constexpr bool IsStoreWait(Op op) { return op == Op::kStoreConnect || op == Op::kStoreWait; }
 constexpr bool HasRoot(Op op) {
   return op == Op::kBroadcast || op == Op::kReduce || op == Op::kGather || op == Op::kScatter;
 }

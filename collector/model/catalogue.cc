@@ -95,6 +95,16 @@ CatalogueEntries AbsentRankCodes() {
              R"(\[(?P<self>\d+)\] is setting up NCCL communicator and retrieving ncclUniqueId from \[(?P<absent>\d+)\].* by key '\d+'.*(wait timeout|Socket Timeout))"},
             {"but didn't join collective",
              R"(\[(?P<absent>[\d, ]+)\] finished collective #\d+, but didn't join)"}}},
+      {.code = Code::kStoreWait,
+       .cause = "Ranks wait for a key in PyTorch's store that no rank has set. A group's first "
+                "collective waits so for the group's lowest rank.",
+       .confirm = "Find the line that sets that key, or that makes the group's first call.",
+       .fix = "Make the rank that sets the key get there, and spell the key alike on all ranks."},
+      {.code = Code::kUnrecordedWait,
+       .cause = "Ranks wait in something that is not recorded, such as MPI, a custom kernel or a "
+                "lock, and another rank is elsewhere.",
+       .confirm = "Run `ncclspy-collect --node` again: the stacks should not have changed.",
+       .fix = "Find why that rank has not reached the same wait, or still holds the lock."},
       {.code = Code::kRankExitedEarly,
        .cause = "A rank finished cleanly while others still had collectives to run with it.",
        .confirm = "Compare the number of batches, and any early-stopping test, across ranks.",
@@ -172,6 +182,12 @@ CatalogueEntries SetUpCodes() {
               "NCCL_SOCKET_IFNAME and the firewall.",
        .role = Role::kInit,
        .weight = Weight::kVague},
+      {.code = Code::kRendezvousIncomplete,
+       .cause = "Ranks wait in or after init_process_group for a rank that has not got there.",
+       .confirm = "While it hangs, run `ncclspy-collect --node` on that rank's host to see where "
+                  "it is.",
+       .fix = "Find what holds that rank before init_process_group, such as a download, or why it "
+              "never started."},
       {.code = Code::kSplitSkipped,
        .cause =
            "A rank went on without calling ncclCommSplit, which needs every member of the parent.",
@@ -379,8 +395,7 @@ CatalogueEntries RunningCodes() {
       {.code = Code::kGlooTimeout,
        .cause = "A Gloo operation, such as a monitored barrier, waited in vain for a peer.",
        .confirm = "See which rank has no such message, and what it last logged.",
-       .fix =
-           "Find what holds that rank. ncclspy records NCCL only, but shows where a live rank is.",
+       .fix = "Find what holds that rank. A recorded run names it, and shows where it is.",
        .role = Role::kConsequence,
        .patterns = {{"Timed out waiting", R"(Timed out waiting \d+ms for (send|recv))"},
                     {"monitoredBarrier",

@@ -24,6 +24,8 @@ namespace ncclspy {
   X(kDeadlock, "DEADLOCK") \
   X(kOrderHazard, "ORDER_HAZARD") \
   X(kRankMissing, "RANK_MISSING") \
+  X(kStoreWait, "STORE_WAIT") \
+  X(kUnrecordedWait, "UNRECORDED_WAIT") \
   X(kRankExitedEarly, "RANK_EXITED_EARLY") \
   X(kRankInTeardown, "RANK_IN_TEARDOWN") \
   X(kTeardownIncomplete, "TEARDOWN_INCOMPLETE") \
@@ -36,6 +38,7 @@ namespace ncclspy {
   X(kWaitingOnUnseen, "WAITING_ON_UNSEEN") \
   X(kNoEvidence, "NO_EVIDENCE") \
   X(kInitIncomplete, "INIT_INCOMPLETE") \
+  X(kRendezvousIncomplete, "RENDEZVOUS_INCOMPLETE") \
   X(kSplitSkipped, "SPLIT_SKIPPED") \
   X(kShrinkMismatch, "SHRINK_MISMATCH") \
   X(kStaleUniqueId, "STALE_UNIQUE_ID") \

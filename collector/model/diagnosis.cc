@@ -21,6 +21,7 @@ std::string DescribePosition(const Job& job, const Divergence& position) {
   if (position.kind == SequenceKey::kSplits) return "a split of " + where;
   if (position.kind == SequenceKey::kShrink) return "the shrinking of " + where;
   if (position.kind == SequenceKey::kTeardown) return "CommDestroy on " + where;
+  if (position.kind == SequenceKey::kStore) return "a wait on " + where;
   std::string index = absl::StrCat("#", position.index);
   if (position.last_index > position.index) absl::StrAppend(&index, " to #", *position.last_index);
   if (position.kind == SequenceKey::kCollectives && !position.sender)

@@ -72,6 +72,12 @@ struct Wait {
   bool in_cycle = false;
 };
 
+// An exception behind the verdict, and the ranks that raised one of its type at its line.
+struct RaisedException {
+  std::vector<int> ranks;
+  PythonException exception;
+};
+
 struct Verdict {
   Kind kind = Kind::kHealthy;
   std::vector<int> culprits;
@@ -86,6 +92,8 @@ struct Verdict {
   // call site.
   Nanos waited = 0;
   uint64_t waiting_site = 0;
+
+  std::optional<RaisedException> raised;
 
   // What decided, by the names in docs/diagnosis.md. No tie-breaker did where it is empty.
   std::string_view rule;

@@ -7,6 +7,7 @@
 namespace ncclspy {
 
 std::string Describe(const Communicator& communicator) {
+  if (communicator.backend == Backend::kStore) return "the store";
   return absl::StrCat("communicator \"", communicator.name, "\"",
                       communicator.size > 0 ? " (" + Counted(communicator.size, "rank") + ")" : "");
 }

@@ -19,6 +19,7 @@ struct Communicator {
   std::string name;  // For people, never empty: "world", the framework's name, or a short id.
   int size = 0;      // 0 when not known.
   std::vector<Member> members;  // Those that were seen, by their rank in the communicator.
+  Backend backend = Backend::kNccl;
 };
 
 // 'communicator "world" (4 ranks)'.

@@ -27,7 +27,16 @@ struct Sequence {
 
 // Names one of a member's sequences.
 struct SequenceKey {
-  enum Kind : uint8_t { kCollectives, kSends, kReceives, kSplits, kCreation, kShrink, kTeardown };
+  enum Kind : uint8_t {
+    kCollectives,
+    kSends,
+    kReceives,
+    kSplits,
+    kCreation,
+    kShrink,
+    kTeardown,
+    kStore
+  };
 
   Kind kind = kCollectives;
   int peer = -1;  // For sends and receives: a rank of the communicator.
@@ -70,12 +79,18 @@ struct Gpu {
 
 enum class CommState : uint8_t { kReady, kCreating, kFailed, kDestroying, kDestroyed, kAborted };
 
+// A rank that waits on PyTorch's store is for that time a member of one communicator with kStoreId,
+// so that the wait takes its place among the others. The membership's name is the key or address.
+enum class Backend : uint8_t { kNccl, kGloo, kStore };
+inline constexpr std::string_view kStoreId = "store";
+const char* Name(Backend backend);  // "NCCL", "Gloo" or "the store".
+
 // The id of PyTorch's default group, in dumps and logs alike.
 inline constexpr std::string_view kDefaultGroupId = "pg:0";
 
 // One rank's handle on a communicator.
 struct Membership {
-  std::string id;         // Equal on all members.
+  std::string id;         // Equal on all members. Only NCCL's are unique among jobs.
   std::string name;       // What the framework calls it, if anything.
   std::string parent_id;  // Of a split, shrunk or grown communicator.
   std::string alias_id;   // A grown communicator's id among its newcomers, where this rank knows.
@@ -109,6 +124,7 @@ struct Membership {
   bool polled_by_caller = false;  // Some polls may be the caller's own, which vouch for nothing.
   // Of a shrunk communicator: the ranks of its parent that it leaves out. Empty when not known.
   std::vector<int> excluded;
+  Backend backend = Backend::kNccl;
   // Sources number calls differently, so a process with several has memberships from each.
   Facets facets;
 
@@ -119,7 +135,7 @@ struct Membership {
   // Whether it called ncclCommInitRank, and never got a communicator to use.
   bool never_joined() const {
     const bool is_unused = collectives.issued == 0 && peers.empty() && splits == 0;
-    return created_by == Op::kInit && is_unused &&
+    return backend == Backend::kNccl && created_by == Op::kInit && is_unused &&
            (state == CommState::kCreating || state == CommState::kFailed ||
             state == CommState::kAborted);
   }

@@ -1,7 +1,9 @@
 #include "collector/model/process.h"
 
 #include <algorithm>
+
 #include "absl/strings/str_cat.h"
+#include "collector/model/names.h"
 
 namespace ncclspy {
 
@@ -14,6 +16,13 @@ bool EndedCleanly(const Process& process) {
 bool ExitedWithError(const Process& process) {
   return process.has(Facet::kHeartbeat) && process.liveness == Liveness::kExited && Failed(process);
 }
+
+std::string Describe(const PythonException& exception) {
+  const std::string first_line = exception.message.substr(0, exception.message.find('\n'));
+  return absl::StrCat(exception.type, first_line.empty() ? "" : ": ", first_line);
+}
+
+const char* Name(Backend backend) { return NameFrom({"NCCL", "Gloo", "the store"}, backend); }
 
 bool ShareClock(const Process& a, const Process& b) {
   return !a.clock.empty() && a.clock == b.clock;

@@ -53,6 +53,7 @@ struct Launch {
   bool operator==(const Launch&) const = default;
 };
 
+// Also a Gloo call that a peer's end or a timeout broke, as a remote error.
 struct NcclError {
   Nanos time = 0;
   int result = 0;        // An ncclResult_t.
@@ -61,6 +62,28 @@ struct NcclError {
   std::string text;
 
   bool operator==(const NcclError&) const = default;
+};
+
+struct PythonException {
+  enum Occasion : uint8_t {
+    kCall,  // It was being handled during the calls with `in_handler` that follow it.
+    kExit,  // It was being handled when the process was told to exit.
+    kUncaught,
+  };
+
+  Nanos time = 0;  // When it was first seen.
+  Occasion occasion = kCall;
+  std::string type;
+  std::string message;  // Empty also where messages were not to be recorded.
+  StackRef traceback;   // May be null.
+};
+
+// A request to end that another process, such as its launcher, recorded as it sent it.
+struct SentSignal {
+  Nanos time = 0;
+  int signal = 0;
+  int sender = 0;              // A pid.
+  bool after_failure = false;  // The sender had just seen a child of its own fail.
 };
 
 // What one source shows of one process or, in a Job, what all of them show. Readers guarantee that
@@ -74,6 +97,7 @@ struct Process {
   std::string node;  // Kubernetes' or Slurm's name for the host, if any.
   std::string pod;
   int pid = 0;  // In its own PID namespace.
+  int parent_pid = 0;
   uint64_t pid_namespace = 0;
   uint64_t start_ticks = 0;  // As in /proc/PID/stat. With `clock` and the pid, names the process.
   std::string program;       // Never its arguments, which may hold secrets.
@@ -84,16 +108,19 @@ struct Process {
   // Instants are comparable only between processes with the same non-empty `clock`: a boot id.
   std::string clock;
   Nanos unix_offset = 0;       // An instant plus this is the host's idea of Unix time.
-  Nanos started = 0;           // Its first NCCL call.
+  Nanos started = 0;           // Its rendezvous or first call; 0 if it has got to neither.
   Nanos sampled = 0;           // Read before its counters, so they are at least as new.
   Nanos last_alive = 0;        // Its exit or its last heartbeat.
   Nanos last_alive_error = 0;  // How much later than `last_alive` it may have died.
   Nanos longest_pause = 0;     // Between heartbeats, over the last one to two seconds that it ran.
-  Nanos earlier_beat = 0;      // The heartbeat two before its last; 0 if not known.
   Nanos gpu_moved = 0;         // When its GPU was last seen to finish an operation; 0 for never.
 
   Liveness liveness = Liveness::kAlive;
   std::optional<int> exit_status;
+  int fatal_signal = 0;  // What ended a dead process; 0 when not known.
+  bool out_of_memory =
+      false;  // That was SIGKILL, and its cgroup had counted an out-of-memory kill.
+  std::optional<SentSignal> signalled;
   // A log shows that it belongs to the job and would hold its timeout message, yet it has none.
   bool silent = false;
 
@@ -101,6 +128,7 @@ struct Process {
   std::vector<Call> calls;  // The recent ones and those not returned, in order of entry.
   std::vector<StackRef> stacks;
   std::vector<NcclError> errors;
+  std::vector<PythonException> exceptions;  // The latest, oldest first.
   std::optional<Inspection> inspection;
 
   // What was not recorded or could not be read, each a clause without a subject, such as "the stack
@@ -116,6 +144,9 @@ struct Process {
   const Stack* StackOf(const Call& call) const {
     return call.stack < stacks.size() ? stacks[call.stack].get() : nullptr;
   }
+  Backend BackendOf(uint16_t membership) const {
+    return membership < memberships.size() ? memberships[membership].backend : Backend::kNccl;
+  }
   bool ended() const { return liveness == Liveness::kExited || liveness == Liveness::kDead; }
 };
 
@@ -125,10 +156,14 @@ bool EndedCleanly(const Process& process);
 // show.
 bool ExitedWithError(const Process& process);
 
+// "OSError: [Errno 28] No space left on device", without the message's later lines.
+std::string Describe(const PythonException& exception);
+
 // Whether their instants can be compared.
 bool ShareClock(const Process& a, const Process& b);
 
-// The first error, from `since` on, by which NCCL told it that a peer had failed or gone; or null.
+// The first error, from `since` on, by which NCCL or Gloo told it that a peer had failed or gone;
+// or null.
 const NcclError* LossOfPeer(const Process& process, Nanos since = 0);
 
 // Sets the source, and with it the facets of the process and of each membership.

@@ -21,7 +21,8 @@ std::optional<SequenceKey> SequenceKeyOf(const Call& call) {
 bool WasIssued(const Call& call) {
   constexpr uint32_t kBlockedMicroseconds = 500'000;
   return call.outcome == Outcome::kReturned || call.outcome == Outcome::kInCall ||
-         (call.outcome == Outcome::kFailed && call.duration_us >= kBlockedMicroseconds);
+         (call.outcome == Outcome::kFailed &&
+          (call.duration_us >= kBlockedMicroseconds || call.progress == Progress::kStarted));
 }
 
 const Sequence* SequenceOf(const Membership& membership, SequenceKey key) {
@@ -66,6 +67,8 @@ uint64_t SiteOf(const Process& process, const Call* call) {
 }
 
 const Call* FindRecord(const Job& job, const Member& member, SequenceKey key, uint64_t index) {
+  if (key.kind == SequenceKey::kStore)
+    return LatestCallOn(job, member, [](const Call& call) { return IsStoreWait(call.op); });
   if (key.kind == SequenceKey::kShrink || key.kind == SequenceKey::kTeardown) {
     return LatestCallOn(job, member, [&](const Call& call) {
       return key.kind == SequenceKey::kShrink ? call.op == Op::kShrink : IsTeardown(call.op);
@@ -151,6 +154,13 @@ bool AllSeen(const Job& job) {
   return std::ranges::all_of(job.ranks, [&](const Rank& rank) {
     return rank.process >= 0 && job.processes[rank.process].source == job.processes.front().source;
   });
+}
+
+const char* LibrariesOf(const Job& job) {
+  const auto uses = [&](Backend backend) {
+    return std::ranges::count(job.communicators, backend, &Communicator::backend) > 0;
+  };
+  return !uses(Backend::kGloo) ? "NCCL" : uses(Backend::kNccl) ? "NCCL or Gloo" : "Gloo";
 }
 
 bool AnyHas(const Job& job, Facet facet) {

@@ -15,7 +15,8 @@ namespace ncclspy {
 // Empty for a call that pairs with nothing.
 std::optional<SequenceKey> SequenceKeyOf(const Call& call);
 
-// Whether NCCL took the call on. One that blocked until an abort made it fail was taken on too.
+// Whether NCCL took the call on. One that blocked until an abort made it fail was taken on too,
+// as was one of Gloo's that broke.
 bool WasIssued(const Call& call);
 
 // Null for splits, creation, and a peer without traffic.
@@ -50,6 +51,9 @@ int GlobalRank(const Job& job, const Communicator& communicator, int rank_in_com
 
 // Whether every rank was seen, and none in less detail than another.
 bool AllSeen(const Job& job);
+
+// "NCCL", "Gloo" or "NCCL or Gloo".
+const char* LibrariesOf(const Job& job);
 
 bool AnyHas(const Job& job, Facet facet);
 

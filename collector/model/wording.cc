@@ -47,6 +47,16 @@ std::string Counted(uint64_t count, const std::string& noun) {
   return absl::StrCat(FormatCount(count), " ", noun, count == 1 ? "" : "s");
 }
 
+// Numbered as on Linux for x86-64 and aarch64, whatever the C library knows.
+std::string SignalName(int signal) {
+  static constexpr const char* kNames[] = {
+      "HUP",  "INT",  "QUIT", "ILL",    "TRAP",   "ABRT",  "BUS",  "FPE",  "KILL", "USR1", "SEGV",
+      "USR2", "PIPE", "ALRM", "TERM",   "STKFLT", "CHLD",  "CONT", "STOP", "TSTP", "TTIN", "TTOU",
+      "URG",  "XCPU", "XFSZ", "VTALRM", "PROF",   "WINCH", "IO",   "PWR",  "SYS"};
+  return signal >= 1 && signal <= std::ssize(kNames) ? absl::StrCat("SIG", kNames[signal - 1])
+                                                     : absl::StrCat("signal ", signal);
+}
+
 std::string Capitalised(std::string text) {
   if (!text.empty()) text[0] = absl::ascii_toupper(text[0]);
   return text;

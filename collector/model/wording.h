@@ -27,6 +27,9 @@ std::string FormatCount(uint64_t count);
 // "1 call" or "99,500 calls".
 std::string Counted(uint64_t count, const std::string& noun);
 
+// "SIGSEGV", or "signal 40".
+std::string SignalName(int signal);
+
 // The text with a capital first letter.
 std::string Capitalised(std::string text);
 

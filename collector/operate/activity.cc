@@ -16,6 +16,7 @@ uint64_t CallsOn(const Membership& membership) {
 uint64_t ProgressCount(const Process& process) {
   uint64_t count = 0;
   for (const Membership& membership : process.memberships) {
+    if (membership.backend == Backend::kStore) continue;
     const uint64_t steps_of_life =
         1 + (membership.state != CommState::kCreating ? 1 : 0) + (membership.ended != 0 ? 1 : 0);
     count += CallsOn(membership) + membership.splits + steps_of_life;

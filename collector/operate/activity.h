@@ -17,7 +17,7 @@ uint64_t ProgressCount(const Process& process);
 // Null when there is none.
 const Call* LatestCall(const Process& process);
 
-// How long before it was sampled the process last entered or left an NCCL call.
+// How long before it was sampled the process last entered or left a call.
 Nanos SilenceOf(const Process& process);
 
 bool HasFailed(const Process& process);

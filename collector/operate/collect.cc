@@ -1,7 +1,9 @@
 #include "collector/operate/collect.h"
 
 #include <algorithm>
+#include <map>
 #include <set>
+#include <tuple>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
@@ -49,13 +51,35 @@ size_t ChooseAttempt(const std::vector<DiagnosedJob>& jobs, const std::string& i
   return attempts.front();
 }
 
+// Not one whose processes are all children of another job's ranks, as the writers of a checkpoint
+// can be. They start last, and have little to say.
+const Job& NewestOwnJob(const std::vector<DiagnosedJob>& jobs) {
+  std::map<std::tuple<std::string_view, uint64_t, int>, const DiagnosedJob*> job_of_process;
+  for (const DiagnosedJob& diagnosed : jobs) {
+    for (const Process& process : diagnosed.job.processes)
+      job_of_process.try_emplace({process.clock, process.pid_namespace, process.pid}, &diagnosed);
+  }
+  const auto own = std::ranges::find_if_not(jobs, [&](const DiagnosedJob& diagnosed) {
+    return std::ranges::all_of(diagnosed.job.processes,
+                               [&](const Process& process) {
+                                 const auto parent = job_of_process.find(
+                                     {process.clock, process.pid_namespace, process.parent_pid});
+                                 return process.parent_pid != 0 && parent != job_of_process.end() &&
+                                        parent->second != &diagnosed &&
+                                        (HasFault(*parent->second) || !HasFault(diagnosed));
+                               }) &&
+           !diagnosed.job.processes.empty();
+  });
+  return (own != jobs.end() ? *own : jobs.front()).job;
+}
+
 }  // namespace
 
 absl::StatusOr<ChosenJobs> ChooseJobs(std::vector<DiagnosedJob> jobs, const JobChoice& choice) {
   if (jobs.empty()) return absl::NotFoundError("the input shows no NCCL job.");
   if (choice.all) return ChosenJobs{.reported = std::move(jobs)};
   const absl::StatusOr<std::string> id =
-      choice.id.empty() ? jobs.front().job.id : FindJobId(jobs, choice.id);
+      choice.id.empty() ? NewestOwnJob(jobs).id : FindJobId(jobs, choice.id);
   if (!id.ok()) return id.status();
   const auto chosen = jobs.begin() + ChooseAttempt(jobs, *id);
   ChosenJobs result;
@@ -73,7 +97,7 @@ std::string ExplainNoSegments() {
   return absl::StrCat("no segments in ", absl::StrJoin(SegmentFolders(), " or "),
                       R"(. Likely reasons:
   - The job was not preloaded. Start it with `ncclspy run -- COMMAND` or LD_PRELOAD=$(ncclspy lib).
-  - It has not called NCCL yet, or NCCLSPY_DISABLE=1 is set.
+  - It has not called NCCL or init_process_group yet, or NCCLSPY_DISABLE=1 is set.
   - It runs as another user, in another container or with another NCCLSPY_DIR. Run this command
     there, or pass that folder as a PATH.
   - Its NCCL is statically linked, which hides the calls. `ncclspy doctor PROGRAM` checks.

@@ -52,7 +52,9 @@ absl::Status CheckCollectOptions(const CollectOptions& options) {
 
 Evidence ReadThisNode(const CollectOptions& options) {
   Evidence evidence = SegmentReader().ReadNode();
-  if (!options.no_inspect) InspectSuspects(evidence, options.diagnosis());
+  const bool is_merged = !options.save.empty() || !options.paths.empty() || options.gather.wanted();
+  if (!options.no_inspect)
+    InspectSuspects(evidence, options.diagnosis(), {.is_for_other_nodes = is_merged});
   if (evidence.processes.empty()) {
     evidence.events.clear();  // Without a job, the host's errors are nobody's.
     char host[256] = {};
@@ -112,7 +114,10 @@ absl::StatusOr<int> Collect(const CollectOptions& options) {
   if (options.save == "-" || (!options.save.empty() && !evidence->empty())) {
     saved = WriteOutput(options.save, EncodeSnapshot(*evidence));
   }
-  if (evidence->empty()) {
+  const auto has_started = [](const Process& process) {
+    return process.started != 0 || process.source != Source::kSegment;
+  };
+  if (evidence->events.empty() && std::ranges::none_of(evidence->processes, has_started)) {
     // Stale metrics would show a job that is gone.
     const absl::Status cleared =
         options.format == "prometheus" ? WriteCollectReport(options, {}) : absl::OkStatus();

@@ -16,6 +16,21 @@
 namespace ncclspy {
 namespace {
 
+// Ranks that torch.multiprocessing starts have their number in no variable. If only one of those
+// is late, it has the one number that is left.
+void NumberByElimination(Process& late, const Evidence& evidence) {
+  RankClaim& claim = late.launch.torch;
+  if (claim.rank >= 0) return;
+  std::set<int> taken;
+  for (const Process& other : evidence.processes) {
+    if (other.parent_pid == late.parent_pid && other.launch.master == late.launch.master &&
+        other.launch.torch.rank >= 0 && !other.ended())
+      taken.insert(other.launch.torch.rank);
+  }
+  if (std::ssize(taken) + 1 != claim.world_size) return;
+  for (claim.rank = 0; taken.contains(claim.rank);) ++claim.rank;
+}
+
 // Those that belong to a recorded job join it; the rest are named in a gap.
 void AddUnstartedRanks(Evidence& evidence, const ProcessTable& table,
                        const SuspectOptions& options) {
@@ -25,6 +40,7 @@ void AddUnstartedRanks(Evidence& evidence, const ProcessTable& table,
   }
   std::vector<Process> joined;
   std::vector<int> alone;
+  std::vector<Process> lone_ranks;
   for (const UnstartedRank& rank : FindUnstartedRanks(table, recorded)) {
     std::optional<Process> process;
     for (const Process& sibling : evidence.processes) {
@@ -38,28 +54,34 @@ void AddUnstartedRanks(Evidence& evidence, const ProcessTable& table,
     } else if (std::ranges::none_of(evidence.processes, may_have_launched) &&
                (!options.is_of_interest || options.is_of_interest(rank.environment))) {
       alone.push_back(rank.pid);
+      lone_ranks.push_back(ProcessOfUnstarted(rank, table));
     }
   }
+  if (joined.size() == 1) NumberByElimination(joined.front(), evidence);
   if (!alone.empty() && (recorded.empty() || !joined.empty())) {
     evidence.gaps.push_back(DescribeUnstarted(alone));
   }
+  if (options.is_for_other_nodes && HasRanksElsewhere(lone_ranks))
+    evidence.Append({.processes = std::move(lone_ranks)});
   evidence.Append({.processes = std::move(joined)});
 }
 
-// By the path of each process worth a look, whether to look in full.
-using Suspects = std::map<std::string, bool>;
+// By the path of each process worth a look.
+using Suspects = std::map<std::string, InspectionDepth>;
 
 // Returns whether the job is in trouble, or may be.
 bool ChooseSuspects(const Job& job, const DiagnosisOptions& diagnosis, bool verdict_only,
                     Suspects& suspects) {
   const auto is_silent = [&](const Process& process) {
-    return !process.ended() && SilenceOf(process) >= diagnosis.stall_after;
+    return !process.ended() &&
+           (process.started == 0 || SilenceOf(process) >= diagnosis.stall_after);
   };
   const Verdict verdict = Diagnose(job, diagnosis).verdict;
   // Only the merged view can tell whether a silent rank here keeps another node waiting.
   const bool in_trouble =
       IsFault(verdict.kind) || (LacksRanks(job) && std::ranges::any_of(job.processes, is_silent));
   const bool in_full = in_trouble && !verdict_only;
+  const InspectionDepth depth = in_full ? InspectionDepth::kChildrenToo : InspectionDepth::kBrief;
   if (!verdict.culprits.empty()) {
     for (const int rank : verdict.culprits) {
       const Process* process = job.ProcessOfRank(rank);
@@ -67,11 +89,22 @@ bool ChooseSuspects(const Job& job, const DiagnosisOptions& diagnosis, bool verd
       if (process == nullptr || std::ranges::none_of(job.processes, is_silent)) continue;
       // One that seems absent may be waiting for its GPU, which a brief look shows.
       if (in_full || (verdict.kind == Kind::kMissing && verdict.confidence != Confidence::kCertain))
-        suspects[process->path] = in_full;
+        suspects[process->path] = depth;
+    }
+    // Those that a lone caller waits for may be waiting in something that is not recorded.
+    for (const Wait& wait : verdict.waits) {
+      for (const int rank : wait.awaited) {
+        const Process* process = job.ProcessOfRank(rank);
+        if (in_full && verdict.kind == Kind::kMissing && process != nullptr && is_silent(*process))
+          suspects.try_emplace(process->path, InspectionDepth::kOwnStacks);
+      }
     }
   } else if (in_trouble || verdict.kind == Kind::kIdle) {
+    // Only the ranks' stacks can tell a standstill from a job that has nothing to do.
+    const bool needs_stacks = verdict.kind == Kind::kIdle && !in_full;
     for (const Process& process : job.processes) {
-      if (is_silent(process)) suspects[process.path] = in_full;
+      if (is_silent(process))
+        suspects[process.path] = needs_stacks ? InspectionDepth::kOwnStacks : depth;
     }
   }
   return in_trouble;
@@ -89,9 +122,9 @@ void InspectChosen(Evidence& evidence, const Suspects& suspects, const ProcessTa
     const auto chosen = suspects.find(process.path);
     if (chosen == suspects.end() || process.ended()) continue;
     if (const auto pid = table.Find(process)) {
-      targets.push_back({.pid = *pid, .in_full = chosen->second});
+      targets.push_back({.pid = *pid, .depth = chosen->second});
       processes.push_back(&process);
-    } else if (chosen->second) {
+    } else if (chosen->second == InspectionDepth::kChildrenToo) {
       process.losses.emplace_back(
           "the current stack was not read, as the process is not visible from here; run ncclspy in "
           "its container or on the host");

@@ -13,6 +13,8 @@ namespace ncclspy {
 struct SuspectOptions {
   // Find out only what may change the verdict, not what explains it.
   bool verdict_only = false;
+  // The evidence will meet that of other nodes, whose ranks may wait for unstarted ones here.
+  bool is_for_other_nodes = false;
   // Our cgroup's count when the job began in it. With this, a kill can be laid to the job.
   std::optional<uint64_t> oom_kills_at_start;
   // Whether to mention a process with these variables that has not called NCCL. Null for all.

@@ -17,7 +17,9 @@ namespace ncclspy {
 namespace {
 
 std::string DescribeEnd(const Process& process) {
-  if (process.liveness == Liveness::kDead) return "dead";
+  if (process.out_of_memory) return "killed for lack of memory";
+  if (process.liveness == Liveness::kDead)
+    return process.fatal_signal != 0 ? "killed by " + SignalName(process.fatal_signal) : "dead";
   if (!process.exit_status) return "exited";
   return absl::StrCat("exited with status ", *process.exit_status);
 }

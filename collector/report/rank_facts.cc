@@ -63,6 +63,9 @@ Whereabouts LocateRank(const DiagnosedJob& diagnosed, int rank) {
   const Kind kind = diagnosed.diagnosis.verdict.kind;
   const Stack* traceback = TracebackOfRank(job, rank);
   const CallView* call = CallInVerdict(diagnosed.diagnosis.verdict, rank);
+  if (const auto& raised = diagnosed.diagnosis.verdict.raised;
+      raised && raised->ranks.front() == rank && raised->exception.traceback)
+    return {"raised " + raised->exception.type + " at", raised->exception.traceback.get()};
   if (traceback != nullptr && (call == nullptr || kind == Kind::kCrashed)) {
     return {"failed at", traceback};
   }

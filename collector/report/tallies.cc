@@ -59,6 +59,7 @@ std::vector<CommunicatorTally> TallyCommunicators(const Job& job) {
   std::map<std::tuple<int, uint64_t, uint64_t, uint64_t, uint64_t>, size_t> position_of_alike;
   for (size_t i = 0; i < job.communicators.size(); ++i) {
     const Communicator& communicator = job.communicators[i];
+    if (communicator.backend == Backend::kStore) continue;
     CommunicatorTally tally = {.communicator = static_cast<int>(i)};
     for (const Member& member : communicator.members) {
       const Membership& membership = job.MembershipOf(member);

@@ -84,6 +84,7 @@ void NormaliseMembership(const Process& process, Membership& membership) {
   }
   KeepEnum(membership.created_by, kLastOp, Op::kInit);
   KeepEnum(membership.state, CommState::kAborted, CommState::kReady);
+  KeepEnum(membership.backend, Backend::kStore, Backend::kNccl);
   KeepIndex(membership.splits);
   std::ranges::sort(membership.excluded);
   for (Nanos* time :
@@ -126,9 +127,8 @@ std::string SkippedInput(const std::string& name, const std::string& reason) {
 void Normalise(Process& process) {
   KeepEnum(process.source, Source::kLog, Source::kLog);
   KeepEnum(process.liveness, Liveness::kUnseen, Liveness::kUnseen);
-  for (Nanos* time :
-       {&process.started, &process.sampled, &process.last_alive, &process.last_alive_error,
-        &process.longest_pause, &process.earlier_beat, &process.gpu_moved}) {
+  for (Nanos* time : {&process.started, &process.sampled, &process.last_alive,
+                      &process.last_alive_error, &process.longest_pause, &process.gpu_moved}) {
     KeepInstant(*time);
   }
   KeepWithin<Nanos>(process.unix_offset, -kLatestInstant, kLatestInstant, 0);
@@ -154,6 +154,11 @@ void Normalise(Process& process) {
     KeepEnum(error.op, kLastOp, Op::kUnknown);
     if (error.membership >= process.memberships.size()) error.membership = kNoMembership;
   }
+  for (PythonException& exception : process.exceptions) {
+    KeepInstant(exception.time);
+    KeepEnum(exception.occasion, PythonException::kUncaught, PythonException::kCall);
+  }
+  if (process.signalled) KeepInstant(process.signalled->time);
   if (process.inspection) NormaliseInspection(*process.inspection);
   KeepEnum(process.output, Output::kPartial, Output::kPartial);
   SetSource(process, process.source);

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <cstddef>
 #include <utility>
 
 namespace ncclspy::preload {
@@ -37,5 +38,13 @@ class OpenFile {
  private:
   int descriptor_ = -1;
 };
+
+// Empty if it cannot be read, and cut to fit.
+template <size_t kSize>
+void ReadSmallFile(const char* path, char (&text)[kSize]) {
+  const OpenFile file(AT_FDCWD, path, O_RDONLY);
+  const ssize_t size = file ? read(file.descriptor(), text, kSize - 1) : 0;
+  text[size > 0 ? size : 0] = '\0';
+}
 
 }  // namespace ncclspy::preload

@@ -26,12 +26,13 @@ bool IsOneOf(const char* value, std::initializer_list<const char*> words) {
   return false;
 }
 
-[[gnu::cold, gnu::noinline]] bool ReadSwitch(const char* name, Cause cause) {
+[[gnu::cold, gnu::noinline]] bool ReadSwitch(const char* name, Cause cause, bool usual = false) {
   const char* value = Setting(name);
-  if (value == nullptr || IsOneOf(value, {"0", "false", "no", "off"})) return false;
+  if (value == nullptr) return usual;
+  if (IsOneOf(value, {"0", "false", "no", "off"})) return false;
   if (IsOneOf(value, {"1", "true", "yes", "on"})) return true;
   Warn(cause, "ignoring %s=%.40s: use 1 or 0", name, value);
-  return false;
+  return usual;
 }
 
 // 0 if the text is not a size.
@@ -58,6 +59,23 @@ bool IsDisabled() {
 }
 
 bool WantsGpuProgress() { return ReadSwitch("NCCLSPY_GPU_PROGRESS", Cause::kProgressSetting); }
+
+bool WantsTorch() { return ReadSwitch("NCCLSPY_TORCH", Cause::kTorchSetting, true); }
+
+bool WantsExits() { return ReadSwitch("NCCLSPY_EXITS", Cause::kExitsSetting, true); }
+
+ExceptionDetail ChosenExceptionDetail() {
+  const char* value = Setting("NCCLSPY_EXCEPTIONS");
+  if (value == nullptr || IsOneOf(value, {"1", "true", "yes", "on"}))
+    return ExceptionDetail::kMessages;
+  if (IsOneOf(value, {"0", "false", "no", "off"})) return ExceptionDetail::kNothing;
+  // Whoever sets this wants less recorded, so a slip must not leak a secret.
+  if (!IsOneOf(value, {"types"})) {
+    Warn(Cause::kExceptionsSetting, "taking NCCLSPY_EXCEPTIONS=%.40s as types: use 1, types or 0",
+         value);
+  }
+  return ExceptionDetail::kTypes;
+}
 
 const char* ChosenFolder() { return Setting("NCCLSPY_DIR"); }
 

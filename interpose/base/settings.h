@@ -11,6 +11,12 @@ inline constexpr size_t kLargestSegmentSize = size_t{1} << 30;
 
 bool IsDisabled();  // Read once.
 bool WantsGpuProgress();
+bool WantsTorch();
+bool WantsExits();
+
+enum class ExceptionDetail : char { kNothing, kTypes, kMessages };
+ExceptionDetail ChosenExceptionDetail();
+
 const char* ChosenFolder();  // Null when not set.
 size_t ChosenSegmentSize();  // 0 when not set.
 

@@ -37,6 +37,13 @@ inline bool EndsWith(const char* text, const char* suffix) {
   return size >= suffix_size && std::strcmp(text + size - suffix_size, suffix) == 0;
 }
 
+// 0 if it starts with no digit. Unlike strtoull, it is safe in a signal handler.
+inline uint64_t LeadingNumber(const char* text) {
+  uint64_t number = 0;
+  for (; *text >= '0' && *text <= '9'; ++text) number = number * 10 + (*text - '0');
+  return number;
+}
+
 inline const char* BaseName(const char* path) {
   const char* slash = std::strrchr(path, '/');
   return slash != nullptr ? slash + 1 : path;

@@ -21,7 +21,7 @@ struct DlsymRoute {
 namespace {
 
 DlsymRoute Found(Hook hook, void* function) {
-  const int stand_in = IsDisabled() ? -1 : AssignStandIn(hook, function);
+  const int stand_in = IsDisabled() || IsTorchHook(hook) ? -1 : AssignStandIn(hook, function);
   dlerror();
   return {.result = stand_in >= 0 ? StandInAddress(hook, stand_in) : function};
 }
@@ -35,7 +35,7 @@ DlsymRoute InPlaceOfExport(Hook hook, void* function) {
 
 [[gnu::noinline]] DlsymRoute RouteCandidate(void* handle, const char* name, uintptr_t caller) {
   int number = 0;
-  while (number < kHookCount && std::strcmp(kHookNames[number], name) != 0) ++number;
+  while (number < kHookCount && std::strcmp(NameOf(static_cast<Hook>(number)), name) != 0) ++number;
   if (number == kHookCount) return {NextDlsym()};
   const auto hook = static_cast<Hook>(number);
   const KeepHostState keep;
@@ -64,7 +64,8 @@ DlsymRoute InPlaceOfExport(Hook hook, void* function) {
 extern "C" [[gnu::no_sanitize("address", "thread", "undefined"), gnu::used]] DlsymRoute
 ncclspy_route_dlsym(void* handle, const char* name, uintptr_t caller) {
   const bool may_be_hooked =
-      name != nullptr && ((name[0] == 'n' && name[1] == 'c') || (name[0] == 'c' && name[1] == 'u'));
+      name != nullptr && ((name[0] == 'n' && name[1] == 'c') ||
+                          (name[0] == 'c' && name[1] == 'u') || (name[0] == '_' && name[1] == 'Z'));
   return may_be_hooked ? RouteCandidate(handle, name, caller) : DlsymRoute{NextDlsym()};
 }
 

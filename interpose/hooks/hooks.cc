@@ -156,7 +156,7 @@ void* StandInAddress(Hook hook, int stand_in) {
                                    : stand_in == 1 ? StandIn_##name<1> \
                                                    : StandIn_##name<2>);
     NCCLSPY_HOOKS(NCCLSPY_CASE)
-    case Hook::kCount:
+    default:
       break;
   }
   return nullptr;

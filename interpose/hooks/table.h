@@ -3,6 +3,8 @@
 // All of them return an int. Enumerations are ints, and handles and buffers are void pointers.
 #pragma once
 
+#include "interpose/hooks/torch_table.h"
+
 // clang-format off
 
 // Each collective has a twin whose name ends in Config, with one more parameter.
@@ -125,19 +127,32 @@ namespace ncclspy::preload {
 
 enum class Hook : int {
 #define NCCLSPY_ENUMERATOR(name, ...) name,
-  NCCLSPY_HOOKS(NCCLSPY_ENUMERATOR)
+  NCCLSPY_HOOKS(NCCLSPY_ENUMERATOR) NCCLSPY_TORCH_HOOKS(NCCLSPY_ENUMERATOR)
 #undef NCCLSPY_ENUMERATOR
       kCount
 };
 inline constexpr int kHookCount = static_cast<int>(Hook::kCount);
 
-inline constexpr char kHookNames[kHookCount][40] = {
+inline constexpr int kFirstTorchHook = static_cast<int>(Hook::cudaEventQuery) + 1;
+
+// Arrays of characters, unlike pointers, need no relocation at start-up.
+inline constexpr char kHookNames[kFirstTorchHook][40] = {
 #define NCCLSPY_NAME(name, ...) #name,
     NCCLSPY_HOOKS(NCCLSPY_NAME)
 #undef NCCLSPY_NAME
 };
 
-constexpr const char* NameOf(Hook hook) { return kHookNames[static_cast<int>(hook)]; }
+inline constexpr char kTorchHookNames[kHookCount - kFirstTorchHook][200] = {
+#define NCCLSPY_SYMBOL(name, observer, symbol) #symbol,
+    NCCLSPY_TORCH_HOOKS(NCCLSPY_SYMBOL)
+#undef NCCLSPY_SYMBOL
+};
+
+constexpr bool IsTorchHook(Hook hook) { return static_cast<int>(hook) >= kFirstTorchHook; }
+constexpr const char* NameOf(Hook hook) {
+  const int number = static_cast<int>(hook);
+  return IsTorchHook(hook) ? kTorchHookNames[number - kFirstTorchHook] : kHookNames[number];
+}
 constexpr bool IsNcclHook(Hook hook) { return hook < Hook::cudaGraphInstantiate; }
 
 }  // namespace ncclspy::preload

@@ -135,7 +135,7 @@ void* FindAnywhere(Hook hook, const LoadedModule& caller) {
   }
   for (const char* name =
            "libnccl.so.2\0librccl.so.1\0libcudart.so.13\0libcudart.so.12\0"
-           "libcudart.so.11.0\0libcuda.so.1\0";
+           "libcudart.so.11.0\0libcuda.so.1\0libtorch_cpu.so\0";
        *name != '\0'; name += std::strlen(name) + 1) {
     if (void* function = FindFromModule(name, NameOf(hook))) return function;
   }

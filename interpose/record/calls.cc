@@ -25,7 +25,7 @@ bool UsesStream(segment::Op op) { return op <= segment::Op::kWaitSignal; }
 bool IsBetweenPeers(segment::Op op) { return op >= segment::Op::kSend && UsesStream(op); }
 
 bool TakesIndex(const segment::Call& call) {
-  return call.op <= segment::Op::kRecv &&
+  return (call.op <= segment::Op::kRecv || segment::IsCollective(call.op)) &&
          (call.flags & (segment::kCaptured | segment::kZeroCount)) == 0;
 }
 
@@ -122,7 +122,10 @@ CallSite BeginCall(ThreadState& thread, const FrameState& caller) {
   Recorder& recorder = *thread.recorder;
   thread.call_begin = thread.pending_count;
   thread.markers.count = 0;
-  const CallSite site = thread.sites.Find(caller, recorder.stacks);
+  CallSite site = thread.sites.Find(caller, recorder.stacks);
+  if (site.flags != 0) [[unlikely]] {
+    site.flags = recorder.exceptions.NoteHandled(thread.last_entered) ? segment::kInHandler : 0;
+  }
   if (site.stack == 0) [[unlikely]] {
     recorder.file.CountLoss(segment::kStacksDropped);
   }
@@ -147,6 +150,7 @@ PendingCall& NewPending(ThreadState& thread, const Library* library, CallSite si
   PendingCall& pending = PendingAt(thread, thread.pending_count++);
   segment::Call& call = pending.call = arguments;
   call.communicator = communicator != nullptr ? Load(communicator->id) : 0;
+  call.flags |= site.flags;
   call.thread = thread.id;
   call.stack = site.stack;
   call.earlier_python_stack = site.has_python ? 0 : Load(thread.recorder->last_python_stack);

@@ -7,7 +7,7 @@
 #include "interpose/base/host_state.h"
 #include "interpose/record/lifecycle.h"
 #include "interpose/record/recorder.h"
-#include "interpose/stacks/python.h"
+#include "interpose/segment/environment.h"
 
 namespace ncclspy::preload {
 namespace {
@@ -183,7 +183,11 @@ void Creation::Before(const Invocation& invocation) {
   thread_ = ThreadState::Get(invocation.library, true);
   if (thread_ == nullptr) return;
   const KeepHostState keep;
-  AttachToPython(thread_->recorder->file.process());
+  Recorder& recorder = *thread_->recorder;
+  recorder.WatchPython();
+  // The segment may date from the rendezvous, and NCCL reads its settings only now.
+  if (!__atomic_exchange_n(&recorder.has_called_nccl, true, __ATOMIC_ACQ_REL))
+    UpdateNcclSettings(recorder.file.table<char>(segment::SectionKind::kEnvironment));
   const CallSite site = BeginCall(*thread_, invocation.caller);
   const Origin origin = arguments_.origin;
   if (origin == Origin::kInitAll) {

@@ -83,6 +83,15 @@ void MarkFailed(segment::Communicator& record, uint64_t now) {
   Store(record.state, CommState::kFailed);
 }
 
+void BeginTeardown(PendingCall& pending) {
+  const LockedCommunicator held{pending};
+  if (!held) return;
+  pending.state_before_teardown = held->record->state;
+  if (held->record->state == CommState::kFailed) return;
+  if (held->record->ended == 0) Store(held->record->ended, pending.call.entered);
+  Store(held->record->state, CommState::kDestroying);
+}
+
 void DescribeGpu(const CudaDriver* driver, int device, segment::Communicator& record) {
   record.device = device;
   int handle = 0;

@@ -17,6 +17,9 @@ void DescribeGpu(const CudaDriver* driver, int device, segment::Communicator& re
 void MarkReady(segment::Communicator& record, uint64_t now);
 void MarkFailed(segment::Communicator& record, uint64_t now);
 
+// For a Finalize, Destroy or Abort that has just been entered.
+void BeginTeardown(PendingCall& pending);
+
 // Applies a management call whose fate is now known.
 [[gnu::cold, gnu::noinline]] void SettleManagement(ThreadState& thread, const PendingCall& pending);
 

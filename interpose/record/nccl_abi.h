@@ -12,6 +12,7 @@ using StreamHandle = void*;
 
 inline constexpr int kSuccess = 0;
 inline constexpr int kInvalidUsage = 5;
+inline constexpr int kRemoteError = 6;
 inline constexpr int kInProgress = 7;
 inline constexpr int kNoColor = -1;
 inline constexpr int kShrinkAbort = 1;
@@ -40,7 +41,7 @@ struct WaitSignalDescriptor {
   int peer;
 };
 
-// One loaded copy of NCCL, or of a CUDA library. It is never unloaded.
+// One loaded copy of NCCL, of a CUDA library or of PyTorch. It is never unloaded.
 struct Library {
   void* handle;    // From dlopen.
   uint32_t index;  // Below kMostLibraries.

@@ -65,7 +65,7 @@ void PinAs(ThreadState& thread, Op op, const PendingCall& last) {
   pending.stream = stream_;
   const CudaDriver* driver = communicator != nullptr ? Load(communicator->driver) : nullptr;
   if (IsDroppedByNccl(op_, count_)) [[unlikely]] {
-    pending.call.flags = segment::kZeroCount;
+    pending.call.flags |= segment::kZeroCount;
   } else if (IsCapturing(driver, stream_)) [[unlikely]] {
     NoteCapture(*driver, pending);
   }
@@ -88,13 +88,7 @@ void ManagementCall::Before(const Invocation& invocation) {
   EnterPending(thread, pending, thread.clock.Read());
   PinCall(thread, pending.call);
   if (op_ == Op::kAbort || op_ == Op::kRevoke) thread.recorder->gpu.Freeze(pending);
-  if (!IsTeardown(op_)) return;
-  if (const LockedCommunicator held{pending}) {
-    pending.state_before_teardown = held->record->state;
-    if (held->record->state == segment::CommState::kFailed) return;
-    if (held->record->ended == 0) Store(held->record->ended, pending.call.entered);
-    Store(held->record->state, segment::CommState::kDestroying);
-  }
+  if (IsTeardown(op_)) BeginTeardown(pending);
 }
 
 void GroupStart::After(const Invocation& invocation, int result) {

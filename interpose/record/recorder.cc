@@ -8,6 +8,7 @@
 #include "interpose/base/host_state.h"
 #include "interpose/base/settings.h"
 #include "interpose/base/warn.h"
+#include "interpose/record/python_exits.h"
 #include "interpose/record/thread_state.h"
 #include "interpose/segment/heartbeat.h"
 #include "interpose/segment/identity.h"
@@ -21,6 +22,7 @@ Mutex start_mutex;
 bool start_was_tried = false;
 bool inherited_handles = false;
 bool handlers_are_registered = false;
+uint64_t early_losses[segment::kLossCount];
 
 // Other threads may have held the parent's locks, so nothing of its recorder is touched again.
 void ForgetParent() {
@@ -34,9 +36,12 @@ void ForgetParent() {
 bool InitTables(Recorder& recorder) {
   const SegmentFile& file = recorder.file;
   recorder.errors.Init(file);
+  recorder.exceptions.Init(file, &recorder.stacks);
   recorder.gpu.Init(file, &recorder.pools);
   return recorder.pools.Init(file) && recorder.registry.Init(file, &recorder.pools) &&
          recorder.threads.Init(file.table<segment::Thread>(segment::SectionKind::kThreads)) &&
+         recorder.store_waits.Init(
+             file.table<segment::StoreWait>(segment::SectionKind::kStoreWaits)) &&
          recorder.graphs.Init(file) && recorder.stacks.Init(file);
 }
 
@@ -45,6 +50,7 @@ Recorder* CreateRecorder(const Library& library) {
   if (recorder != nullptr) {
     segment::Process identity = IdentifyProcess();
     if (library.get_version != nullptr) library.get_version(&identity.nccl_version);
+    for (size_t i = 0; i < segment::kLossCount; ++i) identity.losses[i] = Load(early_losses[i]);
     if (!recorder->file.Create(identity)) return nullptr;
     if (InitTables(*recorder)) {
       StartHeartbeat(recorder->file);
@@ -74,8 +80,18 @@ Recorder* Recorder::Start(const Library& library, bool makes_communicator) {
     if (!start_was_tried) Store(current_recorder, CreateRecorder(library));
     Store(start_was_tried, true);
   }
-  if (Recorder* recorder = Current()) AttachToPython(recorder->file.process());
+  if (Recorder* recorder = Current()) recorder->WatchPython();
   return Current();
+}
+
+void Recorder::WatchPython() {
+  AttachToPython(file.process());
+  if (exceptions.enabled()) WatchPythonExits();
+}
+
+void Recorder::CountLossOfProcess(segment::Loss loss) {
+  AtomicAdd(early_losses[loss], 1);
+  if (const Recorder* recorder = Current()) recorder->file.CountLoss(loss);
 }
 
 void Recorder::NoteEnding(segment::Ending ending, int status) {

@@ -3,6 +3,8 @@
 #include <cstdint>
 
 #include "interpose/record/error_log.h"
+#include "interpose/record/exception_log.h"
+#include "interpose/record/gloo_works.h"
 #include "interpose/record/gpu_progress.h"
 #include "interpose/record/graphs.h"
 #include "interpose/record/registry.h"
@@ -23,6 +25,12 @@ struct Recorder {
   [[gnu::cold, gnu::noinline]] static Recorder* Start(const Library& library,
                                                       bool makes_communicator);
 
+  // An interpreter may be loaded after recording has begun, so each new communicator asks again.
+  void WatchPython();
+
+  // Counts a loss now, or once recording begins.
+  static void CountLossOfProcess(segment::Loss loss);
+
   // Notes how the process is ending. Safe in a signal handler, and in the child of a vfork.
   static void NoteEnding(segment::Ending ending, int status);
 
@@ -33,6 +41,11 @@ struct Recorder {
   SlotPool<segment::Thread> threads;
   uint32_t thread_count;  // Atomic.
   ErrorLog errors;
+  ExceptionLog exceptions;
+  GlooWorks gloo_works;
+  SlotPool<segment::StoreWait> store_waits;
+  bool has_called_nccl;  // Atomic.
+  bool has_met_peers;    // Atomic.
   Graphs graphs;
   StreamIds streams;
   StackTable stacks;

@@ -52,6 +52,7 @@ void ThreadState::Destroy(void* state) {
   DiscardPending(thread, 0);
   current_ = nullptr;
   thread.recorder->threads.RemoveAll(thread.slot);
+  thread.recorder->store_waits.RemoveAll(thread.store_wait_slot);
   UnmapArray(&thread, 1);
 }
 

@@ -39,6 +39,7 @@ struct ThreadState {
   PendingCall pending[kMostPending];
   SiteFinder sites;
   Chain slot;
+  Chain store_wait_slot;
   segment::Call unlisted_call;
 
  private:

@@ -54,19 +54,33 @@ void ForEachVariable(const char* names, Visitor visit) {
   }
 }
 
+// Unless the section has it already. The first byte goes last, as a NUL there ends the section.
+void AddVariable(Table<char> section, const char* name, const char* value) {
+  char entry[64 + 1 + kLongestValue + 1];
+  const size_t size =
+      std::snprintf(entry, sizeof(entry), "%s=%.*s", name, kLongestValue, value) + 1;
+  char* end = section.records;
+  for (; *end != '\0'; end += std::strlen(end) + 1) {
+    if (std::strcmp(end, entry) == 0) return;
+  }
+  if (end - section.records + size >= section.capacity) return;
+  std::memcpy(end + 1, entry + 1, size - 1);
+  Store(*end, entry[0]);
+}
+
+void AddVariables(Table<char> section, const char* names) {
+  ForEachVariable(names,
+                  [&](const char* name, const char* value) { AddVariable(section, name, value); });
+}
+
 }  // namespace
 
 void WriteEnvironment(Table<char> section) {
-  size_t used = 0;
-  for (const char* names : {kLaunchVariables, kPlacementVariables, kNcclVariables}) {
-    ForEachVariable(names, [&](const char* name, const char* value) {
-      const size_t size = std::strlen(name) + 1 + strnlen(value, kLongestValue) + 1;
-      if (used + size >= section.capacity) return;
-      std::snprintf(section.records + used, size, "%s=%.*s", name, kLongestValue, value);
-      used += size;
-    });
-  }
+  for (const char* names : {kLaunchVariables, kPlacementVariables, kNcclVariables})
+    AddVariables(section, names);
 }
+
+void UpdateNcclSettings(Table<char> section) { AddVariables(section, kNcclVariables); }
 
 uint64_t LaunchKey() {
   uint64_t key = 0;

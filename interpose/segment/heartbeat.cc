@@ -49,7 +49,6 @@ void* Beat(void* argument) {
   segment::Process& process = file.process();
   pthread_setname_np(pthread_self(), "ncclspy");
   uint64_t previous = process.heartbeat;
-  uint64_t before_previous = 0;
   uint64_t longest_before = 0;
   uint64_t longest = 0;
   uint64_t marker_sum = 0;
@@ -60,7 +59,6 @@ void* Beat(void* argument) {
     if (now - previous > longest) longest = now - previous;
     Store(process.longest_beat_interval, longest > longest_before ? longest : longest_before);
     Store(process.heartbeat, now);
-    Store(process.earlier_beat, std::exchange(before_previous, previous));
     previous = now;
     if (beat % kBeatsPerWindow == 0) {
       longest_before = longest;

@@ -11,16 +11,10 @@
 #include "interpose/base/clock.h"
 #include "interpose/base/open_file.h"
 #include "interpose/segment/environment.h"
+#include "interpose/segment/oom_counter.h"
 
 namespace ncclspy::preload {
 namespace {
-
-template <size_t kSize>
-void ReadSmallFile(const char* path, char (&text)[kSize]) {
-  const OpenFile file(AT_FDCWD, path, O_RDONLY);
-  const ssize_t size = file ? read(file.descriptor(), text, kSize - 1) : 0;
-  text[size > 0 ? size : 0] = '\0';
-}
 
 uint64_t StartTicks() {
   char status[1024];
@@ -62,6 +56,7 @@ segment::Process IdentifyProcess() {
   if (readlink("/proc/self/exe", process.program, sizeof(process.program) - 1) < 0) {
     process.program[0] = '\0';
   }
+  FindOomCounter(process);
   return process;
 }
 

@@ -40,6 +40,8 @@ constexpr Share kShares[segment::kSectionCount] = {
     {1, 2, 0, 0},     // Environment
     {1, 1, 56, 105},  // Python lists
     {1, 1, 36, 27},   // Native lists
+    {sizeof(segment::StoreWait), 1, 0, 0},
+    {sizeof(segment::Exception), 1, 0, 0},
 };
 
 constexpr uint32_t Total(uint32_t Share::* field) {

@@ -1,87 +1,24 @@
 #include "interpose/stacks/python.h"
 
-#include <dlfcn.h>
-
+#include <algorithm>
 #include <bit>
-#include <cstdio>
 
 #include "interpose/base/atomic.h"
-#include "interpose/base/loader.h"
-#include "interpose/base/memory.h"
 #include "interpose/base/text.h"
 #include "interpose/base/warn.h"
 #include "interpose/stacks/code_watch.h"
-#include "interpose/stacks/python_layout.h"
+#include "interpose/stacks/interpreter.h"
 
 namespace ncclspy::preload {
 namespace {
 
 using segment::PythonSupport;
 
-struct alignas(64) Interpreter {
-  PythonSupport support;  // Vouches for the rest.
-  PythonLayout layout;
-  int (*is_initialized)();
-  const char* (*this_thread)();
-  int (*line_of)(const void* code, int byte_offset);
-  char version[sizeof(segment::Process::python_version)];
-};
-Interpreter interpreter;
-const void* interpreter_finder = nullptr;
+const void* stack_watcher = nullptr;
 
-template <typename T>
-T Field(const void* object, ptrdiff_t offset) {
-  T value;
-  std::memcpy(&value, static_cast<const char*>(object) + offset, sizeof(value));
-  return value;
-}
-
-// Alphas and betas change their layout freely.
-const PythonLayout* LayoutFor(const char* version) {
-  if (std::strpbrk(version, "ab") != nullptr) return nullptr;
-  for (const PythonLayout& layout : kPythonLayouts) {
-    char prefix[16];
-    std::snprintf(prefix, sizeof(prefix), "3.%d.", layout.minor_version);
-    if (StartsWith(version, prefix)) return &layout;
-  }
-  return nullptr;
-}
-
-// Builds that trace references have a longer object header, which moves every field.
-bool HasUsualObjectHeader(const char* code_type) {
-  const auto* name = Field<const char*>(code_type, kTypeNameOffset);
-  return IsReadable(name) && IsReadable(name + 4) && std::memcmp(name, "code", 5) == 0;
-}
-
-PythonSupport Inspect(const char* full_version) {
-  std::snprintf(interpreter.version, sizeof(interpreter.version), "%.*s",
-                static_cast<int>(std::strcspn(full_version, " ")), full_version);
-  if (std::strstr(full_version, "free-threading") != nullptr) return PythonSupport::kFreeThreaded;
-  const PythonLayout* layout = LayoutFor(interpreter.version);
-  char* code_type = nullptr;
-  if (layout == nullptr || !FindSymbol(RTLD_DEFAULT, "PyCode_Type", &code_type) ||
-      !FindSymbol(RTLD_DEFAULT, "Py_IsInitialized", &interpreter.is_initialized) ||
-      !FindSymbol(RTLD_DEFAULT, "PyGILState_GetThisThreadState", &interpreter.this_thread) ||
-      !FindSymbol(RTLD_DEFAULT, "PyCode_Addr2Line", &interpreter.line_of) ||
-      !HasUsualObjectHeader(code_type) ||
-      !WrapCodeDestructor(reinterpret_cast<CodeDestructor*>(code_type + kTypeDeallocOffset))) {
-    return PythonSupport::kUnknownVersion;
-  }
-  interpreter.layout = *layout;
-  return PythonSupport::kSupported;
-}
-
+// Stacks are cached, so none is read before the end of a code object can be seen.
 const char* InnermostFrame() {
-  // Finalisation clears the flag before it frees other threads' states.
-  if (Load(interpreter.support) != PythonSupport::kSupported || interpreter.is_initialized() == 0) {
-    return nullptr;
-  }
-  const char* thread = interpreter.this_thread();
-  if (thread == nullptr) return nullptr;
-  const PythonLayout& layout = interpreter.layout;
-  const auto* frame = Field<const char*>(thread, layout.thread_frame);
-  if (frame == nullptr || layout.cframe_frame < 0) return frame;
-  return Field<const char*>(frame, layout.cframe_frame);
+  return Load(interpreter.stack_support) == PythonSupport::kSupported ? CurrentFrame() : nullptr;
 }
 
 // Each step is a bijection like Mix, and takes no longer than following the link to the next frame.
@@ -107,9 +44,7 @@ bool ReadFrame(const char* frame, PythonStack::Frame* result) {
   const PythonLayout& layout = interpreter.layout;
   const uint8_t owner = OwnerOf(frame);
   if (owner >= kFirstShimOwner) return false;
-  // From 3.14 the low bits of the pointer are tags.
-  const auto* code =
-      reinterpret_cast<const char*>(Field<uintptr_t>(frame, layout.frame_code) & ~uintptr_t{3});
+  const char* code = Untagged(frame, layout.frame_code);
   WatchCode(code);
   int offset = 0;
   if (layout.code_bytecode < 0) {
@@ -127,25 +62,18 @@ bool ReadFrame(const char* frame, PythonStack::Frame* result) {
   return true;
 }
 
-char* AppendUtf8(char* out, uint32_t point) {
-  if (point >= 0xd800 && point <= 0xdfff) point = 0xfffd;  // An undecodable byte in a file name.
-  const int extra = (point >= 0x80) + (point >= 0x800) + (point >= 0x10000);
-  constexpr uint8_t kLeadBits[] = {0, 0xc0, 0xe0, 0xf0};
-  *out++ = static_cast<char>(kLeadBits[extra] | point >> (6 * extra));
-  for (int i = extra - 1; i >= 0; --i) *out++ = static_cast<char>(0x80 | (point >> (6 * i) & 0x3f));
-  return out;
-}
-
 }  // namespace
 
 void AttachToPython(segment::Process& process) {
-  const char* (*get_version)() = nullptr;
-  if (Load(interpreter_finder) == nullptr &&
-      FindSymbol(RTLD_DEFAULT, "Py_GetVersion", &get_version) &&
-      Claim(interpreter_finder, &get_version)) {
-    Store(interpreter.support, Inspect(get_version()));
+  PythonSupport found = FindInterpreter();
+  if (found != PythonSupport::kNoPython && Load(stack_watcher) == nullptr &&
+      Claim(stack_watcher, &found)) {
+    if (found == PythonSupport::kSupported && !WrapCodeDestructor(reinterpret_cast<CodeDestructor*>(
+                                                  interpreter.code_type + kTypeDeallocOffset)))
+      found = PythonSupport::kUnknownVersion;
+    Store(interpreter.stack_support, found);
   }
-  const PythonSupport support = Load(interpreter.support);
+  const PythonSupport support = Load(interpreter.stack_support);
   if (support == Load(process.python)) return;
   for (size_t i = 0; i < sizeof(interpreter.version); ++i) {
     Store(process.python_version[i], interpreter.version[i]);
@@ -192,24 +120,21 @@ void ReadPythonStack(PythonStack* stack) {
   stack->truncated = frame != nullptr;
 }
 
-const char* PythonText(const void* text, TextBuffer& buffer) {
-  const auto state = Field<uint8_t>(text, kTextStateOffset);
-  const size_t unit = state >> 2 & 7;
-  const bool compact = (state & 1 << 5) != 0;
-  const bool ascii = (state & 1 << 6) != 0;
-  if (!compact || unit > sizeof(uint32_t)) return "?";
-  const auto length = Field<size_t>(text, kTextLengthOffset);
-  const char* data = static_cast<const char*>(text) +
-                     (ascii ? interpreter.layout.ascii_data : interpreter.layout.wide_data);
-  if (ascii && length < sizeof(buffer)) return data;
-  char* out = buffer;
-  for (size_t i = 0; i < length && out + 5 <= buffer + sizeof(buffer); ++i) {
-    uint32_t point = 0;
-    std::memcpy(&point, data + i * unit, unit);
-    out = AppendUtf8(out, point);
+bool ReadCallerArguments(const char* file, const char* function, std::span<long> arguments) {
+  const PythonLayout& layout = interpreter.layout;
+  const char* frame = FindInterpreter() == PythonSupport::kSupported ? CurrentFrame() : nullptr;
+  if (frame == nullptr || OwnerOf(frame) >= kFirstShimOwner) return false;
+  const char* code = Untagged(frame, layout.frame_code);
+  TextBuffer buffer;
+  if (!EndsWith(PythonText(Field<const void*>(code, layout.code_file), buffer), file)) return false;
+  if (std::strcmp(PythonText(Field<const void*>(code, layout.code_name), buffer), function) != 0)
+    return true;
+  const size_t count = std::min<size_t>(arguments.size(), Field<int>(code, layout.code_arguments));
+  for (size_t i = 0; i < count; ++i) {
+    const char* value = Untagged(frame, layout.frame_locals + static_cast<ptrdiff_t>(8 * i));
+    if (long number = 0; value != nullptr && ReadPythonInt(value, &number)) arguments[i] = number;
   }
-  *out = '\0';
-  return buffer;
+  return true;
 }
 
 }  // namespace ncclspy::preload

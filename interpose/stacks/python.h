@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 
 #include "interpose/segment_format.h"
 
@@ -30,8 +31,8 @@ struct PythonStack {
 
 void ReadPythonStack(PythonStack* stack);
 
-// A str object as UTF-8, cut to fit. ASCII text is returned in place.
-using TextBuffer = char[1024];
-const char* PythonText(const void* text, TextBuffer& buffer);
+// Whether the innermost frame's file ends with `file`. If it is `function` too, those of its first
+// arguments that are ints go into `arguments`. This works before AttachToPython.
+bool ReadCallerArguments(const char* file, const char* function, std::span<long> arguments);
 
 }  // namespace ncclspy::preload

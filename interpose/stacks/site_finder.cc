@@ -2,6 +2,7 @@
 
 #include "interpose/base/host_state.h"
 #include "interpose/base/text.h"
+#include "interpose/stacks/python_exception.h"
 
 namespace ncclspy::preload {
 
@@ -29,7 +30,9 @@ CallSite SiteFinder::AddSite(uint64_t key, const NativeIdentity& native, StackTa
   ReadPythonStack(&python_);
   Remembered* row = rows_[(key >> 32) % kRows];
   std::memmove(row + 1, row, (kWays - 1) * sizeof(*row));
-  row[0] = {key, table.Add(python_, native)};
+  row[0] = {key, table.Add(python_, &native)};
+  // A handler's instructions are its own, even those of `finally`, so this holds for the site.
+  if (HandledException() != nullptr) row[0].site.flags = segment::kInHandler;
   return row[0].site;
 }
 

@@ -4,6 +4,7 @@
 
 #include "interpose/base/text.h"
 #include "interpose/base/warn.h"
+#include "interpose/stacks/interpreter.h"
 
 namespace ncclspy::preload {
 namespace {
@@ -136,7 +137,8 @@ NativeIdentity StackTable::AddNative(const NativeStack& stack) {
   return identity;
 }
 
-CallSite StackTable::Add(const PythonStack& python, const NativeIdentity& native) {
+CallSite StackTable::Add(const PythonStack& python, const NativeIdentity* identity) {
+  const NativeIdentity native = identity != nullptr ? *identity : NativeIdentity{};
   const Locked locked(mutex_);
   segment::Stack stack = {.version = kStackVersion, .native = native.list};
   if (python.truncated) stack.flags |= segment::kPythonTruncated;
@@ -162,7 +164,8 @@ CallSite StackTable::Add(const PythonStack& python, const NativeIdentity& native
   if (python.size == 0) stack.site = native.site;
   const bool has_frames = (python.size != 0 ? stack.python : stack.native) != 0;
   const auto id = static_cast<uint16_t>(has_frames ? stacks_.Add(stack) : 0);
-  if (id != 0 && stack.native == 0) file_->CountLoss(segment::kNativeStacksDropped);
+  if (id != 0 && identity != nullptr && stack.native == 0)
+    file_->CountLoss(segment::kNativeStacksDropped);
   if (id == 0) {
     Warn(Cause::kStacksFull,
          "the stack table is full, so calls from new places have no stack. Raise "

@@ -15,6 +15,7 @@ struct CallSite {
   uint32_t symbol;  // Stack::site, folded. It is known even when the stack could not be stored.
   uint16_t stack;   // 0 when the table is full.
   bool has_python;
+  uint8_t flags;  // segment::kInHandler, if it lies in a Python exception's handler.
 };
 
 // Writes each distinct stack, frame, module and string into the segment once. For all threads.
@@ -23,7 +24,8 @@ class StackTable {
   [[nodiscard]] bool Init(const SegmentFile& file);
 
   NativeIdentity AddNative(const NativeStack& stack);
-  CallSite Add(const PythonStack& python, const NativeIdentity& native);
+  // `identity` is null for a traceback, which has no native frames to lose.
+  CallSite Add(const PythonStack& python, const NativeIdentity* identity);
 
  private:
   // An append-only section, with a private index by content. Position 0 stays empty.

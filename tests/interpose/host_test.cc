@@ -112,14 +112,6 @@ TEST(Host, SignalsNeverLandOnTheHeartbeatThread) {
   EXPECT_EQ(received, SIGTERM);
 }
 
-TEST(Host, TheEarlierBeatTrailsTheHeartbeatByTwo) {
-  const OtherNccl other;
-  const uint64_t beat = Recording().process().heartbeat;
-  uint64_t earlier = 0;
-  WaitUntil([&] { return (earlier = Recording().process().earlier_beat) > beat; });
-  EXPECT_GE(Recording().process().heartbeat, earlier + 20'000'000);
-}
-
 TEST(Host, AChildNeverWritesToItsParentsSegment) {
   const OtherNccl other;
   other.Broadcast();

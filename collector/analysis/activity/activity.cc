@@ -6,6 +6,7 @@
 #include <set>
 #include <string_view>
 
+#include "collector/analysis/activity/exceptions.h"
 #include "collector/analysis/activity/pauses.h"
 #include "collector/model/queries.h"
 
@@ -75,6 +76,8 @@ Activity ActivityOf(const Process& process, Nanos stall_after) {
       activity.aborted = membership.ended;
     }
   }
+  activity.exception = CurrentException(process);
+  activity.occupation = OccupationOf(process);
   activity.last_move = LastMove(process, activity);
   ReadPolls(process, stall_after, activity);
   return activity;
@@ -100,6 +103,9 @@ Context::Context(const Job& job, const DiagnosisOptions& options)
   activities.reserve(job.processes.size());
   for (const Process& process : job.processes)
     activities.push_back(ActivityOf(process, options.stall_after));
+  std::vector<const PythonException*> exceptions(activities.size());
+  std::ranges::transform(activities, exceptions.begin(), &Activity::exception);
+  failures = FindFailures(job, exceptions);
   was_suspended = DiscountSuspension(job, activities);
   for (const Process& process : job.processes) {
     all_ended &= process.ended() || !process.has(Facet::kHeartbeat);
@@ -180,10 +186,16 @@ bool Context::WatchdogCovers(int process, const Call& call) const {
 bool Context::LastCallsFinished(int process) const {
   const Process& subject = job.processes[process];
   if (std::ranges::any_of(subject.memberships, &Membership::unseen_graph_launches)) return false;
+  Nanos burst_end = activities[process].last_call;
   std::set<std::pair<int, int>> vouched;  // Streams, and communicators, run their calls in order.
   for (const Call& call : subject.calls | std::views::reverse) {
+    if (subject.BackendOf(call.membership) != Backend::kNccl) {
+      // Such a call shows for itself whether it finished, and nothing of the GPU.
+      if (vouched.empty()) burst_end = std::min(burst_end, call.entered);
+      continue;
+    }
     if (!WasIssued(call) || !MovesData(call.op)) continue;
-    if (!vouched.empty() && activities[process].last_call - call.entered > kOneBurst) break;
+    if (!vouched.empty() && burst_end - call.entered > kOneBurst) break;
     const std::pair<int, int> stream(0, call.stream), communicator(1, call.membership);
     const std::optional<SequenceKey> key = SequenceKeyOf(call);
     const Sequence* sequence =

@@ -3,6 +3,8 @@
 #include <optional>
 #include <vector>
 
+#include "collector/analysis/activity/failures.h"
+#include "collector/analysis/activity/occupation.h"
 #include "collector/analysis/activity/recovery.h"
 #include "collector/analysis/options.h"
 #include "collector/analysis/thresholds.h"
@@ -15,13 +17,15 @@ struct Activity {
   // It has no heartbeat. A log or a dump is written because the job has stopped.
   bool is_final = false;
   Nanos end = 0;         // When it ended or was sampled, less a suspension of the whole job.
-  Nanos last_call = 0;   // When it last entered or left NCCL, teardown aside.
+  Nanos last_call = 0;   // When it last entered or left a call, teardown aside.
   Nanos last_move = 0;   // That, or when its GPU later finished an operation.
   Nanos aborted = 0;     // When it aborted a communicator after its last call.
   Nanos unfinished = 0;  // For how long its watchdog kept finding work unfinished after that call.
   int unfinished_membership = -1;
 
   const Call* in_teardown = nullptr;
+  const PythonException* exception = nullptr;  // Its own error, which it is handling or died of.
+  Occupation occupation = Occupation::kOther;
 
   Nanos quiet() const { return end - last_call; }
   Nanos still() const { return end - last_move; }
@@ -60,6 +64,7 @@ struct Context {
   const DiagnosisOptions& options;
   Recovery recovery;
   std::vector<Activity> activities;  // Per process.
+  std::vector<Failure> failures;     // Likewise.
   bool was_suspended = false;        // As a whole, until now or a moment ago.
   bool all_ended = true;             // Every process that has a heartbeat.
   bool is_polled = false;            // Somewhere, so that more polls may yet show unfinished work.

@@ -48,23 +48,13 @@ bool DiscountSuspension(const Job& job, std::vector<Activity>& activities) {
   return true;
 }
 
-Nanos PauseSharedWith(const Process& dead, const Process& neighbour) {
-  // If the host stalls and the whole job is then killed, rank 0 may get one more beat in and rank 1
-  // none. So the neighbour must have beaten three times since, to have outlived the dead process.
-  if (neighbour.earlier_beat <= dead.last_alive) return 0;
-  const bool too_young_to_tell =
-      neighbour.started + kSameMoment >= dead.started + dead.longest_pause &&
-      neighbour.started > dead.last_alive - kPausesAreKeptFor;
-  return too_young_to_tell ? dead.longest_pause : neighbour.longest_pause;
-}
-
 bool DeathsAreBlurred(const Job& job) {
   const auto is_alive_or_clean = [](const Process& p) {
     return p.has(Facet::kHeartbeat) && !Failed(p);
   };
   return std::ranges::none_of(job.processes, is_alive_or_clean) &&
          std::ranges::any_of(job.processes, [](const Process& process) {
-           return process.last_alive_error > kLaunchersDelay;
+           return process.last_alive_error > kLaunchersDelay && !process.signalled;
          });
 }
 

@@ -14,10 +14,6 @@ Nanos RecentSuspension(const Process& process);
 // time out of `activities` and returns true.
 bool DiscountSuspension(const Job& job, std::vector<Activity>& activities);
 
-// How much of a dead process's longest pause was its whole host's. If rank 0 once missed 200 ms of
-// beats and so did rank 1, that pause is no reason to doubt the time of rank 0's last beat.
-Nanos PauseSharedWith(const Process& dead, const Process& neighbour);
-
 // Whether the job is dead, with heartbeats so late that a crash could pass for a kill of all ranks.
 bool DeathsAreBlurred(const Job& job);
 

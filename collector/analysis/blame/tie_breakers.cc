@@ -4,6 +4,7 @@
 #include <map>
 
 #include "absl/strings/str_cat.h"
+#include "collector/analysis/activity/exceptions.h"
 #include "collector/analysis/blame/cycle_votes.h"
 #include "collector/analysis/blame/habits.h"
 #include "collector/analysis/blame/same_role.h"
@@ -67,6 +68,28 @@ std::vector<Suspect> SuspectsOf(const Dispute& dispute) {
       suspects.size() > kMostSuspects ? absl::StrCat(kMostSuspects, " ranks in one deadlock.")
                                       : absl::StrCat(kMostDisputes, " mismatches or deadlocks.")));
   return {};
+}
+
+// Ranks that made their call in an exception's handler left the path, however many they are.
+Ruling Raised(const Dispute& dispute) {
+  const Job& job = dispute.replayed.job();
+  Blame blame{.overrules_vote = true};
+  size_t others = 0;
+  for (const auto* parties : {&dispute.parties, &dispute.outvoted}) {
+    for (const Party& party : *parties) {
+      const Call* call = party.call ? &party.call->call : party.suspect.call;
+      if (ExceptionBehind(job.processes[party.suspect.process], *call) != nullptr) {
+        blame.ranks.insert(blame.ranks.end(), party.ranks.begin(), party.ranks.end());
+      } else {
+        others = std::max(others, party.ranks.size());
+      }
+    }
+  }
+  if (blame.ranks.empty() || others == 0) return std::nullopt;
+  blame.ranks = Ascending(std::move(blame.ranks));
+  blame.reason = RanksThat(blame.ranks, "made that call while handling the exception.");
+  blame.is_corroborated = dispute.cycle == nullptr && 2 * others > job.ranks.size();
+  return blame;
 }
 
 Ruling Majority(const Dispute& dispute) {
@@ -209,6 +232,7 @@ struct TieBreaker {
 
 // The best evidence first. `scripts/bench accuracy --tie-breakers` measures what each is worth.
 constexpr TieBreaker kTieBreakers[] = {
+    {"exception", Raised},
     {"majority", Majority},
     {kCommonPeer, CommonPeer},
     {"same_role", SameRole},
@@ -228,7 +252,10 @@ std::optional<Blame> AssignBlame(const Dispute& dispute) {
     if (name == dispute.replayed.context.options.without_tie_breaker) continue;
     Ruling ruling = decide(dispute);
     if (!ruling) continue;
-    ruling->ranks.insert(ruling->ranks.end(), dispute.outvoted.begin(), dispute.outvoted.end());
+    for (const Party& party : dispute.outvoted) {
+      if (!ruling->overrules_vote)
+        ruling->ranks.insert(ruling->ranks.end(), party.ranks.begin(), party.ranks.end());
+    }
     ruling->ranks = Ascending(std::move(ruling->ranks));
     ruling->tie_breaker = name;
     const auto agrees = [&](const Ruling& other) { return other && other->ranks == ruling->ranks; };

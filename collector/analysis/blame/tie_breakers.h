@@ -24,8 +24,8 @@ struct Party {
 struct Dispute {
   const ReplayedJob& replayed;
   Notes& notes;
-  std::vector<Party> parties;  // Of differing calls, the largest sides, which are equal in size.
-  std::vector<int> outvoted;   // The ranks of the smaller sides.
+  std::vector<Party> parties;   // Of differing calls, the largest sides, which are equal in size.
+  std::vector<Party> outvoted;  // The smaller sides.
   uint64_t index = 0;
   const WaitComponent* cycle = nullptr;
   size_t disputes_in_job = 1;
@@ -35,8 +35,9 @@ struct Blame {
   std::vector<int> ranks;
   std::string reason;  // A sentence; empty for a plain majority.
   std::string_view tie_breaker;
-  // By three peers or, in a cycle, by both a vote and the job's habits.
+  // By three peers, by both an exception and a vote, or in a cycle by a vote and the job's habits.
   bool is_corroborated = false;
+  bool overrules_vote = false;  // The smaller sides are not blamed along with `ranks`.
 };
 
 // Comparing a dispute's ranks with the rest reads the whole job. More faults than this are the

@@ -18,7 +18,7 @@ std::string UnseenRanks(const Job& job, const std::vector<int>& unseen) {
   switch (std::ranges::min_element(job.processes, {}, &Process::source)->source) {
     case Source::kSegment:
       return absl::StrCat("This is recording ", share, ". Not seen: ", others,
-                          " (on other nodes, without the preload, or yet to call NCCL).");
+                          " (on other nodes, without the preload, or yet to start).");
     case Source::kFlightRecorder:
       return absl::StrCat("There are dumps of ", share, "; none of ", others, ".");
     case Source::kLog:

@@ -150,6 +150,7 @@ void Expand(const Member& member, const CountsByKind& tally, Process& process) {
 
 void ExpandToTransfers(Job& job) {
   for (const Communicator& communicator : job.communicators) {
+    if (communicator.backend != Backend::kNccl) continue;
     const auto& members = communicator.members;
     const Member& caller = *std::ranges::max_element(
         members, {}, [&](const Member& m) { return job.MembershipOf(m).collectives.issued; });

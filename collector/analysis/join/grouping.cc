@@ -121,8 +121,10 @@ void JoinByCommunicator(std::vector<Process>& processes, const std::vector<Gener
                         DisjointSets& jobs) {
   absl::flat_hash_map<std::string, std::vector<Holder>> holders;
   for (int p = 0; p < std::ssize(processes); ++p) {
-    for (Membership& m : processes[p].memberships)
-      holders[m.id].push_back({&processes[p], &m, p, generations[p]});
+    for (Membership& m : processes[p].memberships) {
+      if (m.backend == Backend::kNccl)
+        holders[m.id].push_back({&processes[p], &m, p, generations[p]});
+    }
   }
   for (auto& [id, of_one_id] : holders) {
     MarkStaleIds(of_one_id);

@@ -41,7 +41,8 @@ void JoinCommunicators(Job& job) {
     const auto& memberships = job.processes[p].memberships;
     for (int m = 0; m < std::ssize(memberships); ++m) {
       const auto [at, is_new] = by_id.try_emplace(memberships[m].id, job.communicators.size());
-      if (is_new) job.communicators.push_back({.id = memberships[m].id});
+      if (is_new)
+        job.communicators.push_back({.id = memberships[m].id, .backend = memberships[m].backend});
       job.communicators[at->second].members.push_back({.process = p, .membership = m});
       job.seats[p].push_back({.communicator = at->second});
     }
@@ -57,7 +58,9 @@ void NameCommunicators(Job& job) {
   bool has_world = false;
   for (Communicator& communicator : job.communicators) {
     communicator.name = job.MembershipOf(communicator.members.front()).name;
-    if (!has_world && communicator.size == std::ssize(job.ranks)) {
+    if (communicator.backend == Backend::kStore) communicator.name = kStoreId;
+    if (!has_world && communicator.backend == Backend::kNccl &&
+        communicator.size == std::ssize(job.ranks)) {
       has_world = true;
       // PyTorch's name for its default group is the counter's first value.
       if (communicator.name.empty() || communicator.name == "0") communicator.name = "world";
@@ -77,7 +80,8 @@ std::string IdOf(const Job& job) {
   if (first.source != Source::kSegment) return first.source == Source::kLog ? "log" : "dumps";
   // The first communicator may well be one node's own.
   const auto widest = std::ranges::max_element(job.communicators, {}, &Communicator::size);
-  if (widest != job.communicators.end()) return widest->id.substr(0, kShortId);
+  if (widest != job.communicators.end() && widest->backend == Backend::kNccl)
+    return widest->id.substr(0, kShortId);
   return absl::StrCat(first.host, ":", first.pid);
 }
 

@@ -92,6 +92,7 @@ void AddTeardowns(const Context& context, Pairings& pairings) {
     const int p = job.ranks[rank_index].process;
     const Call* call = p >= 0 ? context.activities[p].in_teardown : nullptr;
     if (call == nullptr || call->membership == kNoMembership ||
+        job.processes[p].BackendOf(call->membership) != Backend::kNccl ||
         (call->op != Op::kDestroy && call->op != Op::kFinalize))
       continue;
     if (blocked.empty()) behind = RanksBehind(pairings);

@@ -168,7 +168,7 @@ Comparison CompareArguments(const Job& job, const Pairings& pairings, Notes& not
   bool warned = false;
   for (int i = 0; i < std::ssize(pairings.pairings); ++i) {
     const Pairing& pairing = pairings.pairings[i];
-    if (pairing.kind != SequenceKey::kCollectives && pairing.kind != SequenceKey::kSends) continue;
+    if (!pairing.can_be_compared()) continue;
     CallGroup participants;
     for (const Participant& participant : pairing.participants) {
       const Membership& membership = job.MembershipOf(*participant.member);

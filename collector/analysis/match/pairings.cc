@@ -9,6 +9,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "collector/analysis/match/joiners.h"
 #include "collector/analysis/match/lifetime_waits.h"
+#include "collector/analysis/match/store_waits.h"
 #include "collector/model/wording.h"
 
 namespace ncclspy {
@@ -30,7 +31,10 @@ class PairingBuilder {
     first_needed_.assign(job_.processes.size(), std::numeric_limits<size_t>::max());
     issued_by_all_.resize(paired_.pairings.size());
     for (int t = 0; t < std::ssize(paired_.pairings); ++t) KeepUnmatched(t);
-    for (int p = 0; p < std::ssize(job_.processes); ++p) AddSteps(p);
+    for (int p = 0; p < std::ssize(job_.processes); ++p) {
+      AddSteps(p);
+      AddGlooSteps(p);
+    }
     for (Pairing& pairing : paired_.pairings) JudgeSilence(pairing);
     return std::move(paired_);
   }
@@ -97,6 +101,7 @@ class PairingBuilder {
       pairing.participants.push_back(ParticipantOf(*member, {SequenceKey::kReceives, sender}));
     }
     pairing.has_unseen = pairing.participants.size() < 2;
+    pairing.is_ordered = job_.communicators[c].backend == Backend::kNccl;
     paired_.pairings.push_back(std::move(pairing));
     return at->second;
   }
@@ -146,6 +151,7 @@ class PairingBuilder {
       if (participant.issued.is_exact) matched = std::min(matched, participant.issued.at_least);
     }
     issued_by_all_[t] = matched;
+    if (job_.communicators[pairing.communicator].backend != Backend::kNccl) return;
     for (int s = 0; s < std::ssize(pairing.participants); ++s) {
       Participant& participant = pairing.participants[s];
       const Member& member = *participant.member;
@@ -178,6 +184,7 @@ class PairingBuilder {
         std::min(first_needed_[p], process.calls.size() - std::min(share, process.calls.size()));
     for (size_t i = 0; i < process.calls.size(); ++i) {
       const Call& call = process.calls[i];
+      if (MovesData(call.op) && process.BackendOf(call.membership) == Backend::kGloo) continue;
       if (i < first && process.has(Facet::kEveryCall) && call.outcome != Outcome::kInCall) continue;
       const std::optional<SequenceKey> key = SequenceKeyOf(call);
       if (!key || !WasIssued(call) || HasMovedOn(p, call.membership)) continue;
@@ -195,6 +202,28 @@ class PairingBuilder {
       }
       if (IsSendOrRecv(call.op) && !PlaceOnPair(p, call, step)) continue;
       if (step.index != 0) AddStep(seat.rank_index, step);
+    }
+  }
+
+  // Gloo runs its calls on the host, at once, and each shows whether it has finished. So one that
+  // has not is no obstacle to the rank's later calls, and can hold it up only after the last of
+  // them.
+  void AddGlooSteps(int p) {
+    const Process& process = job_.processes[p];
+    for (const Call& call : process.calls) {
+      if (call.progress != Progress::kStarted || call.index == 0 ||
+          process.BackendOf(call.membership) != Backend::kGloo || HasMovedOn(p, call.membership))
+        continue;
+      // A rank that has gone on has dealt with a failure, or has a thread that listens for orders.
+      const Nanos until = call.entered + Nanos{call.duration_us} * 1000;
+      const bool is_outlived = context_.activities[p].last_call > until + kOneBurst;
+      if (is_outlived && (call.outcome == Outcome::kFailed || call.op == Op::kRecv)) continue;
+      const SeatPairings& seat = seats_[p][call.membership];
+      ReplayStep step{&call, call.index, seat.first_pairing, seat.participant, true};
+      if (IsSendOrRecv(call.op) && !PlaceOnPair(p, call, step)) continue;
+      Participant& participant = paired_.pairings[step.pairing].participants[step.participant];
+      participant.completed = std::min(participant.completed, call.index - 1);
+      paired_.steps[seat.rank_index].push_back(step);
     }
   }
 
@@ -272,6 +301,7 @@ Pairings PairCalls(const Context& context) {
   Pairings pairings = PairingBuilder(context).Build();
   AddShrinks(context, pairings);
   AddTeardowns(context, pairings);
+  AddStoreWaits(context, pairings);
   return pairings;
 }
 

@@ -20,7 +20,8 @@ struct Participant {
 };
 
 // Calls that must pair up: a communicator's collectives, its splits, its creation, a shrink or its
-// teardown, or the traffic from one sender (the first participant, if seen) to one receiver.
+// teardown, the waits on the store, or the traffic from one sender (the first participant, if seen)
+// to one receiver.
 struct Pairing {
   int communicator = 0;
   SequenceKey::Kind kind = SequenceKey::kCollectives;  // kSends for a pair.
@@ -30,6 +31,13 @@ struct Pairing {
   bool has_unseen = false;    // Some who take part were not seen, or their counts prove nothing.
   bool is_uncounted = false;  // Its indices number only the unfinished calls.
   bool is_guessed = false;    // Who is absent was inferred rather than counted.
+  bool is_ordered = true;     // Calls pair by their order. Gloo's transfers pair by their tags.
+
+  // Whether the waiters need just one of the absent ranks, and it is not known which.
+  bool awaits_any() const { return kind == SequenceKey::kStore && is_guessed; }
+  bool can_be_compared() const {
+    return is_ordered && (kind == SequenceKey::kCollectives || kind == SequenceKey::kSends);
+  }
 };
 
 // The rank's part in the pairing, or null if it has none.

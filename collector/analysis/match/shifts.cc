@@ -334,7 +334,7 @@ std::vector<Shift> FindShifts(const Job& job, const Pairings& pairings, Notes& n
   std::vector<Shift> shifts;
   for (int t = 0; t < std::ssize(pairings.pairings); ++t) {
     const Pairing& pairing = pairings.pairings[t];
-    if (pairing.kind != SequenceKey::kCollectives && pairing.kind != SequenceKey::kSends) continue;
+    if (!pairing.can_be_compared()) continue;
     if (auto shift = pairing.kind == SequenceKey::kSends ? ShiftBetweenPeers(job, pairing, notes)
                                                          : ShiftOn(job, pairing, notes)) {
       shift->pairing = t;

@@ -3,7 +3,10 @@
 #include <set>
 
 #include "absl/strings/str_cat.h"
+#include "collector/analysis/activity/exceptions.h"
+#include "collector/analysis/activity/live_stacks.h"
 #include "collector/analysis/blame/habits.h"
+#include "collector/analysis/match/store_waits.h"
 #include "collector/analysis/rules/rules.h"
 #include "collector/model/wording.h"
 
@@ -45,7 +48,16 @@ std::optional<Verdict> BlameLoneCallers(const ReplayedJob& replayed,
   const auto stream_stuck = [&](const auto& root) {
     return replayed.StateOf(root.first) == StopPoint::kStreamStuck;
   };
-  if (std::ranges::any_of(roots, stream_stuck) || std::ranges::none_of(roots, is_absent))
+  // An exception or an abort says why a rank is absent, which habit only guesses.
+  const auto gave_up = [&](int rank_index) {
+    const Activity& activity = replayed.ActivityOf(rank_index);
+    return activity.exception != nullptr ||
+           (activity.in_teardown != nullptr && activity.in_teardown->op == Op::kAbort) ||
+           (activity.aborted != 0 && !EndedCleanly(replayed.ProcessOfIndex(rank_index)) &&
+            replayed.ActivityOf(blocked.waiters.front().rank_index).aborted == 0);
+  };
+  if (std::ranges::any_of(roots, stream_stuck) || std::ranges::none_of(roots, is_absent) ||
+      std::ranges::any_of(blocked.absent, gave_up))
     return std::nullopt;
   const Participant& participant = pairing.participants[blocked.waiters.front().step.participant];
   const bool is_new =
@@ -58,7 +70,12 @@ std::optional<Verdict> BlameLoneCallers(const ReplayedJob& replayed,
       blocked.absent, [&](int rank_index) { return roots.contains(rank_index); });
   const bool is_alone = all_idle && blocked.waiters.size() == 1 && blocked.absent.size() > 1;
   const bool repeats = is_alone && RepeatedOutOfTurn(job, participant, blocked.index);
-  if (!most_left && !repeats && !(is_new && is_alone)) return std::nullopt;
+  const bool raised = std::ranges::all_of(blocked.waiters, [&](const BlockedCall::Waiter& waiter) {
+    return waiter.step.call != nullptr &&
+           ExceptionBehind(replayed.ProcessOfIndex(waiter.rank_index), *waiter.step.call) !=
+               nullptr;
+  });
+  if (!raised && !most_left && !repeats && !(is_new && is_alone)) return std::nullopt;
 
   const Wait wait = replayed.WaitOf(blocked);
   Verdict verdict{.kind = Kind::kMissing,
@@ -69,10 +86,11 @@ std::optional<Verdict> BlameLoneCallers(const ReplayedJob& replayed,
       absl::StrCat("Only ", FormatRanks(wait.waiting), " issued ",
                    replayed.Position(blocked.pairing, blocked.index), AtSite(wait.call), ".");
   verdict.reasons = {
-      most_left ? RanksThat(wait.awaited, "has", "have") +
-                      " finished without it, as happens when ranks get unequal amounts of data."
-      : repeats ? "It repeats the call before it, which the job had not done at this point."
-                : "No rank had called from that line before, and no other rank has now."};
+      raised      ? "That call was made while handling the exception."
+      : most_left ? RanksThat(wait.awaited, "has", "have") +
+                        " finished without it, as happens when ranks get unequal amounts of data."
+      : repeats   ? "It repeats the call before it, which the job had not done at this point."
+                  : "No rank had called from that line before, and no other rank has now."};
   verdict.first_divergence = replayed.DivergenceAt(blocked, verdict.culprits);
   verdict.waits = {wait};
   return verdict;
@@ -128,6 +146,8 @@ void Explain(const ReplayedJob& replayed, int rank_index, const Root& root, Verd
   const bool is_creation = pairing.kind == SequenceKey::kCreation ||
                            pairing.kind == SequenceKey::kSplits ||
                            pairing.kind == SequenceKey::kShrink;
+  const Member* waiting =
+      pairing.participants[root.blocked->waiters.front().step.participant].member;
   if (is_creation) verdict.kind = Kind::kInit;
   if (const Call* held = UnlaunchedCall(replayed, rank_index, *root.blocked)) {
     const bool captured = held->outcome == Outcome::kCaptured;
@@ -137,6 +157,14 @@ void Explain(const ReplayedJob& replayed, int rank_index, const Root& root, Verd
                      AtSite(ViewOf(job, p, *held)),
                      captured ? " was captured into a CUDA graph, which has not been launched."
                               : " is in a group that never got its ncclGroupEnd.");
+  } else if (pairing.kind == SequenceKey::kStore) {
+    const Wait wait = replayed.WaitOf(*root.blocked);
+    if (WaitsToStartGroup(job, *waiting)) verdict.kind = Kind::kInit;
+    verdict.code = Code::kStoreWait;
+    verdict.summary =
+        absl::StrCat(they("keeps", "keep"), " ", FormatRanks(wait.waiting), " waiting ",
+                     DescribeStoreWait(job, *waiting), AtSite(wait.call), ".");
+    if (pairing.is_guessed) verdict.reasons = {"Every other rank is waiting for something."};
   } else if (pairing.kind == SequenceKey::kTeardown) {
     verdict.code = Code::kTeardownIncomplete;
     verdict.summary = absl::StrCat(they("has", "have"), " not called ", position,
@@ -176,7 +204,7 @@ void Explain(const ReplayedJob& replayed, int rank_index, const Root& root, Verd
         absl::StrCat("The process of rank ", job.ranks[rank_index].rank,
                      " is not running at all: it is stopped, traced or frozen."));
   }
-  if (pairing.is_guessed && !is_creation)
+  if (pairing.is_guessed && pairing.kind == SequenceKey::kCollectives)
     verdict.reasons.push_back("The others reported a timeout there, and " +
                               FormatRanks(verdict.culprits) + " reported none.");
   if (root.waited > 0) {
@@ -301,9 +329,16 @@ Verdict BlameRoots(const ReplayedJob& replayed, const std::map<int, Root>& roots
         "They may be stuck in an earlier operation among themselves, so none is blamed; "
         "NCCLSPY_GPU_PROGRESS=1 would tell.");
   }
+  const Occupation occupation = replayed.ActivityOf(first_index).occupation;
+  if (MayAwaitRanks(occupation) && verdict.kind != Kind::kStalled) {
+    verdict.reasons.push_back(absl::StrCat("Rank ", job.ranks[first_index].rank, " is in ",
+                                           Describe(occupation),
+                                           ", which may wait for other ranks in turn."));
+  }
   const bool may_be_planned =
-      (verdict.code == Code::kRankMissing || verdict.code == Code::kP2pNoPartner ||
-       verdict.code == Code::kTeardownIncomplete) &&
+      replayed.ActivityOf(first_index).exception == nullptr &&
+      (verdict.code == Code::kStoreWait || verdict.code == Code::kRankMissing ||
+       verdict.code == Code::kP2pNoPartner || verdict.code == Code::kTeardownIncomplete) &&
       MayBePlanned(replayed, first_index, first);
   if (may_be_planned) {
     verdict.reasons.emplace_back(
@@ -316,10 +351,60 @@ Verdict BlameRoots(const ReplayedJob& replayed, const std::map<int, Root>& roots
   const bool is_long = first.waited >= replayed.context.options.stall_after ||
                        EndedCleanly(replayed.ProcessOfIndex(first_index));
   const bool certain = is_long && !may_be_planned && OwnCallsFinished(replayed, first_index) &&
-                       all_seen && roots.size() == 1 &&
+                       all_seen && roots.size() == 1 && !MayAwaitRanks(occupation) &&
                        !MayBeOneCallAhead(replayed, first_index, first) &&
                        AllWaitsAreProven(replayed, first_index);
   verdict.confidence = certain ? Confidence::kCertain : Confidence::kLikely;
+  return verdict;
+}
+
+bool WaitsUnrecorded(const ReplayedJob& replayed, int rank_index) {
+  const Occupation occupation = replayed.ActivityOf(rank_index).occupation;
+  return occupation == Occupation::kCollective || occupation == Occupation::kLock;
+}
+
+// Ranks 0 and 2 sit in MPI_Barrier, which rank 1 skipped to wait for them in NCCL. They look
+// absent, but it is a cycle, and the smaller side left the path.
+std::optional<Verdict> CycleThroughUnrecordedWait(const ReplayedJob& replayed,
+                                                  const std::map<int, Root>& roots) {
+  const std::vector<int> rank_indices = RankIndicesOf(roots);
+  const Root& first = roots.begin()->second;
+  const Occupation occupation = replayed.ActivityOf(rank_indices.front()).occupation;
+  std::vector<Wait> waits = replayed.WaitsLeadingTo(rank_indices);
+  std::vector<int> others;
+  for (const Wait& wait : waits)
+    others.insert(others.end(), wait.waiting.begin(), wait.waiting.end());
+  others = Ascending(std::move(others));
+  if (first.blocked == nullptr || others.size() > roots.size() ||
+      (others.size() == roots.size() && occupation == Occupation::kLock))
+    return std::nullopt;
+  Verdict verdict{.kind = Kind::kDeadlock,
+                  .culprits = others.size() < roots.size() ? others : std::vector<int>{},
+                  .confidence = Confidence::kLikely,
+                  .code = Code::kUnrecordedWait,
+                  .reasons = {DescribeFolds(FoldLiveStacks(replayed.context))},
+                  .waits = std::move(waits),
+                  .waited = first.waited};
+  verdict.summary = absl::StrCat(RanksThat(others, "waits", "wait"), " in ",
+                                 replayed.Position(first.blocked->pairing, first.blocked->index),
+                                 ", and ", FormatRanks(RanksOf(replayed.job(), rank_indices)),
+                                 " in ", Describe(occupation), ".");
+  verdict.first_divergence = replayed.DivergenceAt(*first.blocked, verdict.culprits);
+  return verdict;
+}
+
+Verdict VerdictOfRoots(const ReplayedJob& replayed, const std::map<int, Root>& roots) {
+  std::map<int, Root> idle = roots;
+  std::erase_if(idle, [&](const auto& root) { return WaitsUnrecorded(replayed, root.first); });
+  if (idle.empty()) {
+    if (auto cycle = CycleThroughUnrecordedWait(replayed, roots)) return *std::move(cycle);
+    return BlameRoots(replayed, roots);
+  }
+  Verdict verdict = BlameRoots(replayed, idle);
+  if (idle.size() < roots.size()) {
+    verdict.confidence = Confidence::kLikely;
+    verdict.reasons.push_back(DescribeFolds(FoldLiveStacks(replayed.context)));
+  }
   return verdict;
 }
 
@@ -332,7 +417,7 @@ void ProposeAbsences(const Facts& facts, Proposals& proposals) {
     const Process& absent = facts.replayed.ProcessOfIndex(roots.sure.begin()->first);
     proposals
         .Add(absent.has(Facet::kLatestCalls) ? Rule::kAbsence : Rule::kLoggedAbsence,
-             BlameRoots(facts.replayed, roots.sure))
+             VerdictOfRoots(facts.replayed, roots.sure))
         .yields_to_log = !absent.has(Facet::kHeartbeat);
   }
   if (roots.doubtful.empty()) return;

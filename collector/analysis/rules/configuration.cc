@@ -1,5 +1,6 @@
 #include "collector/analysis/rules/configuration.h"
 
+#include <algorithm>
 #include <set>
 
 #include "absl/strings/str_cat.h"
@@ -56,7 +57,10 @@ void ProposeConfiguration(const Facts& facts, Proposals& proposals) {
     if (rank.process < 0) continue;
     const Process& process = job.processes[rank.process];
     if (process.nccl_version > 0) versions[VersionText(process.nccl_version)].push_back(rank.rank);
-    if (!process.has(Facet::kSettings) || process.started == 0) continue;
+    // Until it calls NCCL, a rank may yet set them.
+    if (!process.has(Facet::kSettings) ||
+        std::ranges::count(process.memberships, Backend::kNccl, &Membership::backend) == 0)
+      continue;
     recorded.push_back(rank.rank);
     for (const auto& [name, value] : process.settings) {
       if (!DiffersByDesign(name))

@@ -30,7 +30,7 @@ std::optional<Verdict> ConflictIn(const Job& job, const Communicator& communicat
     // NCCL refuses a shared GPU only once all have joined, so sharing never explains a wait.
     if (!m.gpu.uuid.empty() && has_failed)
       gpus[absl::StrCat(m.gpu.uuid, " of ", HostForNccl(process))].push_back(member.rank);
-    if (process.nccl_version > 0)
+    if (process.nccl_version > 0 && communicator.backend == Backend::kNccl)
       versions[VersionText(process.nccl_version)].push_back(member.rank);
   }
   const std::string where = absl::StrCat("communicator \"", communicator.name, "\"");
@@ -91,72 +91,29 @@ bool WasGivenUp(const Context& context, const Communicator& communicator) {
   });
 }
 
-// Whether local ranks show a host whose block of ranks begins at or before `rank` and goes on
-// after.
-bool IsWithinBlockOfHost(const Job& job, int rank) {
-  std::map<std::string, int> first_of_host;
-  bool is_within = false;
-  bool has_neighbours = false;
-  for (const Rank& other : job.ranks) {
-    if (other.process < 0) continue;
-    const Process& process = job.processes[other.process];
-    const int first = other.rank - process.launch.local_rank;
-    const auto [known, is_new] = first_of_host.try_emplace(process.host, first);
-    if (process.launch.local_rank < 0 || known->second != first) return false;
-    has_neighbours |= !is_new;
-    is_within |= first <= rank && rank < other.rank;
-  }
-  // Without two ranks on one host, ranks may as well have been dealt out in turn.
-  return is_within && has_neighbours;
-}
-
-// Whether an unseen rank belongs on a host that was seen, where its segment would have been found.
-// Launchers give each host an equal block of ranks; this assumes the smallest blocks that fit.
-bool BelongsToSeenHost(const Job& job, int rank) {
-  if (IsWithinBlockOfHost(job, rank)) return true;
-  const int world = static_cast<int>(job.ranks.size());
-  std::map<std::string, std::vector<int>> ranks_on_host;
-  int block = 1;
-  for (const Rank& other : job.ranks) {
-    if (other.process < 0) continue;
-    const Process& process = job.processes[other.process];
-    std::vector<int>& ranks = ranks_on_host[process.host];
-    ranks.push_back(other.rank);
-    block = std::max({block, std::min(process.launch.local_rank, world - 1) + 1,
-                      static_cast<int>(ranks.size())});
-    const std::string& master = process.launch.master;
-    if (master.starts_with("127.") || master.starts_with("localhost:")) block = world;
-  }
-  // A host may lack its last rank. Lacking more, it is as likely one of unequal hosts.
-  if (world % block != 0) ++block;
-  if (world % block != 0) return false;
-  return std::ssize(ranks_on_host) * block >= world ||
-         std::ranges::any_of(ranks_on_host, [&](const auto& host) {
-           return host.second.front() / block == rank / block &&
-                  host.second.back() / block == rank / block;
-         });
-}
-
 Verdict VerdictOfUnfinished(const Context& context, int c, bool failed) {
   const Job& job = context.job;
   const Communicator& communicator = job.communicators[c];
   const Member& first = communicator.members.front();
   const Side joined{RanksOf(communicator), CallAt(job, first, {SequenceKey::kCreation}, 0)};
   const std::vector<int> absent = NotJoined(job, communicator);
+  const std::vector<int> local = UnseenOnSeenHosts(job);
   const bool can_tell = !failed && !absent.empty() && std::ranges::all_of(absent, [&](int rank) {
     const Process* process = job.ProcessOfRank(rank);
-    return process != nullptr ? process->memberships.empty() : BelongsToSeenHost(job, rank);
+    return process != nullptr ? process->memberships.empty()
+                              : std::ranges::binary_search(local, rank);
   });
   Verdict verdict = InitVerdict(Code::kInitIncomplete, can_tell ? absent : std::vector<int>{}, "");
   verdict.confidence = Confidence::kLikely;
   verdict.waited = context.activities[first.process].quiet();
   verdict.first_divergence = {.communicator = c, .sides = {joined}, .kind = SequenceKey::kCreation};
   if (failed) {
-    verdict.summary = absl::StrCat("NCCL failed to create ", Describe(communicator), ".");
+    verdict.summary =
+        absl::StrCat(Name(communicator.backend), " failed to create ", Describe(communicator), ".");
   } else if (can_tell) {
     verdict.summary =
         absl::StrCat(RanksThat(absent, "has", "have"), " not joined ", Describe(communicator), ".");
-    verdict.reasons = {"No NCCL call of theirs was recorded on the host where they belong."};
+    verdict.reasons = {"No call of theirs was recorded on the host where they belong."};
     auto& sides = verdict.first_divergence->sides;
     sides.insert(sides.begin(), {.ranks = absent, .diverged = true});
   } else if (job.MembershipOf(first).created_by == Op::kShrink) {
@@ -173,11 +130,13 @@ Verdict VerdictOfUnfinished(const Context& context, int c, bool failed) {
             ? "Check that every member reaches this call, with the same unique id."
             : "Collect from every node: a rank that is missing there too has not called NCCL.";
   } else {
-    verdict.summary = absl::StrCat("Every rank joined ", Describe(communicator),
-                                   ", yet NCCL has not finished creating it.");
-    verdict.next_step =
-        "Check NCCL_SOCKET_IFNAME and the firewall between the nodes; NCCL_DEBUG=INFO shows how "
-        "far it got.";
+    verdict.summary = absl::StrCat("Every rank joined ", Describe(communicator), ", yet ",
+                                   Name(communicator.backend), " has not finished creating it.");
+    verdict.next_step = communicator.backend == Backend::kGloo
+                            ? "Check GLOO_SOCKET_IFNAME and the firewall between the nodes."
+                            : "Check NCCL_SOCKET_IFNAME and the firewall between the nodes; "
+                              "NCCL_DEBUG=INFO shows how "
+                              "far it got.";
   }
   return verdict;
 }

@@ -64,6 +64,15 @@ Verdict VerdictOfCycle(const ReplayedJob& replayed, const WaitComponent& compone
   });
   verdict.first_divergence = replayed.DivergenceAt(
       lacks_culprit != cycle.end() ? *lacks_culprit : cycle.front(), verdict.culprits);
+  for (const BlockedCall& blocked : cycle) {
+    const Backend backend =
+        replayed.job().communicators[replayed.PairingOf(blocked).communicator].backend;
+    if (backend == Backend::kNccl || replayed.PairingOf(blocked).kind == SequenceKey::kSends)
+      continue;
+    verdict.next_step = absl::StrCat("Some ranks wait in ", Name(backend),
+                                     " where the others do not. Make all take the same way there, "
+                                     "or agree on the condition first.");
+  }
   const bool certain = HasProvenCycle(component) && (blame.ranks.empty() || blame.is_corroborated);
   verdict.confidence = certain ? Confidence::kCertain : Confidence::kLikely;
   return verdict;

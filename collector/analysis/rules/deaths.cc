@@ -1,14 +1,22 @@
 #include <algorithm>
+#include <csignal>
 #include <functional>
 
 #include "absl/strings/str_cat.h"
+#include "collector/analysis/match/joiners.h"
 #include "collector/analysis/rules/rules.h"
+#include "collector/model/catalogue.h"
 #include "collector/model/wording.h"
 
 namespace ncclspy {
 namespace {
 
-bool FailedAlike(const Job& job) {
+// Ranks that lose a peer exit with its status too, but raise no exception of their own.
+bool FailedAlike(const Context& context) {
+  const Job& job = context.job;
+  const auto raisers = std::ranges::count_if(
+      context.activities, [](const Activity& activity) { return activity.exception != nullptr; });
+  if (raisers > 0) return raisers > 1 && raisers == std::ssize(job.processes);
   return job.processes.size() > 1 && std::ranges::all_of(job.processes, [&](const Process& p) {
            const Process& first = job.processes.front();
            return Failed(p) && p.exit_status && p.exit_status == first.exit_status &&
@@ -18,14 +26,15 @@ bool FailedAlike(const Job& job) {
 }
 
 // Whether an operation had long been unfinished by the time of the first death.
-bool WasAlreadyStalled(const ReplayedJob& replayed, Nanos outlived_by) {
+bool WasAlreadyStalled(const ReplayedJob& replayed, int dead, Nanos outlived_by) {
+  const Nanos telling = ShortestTellingWait(replayed.context, replayed.ProcessAt(dead));
   for (int rank_index = 0; rank_index < std::ssize(replayed.job().ranks); ++rank_index) {
     const int p = replayed.ProcessAt(rank_index);
     if (p < 0) continue;
     const StopPoint& stop = replayed.graph.stops[rank_index];
     const Nanos stuck = stop.state != StopPoint::kFree ? replayed.TimeIn(rank_index, stop.step)
                                                        : replayed.TimeUnfinished(p);
-    if (stuck >= outlived_by + kShortestHang) return true;
+    if (stuck >= outlived_by + telling) return true;
   }
   return false;
 }
@@ -60,8 +69,10 @@ bool WasKilledInAHang(const ReplayedJob& replayed, int rank_index, Nanos outlive
            (event.code == Code::kOomKill || event.code == Code::kCgroupOomKill ||
             std::ranges::count(event.ranks, rank) > 0);
   };
-  if (replayed.ProcessOfIndex(rank_index).liveness != Liveness::kDead ||
-      !replayed.context.all_ended || std::ranges::any_of(job.events, explains_death))
+  const Process& process = replayed.ProcessOfIndex(rank_index);
+  if (process.liveness != Liveness::kDead || DiedOfFault(process) ||
+      replayed.ActivityOf(rank_index).exception != nullptr || !replayed.context.all_ended ||
+      std::ranges::any_of(job.events, explains_death))
     return false;
   const DiagnosisOptions& options = replayed.context.options;
   const WaitBeforeDeath wait = LongestWaitFor(replayed, rank_index, outlived_by);
@@ -70,18 +81,33 @@ bool WasKilledInAHang(const ReplayedJob& replayed, int rank_index, Nanos outlive
          (learned == options.patience_at_site.end() || wait.length >= learned->second);
 }
 
-// On a busy host, rank 0's last heartbeat may be later than any before it, and make it seem to die
-// before rank 1. Only a lead of several times the host's worst gap rules that out.
-bool LeadIsBeyondJitter(const Job& job, const Process& dead) {
-  Nanos jitter = 0;
-  std::optional<Nanos> lead;
-  for (const Process& other : job.processes) {
-    if (!ShareClock(other, dead)) continue;
-    jitter = std::max(jitter, other.last_alive_error);
-    if (&other != &dead) lead = std::max(lead.value_or(0), other.last_alive - dead.last_alive);
+// What follows "Rank 1".
+std::string DescribeEnd(const Process& process, const Failure& failure) {
+  if (process.liveness == Liveness::kExited)
+    return absl::StrCat("exited with status ", *process.exit_status, " first");
+  if (process.out_of_memory) return "died first, for lack of memory";
+  // Its launcher may have stopped it as it shut down.
+  if (failure.cause == Failure::kOwn && !process.exceptions.empty() && !DiedOfFault(process) &&
+      process.fatal_signal != SIGABRT)
+    return "failed first";
+  return process.fatal_signal != 0 ? "died first, of " + SignalName(process.fatal_signal)
+                                   : "died first";
+}
+
+void ExplainSignal(const Process& process, Verdict& verdict) {
+  if (process.out_of_memory) {
+    verdict.reasons.emplace_back(
+        "SIGKILL ended it, and its cgroup has counted an out-of-memory kill.");
+    verdict.next_step = EntryOf(Code::kOomKill).fix;
+  } else if (process.fatal_signal == SIGKILL) {
+    verdict.reasons.push_back(
+        process.signalled && process.signalled->signal == SIGKILL
+            ? absl::StrCat("Process ", process.signalled->sender, " sent that signal.")
+            : "Something outside the job sent that, or else the out-of-memory killer did.");
+  } else if (process.liveness == Liveness::kDead && process.fatal_signal == 0) {
+    verdict.reasons.emplace_back(
+        "It never called exit: a signal or the out-of-memory killer ended it.");
   }
-  return dead.liveness == Liveness::kExited || !lead || jitter <= kLaunchersDelay ||
-         *lead > 3 * jitter;
 }
 
 Verdict VerdictOfCrash(const Facts& facts, const std::vector<int>& rank_indices) {
@@ -98,16 +124,12 @@ Verdict VerdictOfCrash(const Facts& facts, const std::vector<int>& rank_indices)
   const std::optional<CallView> last =
       LastCallOf(job, job.ranks[rank_index].rank, Teardown::kLeftOut);
   verdict.summary = absl::StrCat(
-      RanksThat(verdict.culprits, "", ""),
-      process.liveness == Liveness::kExited
-          ? absl::StrCat("exited with status ", *process.exit_status)
-          : "died",
-      " first", last ? absl::StrCat("; the last call was ", Name(last->call.op), AtSite(last)) : "",
-      ".");
-  if (process.liveness == Liveness::kDead)
-    verdict.reasons.emplace_back(
-        "It never called exit: a signal or the out-of-memory killer ended it.");
-  if (outlived_by > 0) {
+      RanksThat(verdict.culprits, "", ""), DescribeEnd(process, replayed.FailureOf(rank_index)),
+      last ? absl::StrCat("; the last call was ", Name(last->call.op), AtSite(last)) : "", ".");
+  ExplainSignal(process, verdict);
+  if (facts.deaths.launcher_reacted) {
+    verdict.reasons.emplace_back("The launcher saw that, and then stopped the other ranks.");
+  } else if (outlived_by > 0) {
     verdict.reasons.push_back(
         absl::StrCat("It was not waiting for anyone, and other ranks outlived it by ",
                      FormatDuration(outlived_by), "."));
@@ -125,9 +147,12 @@ Verdict VerdictOfCrash(const Facts& facts, const std::vector<int>& rank_indices)
   const bool all_seen = AllSeen(job);
   // Of two that died at one moment, the one that is missed may only have been slower, and then been
   // stopped by the launcher.
-  const bool certain = all_seen && facts.deaths.rank_indices.size() == 1 && outlived_by > 0 &&
-                       LeadIsBeyondJitter(job, process) &&
-                       (missed.contains(rank_index) || outlived_by >= kShortestHang);
+  const bool is_recorded =
+      replayed.FailureOf(rank_index).cause == Failure::kOwn &&
+      (facts.deaths.launcher_reacted || (missed.contains(rank_index) && outlived_by > 0));
+  const bool certain =
+      all_seen && facts.deaths.rank_indices.size() == 1 &&
+      (is_recorded || outlived_by >= kShortestHang + kJitterMargin * process.last_alive_error);
   verdict.confidence = certain ? Confidence::kCertain : Confidence::kLikely;
   return verdict;
 }
@@ -138,8 +163,8 @@ void ProposeCrash(const Facts& facts, Proposals& proposals) {
   const auto is_missed = [&](int rank_index) { return facts.deaths.missed.contains(rank_index); };
   if (std::ranges::any_of(rank_indices, is_missed)) {
     std::erase_if(rank_indices, std::not_fn(is_missed));
-  } else if (rank_indices.empty() || FailedAlike(facts.job) ||
-             WasAlreadyStalled(facts.replayed, outlived_by)) {
+  } else if (rank_indices.empty() || FailedAlike(facts.context) ||
+             WasAlreadyStalled(facts.replayed, rank_indices.front(), outlived_by)) {
     return;
   }
   if (std::ranges::all_of(rank_indices, [&](int rank_index) {
@@ -155,7 +180,8 @@ void ProposeCrash(const Facts& facts, Proposals& proposals) {
   }
   Verdict verdict = VerdictOfCrash(facts, rank_indices);
   const auto is_blurred = [&](int rank_index) {
-    return facts.replayed.ProcessOfIndex(rank_index).last_alive_error > kLaunchersDelay;
+    const Failure& failure = facts.replayed.FailureOf(rank_index);
+    return failure.cause != Failure::kOwn && failure.error > kLaunchersDelay;
   };
   if (rank_indices.size() > 1 && std::ranges::any_of(rank_indices, is_blurred)) {
     verdict = {
@@ -181,28 +207,63 @@ void ProposeCommonFailure(const Context& context, Proposals& proposals) {
   const Job& job = context.job;
   std::vector<int> ranks;
   for (const Rank& rank : job.ranks) {
-    if (rank.process >= 0 && context.FailedForGood(rank.process) &&
-        ExitedWithError(job.processes[rank.process]))
+    if (rank.process < 0 || !context.FailedForGood(rank.process)) continue;
+    const Process& process = job.processes[rank.process];
+    if (context.failures[rank.process].cause == Failure::kOwn &&
+        (ExitedWithError(process) || DiedOfFault(process) ||
+         context.activities[rank.process].exception != nullptr))
       ranks.push_back(rank.rank);
   }
   if (ranks.empty()) return;
+  const Process& example = *job.ProcessOfRank(ranks.front());
   const bool alone = job.ranks.size() == 1;
-  proposals.Add(Rule::kCommonFailure,
-                {.kind = Kind::kCrashed,
-                 .culprits = alone ? ranks : std::vector<int>{},
-                 .confidence = Confidence::kLikely,
-                 .code = Code::kJobFailed,
-                 .summary = absl::StrCat(RanksThat(ranks, "exited with an error (status "),
-                                         *job.ProcessOfRank(ranks.front())->exit_status, ")",
-                                         alone ? "." : ", and no rank clearly failed first.")});
+  const std::string how =
+      example.exit_status ? absl::StrCat("exited with an error (status ", *example.exit_status, ")")
+      : example.out_of_memory ? "died for lack of memory"
+      : DiedOfFault(example)  ? "died of " + SignalName(example.fatal_signal)
+                              : "failed";
+  proposals.Add(
+      Rule::kCommonFailure,
+      {.kind = Kind::kCrashed,
+       .culprits = alone ? ranks : std::vector<int>{},
+       .confidence = Confidence::kLikely,
+       .code = Code::kJobFailed,
+       .summary = absl::StrCat(RanksThat(ranks, "", ""), how,
+                               alone ? "." : ", and no rank clearly failed first."),
+       .next_step = std::string(example.out_of_memory ? EntryOf(Code::kOomKill).fix : "")});
+}
+
+// The launcher stopped every rank that was seen because a child had failed. So that child had no
+// segment yet, as after an ImportError.
+void ProposeEarlyFailure(const Context& context, Proposals& proposals) {
+  const Job& job = context.job;
+  for (size_t p = 0; p < job.processes.size(); ++p) {
+    if (context.failures[p].cause != Failure::kStopped ||
+        !job.processes[p].signalled->after_failure)
+      return;
+  }
+  const std::vector<int> unseen = UnseenOnSeenHosts(job);
+  if (unseen.empty()) return;
+  const bool is_one = unseen.size() == 1;
+  proposals.Add(
+      Rule::kEarlyFailure,
+      {.kind = Kind::kCrashed,
+       .culprits = is_one ? unseen : std::vector<int>{},
+       .confidence = Confidence::kLikely,
+       .code = Code::kRankCrashed,
+       .summary = absl::StrCat(is_one ? "" : "One of ",
+                               is_one ? Capitalised(FormatRanks(unseen)) : FormatRanks(unseen),
+                               " failed before its first recorded call."),
+       .reasons = {"The launcher saw a child fail, and then stopped the other ranks."}});
 }
 
 }  // namespace
 
-// Ranks that died first, and ranks that exited with an error of which none stands out.
+// Ranks that died first, ranks that failed of which none stands out, and one that left no record.
 void ProposeDeaths(const Facts& facts, Proposals& proposals) {
   ProposeCrash(facts, proposals);
   ProposeCommonFailure(facts.context, proposals);
+  ProposeEarlyFailure(facts.context, proposals);
   std::vector<int> left_behind;
   for (const Rank& rank : facts.job.ranks) {
     if (rank.process >= 0 && facts.context.recovery.is_left_behind[rank.process])

@@ -170,10 +170,7 @@ class DivergenceJudge {
     Dispute dispute{
         .replayed = facts_.replayed, .notes = notes_, .index = index, .disputes_in_job = disputes_};
     for (const Party& party : parties) {
-      if (party.ranks.size() == most)
-        dispute.parties.push_back(party);
-      else
-        dispute.outvoted.insert(dispute.outvoted.end(), party.ranks.begin(), party.ranks.end());
+      (party.ranks.size() == most ? dispute.parties : dispute.outvoted).push_back(party);
     }
     const std::optional<Blame> blame = AssignBlame(dispute);
     if (!blame) {

@@ -10,7 +10,9 @@
 namespace ncclspy {
 namespace {
 
-std::string DescribeError(const NcclError& error) {
+std::string DescribeError(const NcclError& error, Backend backend) {
+  if (backend == Backend::kGloo)
+    return absl::StrCat("Gloo's ", Name(error.op), " timed out or lost a peer");
   const char* result = NameFrom(
       {"success", "an unhandled CUDA error", "a system error", "an internal error",
        "an invalid argument", "invalid usage", "a remote error", "in progress", "a timeout"},
@@ -43,32 +45,37 @@ const NcclError* FatalErrorOf(const Context& context, int p) {
 struct FoldedError {
   const NcclError* first = nullptr;
   std::vector<int> ranks;
+  Backend backend = Backend::kNccl;
 
-  void Add(const NcclError& error, int rank) {
-    if (first == nullptr) first = &error;
+  void Add(const Process& process, const NcclError& error, int rank) {
+    if (first == nullptr)
+      std::tie(first, backend) = std::pair(&error, process.BackendOf(error.membership));
     if (ranks.empty() || ranks.back() != rank) ranks.push_back(rank);
   }
+  Code code() const { return backend == Backend::kGloo ? Code::kGlooTimeout : Code::kNcclError; }
   std::string Describe() const {
-    return absl::StrCat("On ", FormatRanks(ranks), ", ", DescribeError(*first), ".");
+    return absl::StrCat("On ", FormatRanks(ranks), ", ", DescribeError(*first, backend), ".");
   }
 };
 
 }  // namespace
 
-// Errors that NCCL returned: each is a warning, and one that ended a rank's calls is a cause.
+// Errors that NCCL or Gloo returned: each is a warning, and one that ended a rank's calls is a
+// cause.
 void ProposeNcclErrors(const Facts& facts, Proposals& proposals) {
   constexpr size_t kMostErrors = 5;
   FoldedError fatal;
   std::map<std::pair<int, Op>, FoldedError> all;
   for (const Rank& rank : facts.job.ranks) {
     if (rank.process < 0) continue;
+    const Process& process = facts.job.processes[rank.process];
     if (const NcclError* error = FatalErrorOf(facts.context, rank.process))
-      fatal.Add(*error, rank.rank);
-    for (const NcclError& error : facts.job.processes[rank.process].errors)
-      all[{error.result, error.op}].Add(error, rank.rank);
+      fatal.Add(process, *error, rank.rank);
+    for (const NcclError& error : process.errors)
+      all[{error.result, error.op}].Add(process, error, rank.rank);
   }
   for (const FoldedError& folded : all | std::views::values | std::views::take(kMostErrors))
-    proposals.notes.Warn(Code::kNcclError, folded.Describe(), folded.ranks);
+    proposals.notes.Warn(folded.code(), folded.Describe(), folded.ranks);
   if (all.size() > kMostErrors)
     proposals.notes.gaps.push_back(
         absl::StrCat("Only ", kMostErrors, " kinds of error from NCCL are listed."));
@@ -82,7 +89,7 @@ void ProposeNcclErrors(const Facts& facts, Proposals& proposals) {
   Candidate& candidate = proposals.Add(came_first ? Rule::kFirstNcclError : Rule::kNcclError,
                                        {.kind = Kind::kEnvironment,
                                         .confidence = Confidence::kLikely,
-                                        .code = Code::kNcclError,
+                                        .code = fatal.code(),
                                         .summary = fatal.Describe()});
   candidate.yields_to_log = true;
 }

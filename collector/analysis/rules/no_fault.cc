@@ -2,6 +2,7 @@
 #include <limits>
 
 #include "absl/strings/str_cat.h"
+#include "collector/analysis/activity/live_stacks.h"
 #include "collector/analysis/activity/pauses.h"
 #include "collector/analysis/rules/rules.h"
 #include "collector/model/wording.h"
@@ -32,20 +33,28 @@ bool HasClosedEverything(const Process& process) {
 // `match` says how much was compared.
 Verdict Idle(const Context& context, const std::string& match, Nanos quiet) {
   const bool all_seen = AllSeen(context.job);
-  Verdict verdict{.kind = Kind::kIdle,
-                  .confidence = Confidence::kLikely,
-                  .summary = absl::StrCat(match, ", and no rank has called NCCL for ",
-                                          FormatDuration(quiet), ".")};
+  Verdict verdict{
+      .kind = Kind::kIdle,
+      .confidence = Confidence::kLikely,
+      .summary = absl::StrCat(match, ", and no rank has called ", LibrariesOf(context.job), " for ",
+                              FormatDuration(quiet), ".")};
   const bool gpus_are_done = std::ranges::all_of(context.job.processes, [](const Process& process) {
-    return !process.calls.empty() && process.calls.back().progress == Progress::kDone;
+    return !process.calls.empty() && process.calls.back().progress == Progress::kDone &&
+           process.BackendOf(process.calls.back().membership) == Backend::kNccl;
   });
+  if (const std::string places = DescribeFolds(FoldLiveStacks(context)); !places.empty())
+    verdict.reasons = {places};
+  if (std::ranges::none_of(context.job.communicators, [](const Communicator& communicator) {
+        return communicator.backend == Backend::kNccl;
+      }))
+    return verdict;
   if (gpus_are_done) {
-    verdict.reasons = {
-        "The GPUs have finished every operation, so the ranks are busy or waiting outside NCCL."};
+    verdict.reasons.emplace_back(
+        "The GPUs have finished every operation, so the ranks are busy or waiting outside NCCL.");
     if (all_seen) verdict.confidence = Confidence::kCertain;
     return verdict;
   }
-  verdict.reasons = {"Nothing shows that an operation is unfinished."};
+  verdict.reasons.emplace_back("Nothing shows that an operation is unfinished.");
   if (!all_seen)
     verdict.reasons.emplace_back("They may be waiting for ranks on other nodes or not recorded.");
   verdict.next_step = all_seen ? "If the job should be moving, run it with NCCLSPY_GPU_PROGRESS=1 "
@@ -91,8 +100,13 @@ Verdict VerdictOfRecording(const Facts& facts, Notes& notes) {
             .confidence = Confidence::kLikely,
             .summary = "No rank has called NCCL yet."};
   if (context.all_ended) {
-    notes.Warn(Code::kJobKilled,
-               "All ranks ended together, without calling exit, and none of them stands out.");
+    const auto& sent = processes.front().signalled;
+    notes.Warn(
+        Code::kJobKilled,
+        sent && context.failures.front().cause == Failure::kStopped
+            ? absl::StrCat("Process ", sent->sender, " stopped the ranks with ",
+                           SignalName(sent->signal), ".")
+            : "All ranks ended together, without calling exit, and none of them stands out.");
   } else if (context.was_suspended) {
     return {.kind = Kind::kIdle,
             .confidence = Confidence::kLikely,
@@ -111,7 +125,8 @@ Verdict VerdictOfRecording(const Facts& facts, Notes& notes) {
   // As under Lightning, whose rank 0 is the launcher and does not wait for the other ranks.
   if (const std::vector<int> left = RanksThatLeftLast(facts.job, quiet); !left.empty())
     return {.summary = absl::StrCat(match, "; ", FormatRanks(left),
-                                    " ended cleanly, and no rank has called NCCL since.")};
+                                    " ended cleanly, and no rank has called ",
+                                    LibrariesOf(facts.job), " since.")};
   if (std::ranges::all_of(processes, HasClosedEverything))
     return {.summary = match + ", and the ranks have closed their communicators."};
   return {.summary = match + ", and the job is moving."};

@@ -33,6 +33,7 @@ enum class Rule : uint8_t {
   kCreationConflict,
   kFirstNcclError,
   kFirstDeath,
+  kRendezvous,
   kOmission,
   kDeadlock,
   kHiddenDeadlock,
@@ -41,15 +42,18 @@ enum class Rule : uint8_t {
   kLoggedAbsence,
   kReportedAbsence,
   kSecondaryError,
+  kEarlyFailure,
   kUnfinishedCreation,
   kNcclError,
   kStall,
+  kStoreWait,
   kWaitOnUnseen,
   kCommonFailure,
   kVagueError,
   kBareTimeouts,
   kLoggedWaitOnUnseen,
   kLogWithoutCause,
+  kOddOneOut,
   kNoFault,
 };
 
@@ -89,10 +93,12 @@ void ProposeDivergences(const Facts& facts, Proposals& proposals);
 void ProposeWrongPeers(const Facts& facts, Proposals& proposals);
 void ProposeOmissions(const Facts& facts, Proposals& proposals);
 void ProposeCreation(const Facts& facts, Proposals& proposals);
+void ProposeStoreWaits(const Facts& facts, Proposals& proposals);
 void ProposeDeaths(const Facts& facts, Proposals& proposals);
 void ProposeDeadlocks(const Facts& facts, Proposals& proposals);
 void ProposeAbsences(const Facts& facts, Proposals& proposals);
 void ProposeStalls(const Facts& facts, Proposals& proposals);
+void ProposeUnrecordedWaits(const Facts& facts, Proposals& proposals);
 void ProposeNcclErrors(const Facts& facts, Proposals& proposals);
 void ProposeLoggedErrors(const Facts& facts, Proposals& proposals);
 void ProposeLoggedTimeouts(const Facts& facts, Proposals& proposals);

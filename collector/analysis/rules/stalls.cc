@@ -34,7 +34,7 @@ Verdict VerdictOfStall(const ReplayedJob& replayed, const UnfinishedCall& first,
   };
   const bool all_started =
       std::ranges::all_of(replayed.pairings.pairings[first.step.pairing].participants, has_started);
-  return {
+  Verdict verdict = {
       .kind = Kind::kStalled,
       .confidence = all_started ? Confidence::kCertain : Confidence::kLikely,
       .code = Code::kOperationStalled,
@@ -48,6 +48,15 @@ Verdict VerdictOfStall(const ReplayedJob& replayed, const UnfinishedCall& first,
           "Check PCIe ACS (lspci -vvv | grep ACSCtl), NCCL_IB_GID_INDEX on RoCE, Xid lines in "
           "dmesg, "
           "and whether a newer NCCL version fixes it."};
+  const Pairing& pairing = replayed.pairings.pairings[first.step.pairing];
+  if (replayed.job().communicators[pairing.communicator].backend == Backend::kGloo) {
+    verdict.confidence = Confidence::kLikely;
+    verdict.reasons.back() =
+        "That points at the network, or at what is not recorded of Gloo's calls, such as tags.";
+    verdict.next_step =
+        "Check that tags and split sizes agree, then GLOO_SOCKET_IFNAME and the network.";
+  }
+  return verdict;
 }
 
 }  // namespace

@@ -1,30 +1,39 @@
 #include "collector/analysis/wait_graph/first_deaths.h"
 
 #include <algorithm>
+#include <functional>
 #include <optional>
 #include <ranges>
 #include <string>
 
+#include "collector/analysis/activity/exceptions.h"
 #include "collector/analysis/activity/pauses.h"
 
 namespace ncclspy {
 namespace {
+
+bool HasLostPeer(const ReplayedJob& replayed, int rank_index) {
+  const int p = replayed.ProcessAt(rank_index);
+  return LossOfPeer(replayed.job().processes[p], replayed.context.recovery.recovered_at[p]) !=
+         nullptr;
+}
 
 bool WasKeptWaiting(const ReplayedJob& replayed, int rank_index) {
   const int p = replayed.ProcessAt(rank_index);
   const StopPoint& stop = replayed.graph.stops[rank_index];
   // A rank that aborted was waiting, however briefly. So was one past a short --stall-after.
   const Context& context = replayed.context;
+  const Nanos shortest = ShortestTellingWait(context, p);
   const Nanos telling = context.activities[p].aborted != 0
                             ? kUsualSkew
-                            : std::clamp(context.options.stall_after, kUsualSkew, kShortestHang);
+                            : std::clamp(context.options.stall_after, kUsualSkew, shortest);
   const Activity& activity = context.activities[p];
   const Nanos draining = activity.last_move - activity.last_call;
   const bool was_moving = draining > 0 && activity.still() < telling && activity.aborted == 0;
   return (!was_moving &&
           ((stop.state != StopPoint::kFree && replayed.TimeIn(rank_index, stop.step) >= telling) ||
-           replayed.TimeUnfinished(p) >= kShortestHang)) ||
-         LossOfPeer(replayed.job().processes[p], context.recovery.recovered_at[p]) != nullptr;
+           replayed.TimeUnfinished(p) >= shortest)) ||
+         HasLostPeer(replayed, rank_index);
 }
 
 // What happened on one host.
@@ -33,61 +42,104 @@ struct HostDeaths {
   Nanos outlived_by = 0;   // How much longer the others on the host lasted.
   bool has_others = false;
   bool stands_out = false;  // From the others on the host.
+  bool launcher_reacted = false;
 };
+
+// Whether a launcher stopped one of these ranks because a child had failed, and lived to see it
+// end. A kill of the whole job takes the launcher too.
+bool LauncherReacted(const ReplayedJob& replayed, const std::vector<int>& rank_indices) {
+  return std::ranges::any_of(rank_indices, [&](int rank_index) {
+    const Process& process = replayed.ProcessOfIndex(rank_index);
+    return replayed.FailureOf(rank_index).cause == Failure::kStopped &&
+           process.signalled->after_failure &&
+           (process.fatal_signal != 0 || process.liveness == Liveness::kExited);
+  });
+}
+
+// Or -1. A launcher's signal that answers a failure is never first, whatever heartbeats suggest.
+int EarliestFailure(const ReplayedJob& replayed, const std::vector<int>& rank_indices) {
+  int earliest = -1;
+  for (const int rank_index : rank_indices) {
+    const Failure& failure = replayed.FailureOf(rank_index);
+    const bool follows_another = failure.cause == Failure::kStopped &&
+                                 replayed.ProcessOfIndex(rank_index).signalled->after_failure;
+    if (failure.cause != Failure::kNone && !follows_another &&
+        (earliest < 0 || failure.began < replayed.FailureOf(earliest).began))
+      earliest = rank_index;
+  }
+  return earliest;
+}
+
+// Ranks reach one bad line at different times, so an equal exception counts as the same moment.
+bool FailedWith(const ReplayedJob& replayed, int rank_index, int earliest, Nanos moment) {
+  const Failure& failure = replayed.FailureOf(rank_index);
+  const PythonException* own = replayed.ActivityOf(rank_index).exception;
+  const PythonException* first = replayed.ActivityOf(earliest).exception;
+  if (failure.cause == Failure::kNone || failure.cause == Failure::kStopped) return false;
+  if (own != nullptr && first != nullptr && AreAlike(*own, *first)) return true;
+  const bool is_witness = rank_index != earliest && HasLostPeer(replayed, rank_index);
+  return failure.began <= moment && !is_witness;
+}
 
 HostDeaths DeathsAmong(const ReplayedJob& replayed, const std::vector<int>& rank_indices) {
   const auto process = [&](int rank_index) -> const Process& {
     return replayed.ProcessOfIndex(rank_index);
   };
-  const Process* earliest = nullptr;
+  const auto has_failed = [&](int rank_index) { return Failed(process(rank_index)); };
+  const auto is_own = [&](int rank_index) {
+    return replayed.FailureOf(rank_index).cause == Failure::kOwn;
+  };
+  const int earliest = EarliestFailure(replayed, rank_indices);
+  if (earliest < 0) return {};
+  const Failure& failure = replayed.FailureOf(earliest);
+  const bool all_failed = std::ranges::all_of(rank_indices, has_failed);
+  const HostDeaths whole_host = {.first = all_failed ? rank_indices : std::vector<int>{}};
+  if (failure.cause == Failure::kStopped) return whole_host;
+
+  // A suspended job resumes to take its signal, and only some of its ranks get another beat in.
   Nanos suspension = 0;
+  Nanos jitter = 0;
   for (const int rank_index : rank_indices) {
     suspension = std::max(suspension, RecentSuspension(process(rank_index)));
-    if (Failed(process(rank_index)) &&
-        (earliest == nullptr || process(rank_index).last_alive < earliest->last_alive))
-      earliest = &process(rank_index);
+    if (RecentSuspension(process(rank_index)) == 0)
+      jitter = std::max(jitter, process(rank_index).last_alive_error);
   }
+  const Nanos moment = failure.began + kSameMoment +
+                       std::max(failure.error, suspension > 0 ? suspension + kLaunchersDelay : 0);
   HostDeaths deaths;
-  if (earliest == nullptr) return deaths;
   bool others_ended_cleanly = true;
-  // A suspended job resumes to take its signal, and only some of its ranks get another beat in.
-  const Nanos error =
-      std::max(earliest->last_alive_error, suspension > 0 ? suspension + kLaunchersDelay : 0);
-  const Nanos moment = earliest->last_alive + error + kSameMoment;
+  bool others_were_killed = suspension == 0;
   for (const int rank_index : rank_indices) {
     const Activity& activity = replayed.ActivityOf(rank_index);
     // Its failure began when it gave up waiting, however long it then took to die.
-    if (activity.aborted != 0 && activity.aborted < earliest->last_alive &&
+    if (activity.aborted != 0 && activity.aborted < failure.began &&
         WasKeptWaiting(replayed, rank_index))
       return {};
-    if (Failed(process(rank_index)) && process(rank_index).last_alive <= moment) {
+    if (FailedWith(replayed, rank_index, earliest, moment)) {
       deaths.first.push_back(rank_index);
-    } else {
-      deaths.has_others = true;
-      others_ended_cleanly &= EndedCleanly(process(rank_index));
-      const Nanos end = std::max(activity.end, process(rank_index).last_alive);
-      deaths.outlived_by = std::max(deaths.outlived_by, end - moment);
+      continue;
     }
+    deaths.has_others = true;
+    others_ended_cleanly &= EndedCleanly(process(rank_index));
+    others_were_killed &= has_failed(rank_index) && !is_own(rank_index);
+    const Nanos end = std::max(activity.end, process(rank_index).last_alive);
+    deaths.outlived_by = std::max(deaths.outlived_by, end - moment);
   }
-  // An exit with an error is a rank's own doing, unlike the signals that come with it.
-  const auto was_killed = [&](int rank_index) {
-    return process(rank_index).liveness == Liveness::kDead;
-  };
-  if (suspension == 0 && rank_indices.size() > 1 &&
-      std::ranges::count_if(rank_indices, was_killed) + 1 == std::ssize(rank_indices) &&
-      !std::ranges::all_of(deaths.first, was_killed)) {
-    std::erase_if(deaths.first, was_killed);
-    deaths.stands_out = true;
+  deaths.launcher_reacted =
+      LauncherReacted(replayed, rank_indices) && !WasAskedToEnd(process(earliest));
+  // A rank's own failure stands out from the signals that come with it, however soon those do.
+  if (std::ranges::any_of(deaths.first, is_own) && others_were_killed) {
+    deaths.has_others |= std::erase_if(deaths.first, std::not_fn(is_own)) > 0;
+    deaths.stands_out = deaths.has_others;
     return deaths;
   }
+  // Otherwise only heartbeats are left, and a kill does not reach all ranks at quite one moment.
+  if (!deaths.launcher_reacted && all_failed && std::ranges::none_of(deaths.first, is_own) &&
+      deaths.outlived_by < std::max(kLaunchersDelay, kJitterMargin * jitter))
+    return whole_host;
   const bool failed_alone = deaths.has_others && others_ended_cleanly && deaths.first.size() == 1 &&
                             replayed.StateOf(deaths.first.front()) == StopPoint::kFree;
-  deaths.stands_out = deaths.outlived_by > 0 || failed_alone;
-  // A kill of the whole job does not reach a busy host's processes at quite the same moment.
-  if (std::ranges::all_of(rank_indices, was_killed) && deaths.first.size() > 1 &&
-      deaths.outlived_by < kLaunchersDelay) {
-    return {.first = rank_indices};
-  }
+  deaths.stands_out = deaths.launcher_reacted || deaths.outlived_by > 0 || failed_alone;
   return deaths;
 }
 
@@ -105,7 +157,8 @@ std::optional<Nanos> LivedLonger(const Context& context, int a, int b) {
   return std::nullopt;
 }
 
-std::vector<int> FirstToDie(const ReplayedJob& replayed, Nanos& outlived_by) {
+std::vector<int> FirstToDie(const ReplayedJob& replayed, Nanos& outlived_by,
+                            bool& launcher_reacted) {
   const Job& job = replayed.job();
   std::map<std::string, std::vector<int>> hosts;
   for (int rank_index = 0; rank_index < std::ssize(job.ranks); ++rank_index) {
@@ -149,6 +202,7 @@ std::vector<int> FirstToDie(const ReplayedJob& replayed, Nanos& outlived_by) {
     // Rank 1 may have been quiet for longer only because it waited through rank 0's checkpoint.
     const bool died_with_the_rest = all_ended && lead && *lead < kShortestHang;
     if (deaths.stands_out) {
+      launcher_reacted |= deaths.launcher_reacted;
       alone.insert(alone.end(), deaths.first.begin(), deaths.first.end());
       outlived_by = std::max({outlived_by, deaths.outlived_by, waited_elsewhere});
     } else if (!deaths.has_others && waited_elsewhere >= telling_wait && !died_with_the_rest) {
@@ -174,37 +228,17 @@ Missed MissedRanks(const ReplayedJob& replayed) {
   return missed;
 }
 
-// torchrun can stop the survivors within 30 ms, less than a busy host's heartbeats may be late. A
-// lead of over one beat then counts only for the one rank that everybody else had got ahead of.
-std::vector<int> AloneAbsentAndFirstSilent(const ReplayedJob& replayed, const Missed& missed) {
-  if (missed.size() != 1) return {};
-  const int rank_index = missed.begin()->first;
-  if (WasKeptWaiting(replayed, rank_index)) return {};
-  const Process& suspect = replayed.ProcessOfIndex(rank_index);
-  if (!replayed.context.FailedForGood(replayed.ProcessAt(rank_index)) ||
-      !suspect.has(Facet::kHeartbeat))
-    return {};
-  std::optional<Nanos> shared_pause;
-  for (const Process& other : replayed.job().processes) {
-    if (&other == &suspect || !ShareClock(other, suspect)) continue;
-    if (!Failed(other) || RecentSuspension(other) > 0 ||
-        other.last_alive <= suspect.last_alive + kSameMoment)
-      return {};
-    const Nanos pause = PauseSharedWith(suspect, other);
-    shared_pause = std::min(pause, shared_pause.value_or(pause));
-  }
-  if (!shared_pause || suspect.last_alive_error - *shared_pause > kLaunchersDelay) return {};
-  return {rank_index};
-}
-
 }  // namespace
+
+Nanos ShortestTellingWait(const Context& context, int process) {
+  return DiedOfFault(context.job.processes[process])
+             ? std::max(context.options.stall_after, kShortestHang)
+             : kShortestHang;
+}
 
 FirstDeaths FindFirstDeaths(const ReplayedJob& replayed) {
   FirstDeaths deaths{.missed = MissedRanks(replayed)};
-  deaths.rank_indices = FirstToDie(replayed, deaths.outlived_by);
-  const auto gave_up = [](const Activity& activity) { return activity.aborted != 0; };
-  if (deaths.rank_indices.empty() && std::ranges::none_of(replayed.context.activities, gave_up))
-    deaths.rank_indices = AloneAbsentAndFirstSilent(replayed, deaths.missed);
+  deaths.rank_indices = FirstToDie(replayed, deaths.outlived_by, deaths.launcher_reacted);
   return deaths;
 }
 

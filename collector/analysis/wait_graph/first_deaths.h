@@ -14,8 +14,14 @@ using Missed = std::map<int, const BlockedCall*>;
 struct FirstDeaths {
   std::vector<int> rank_indices;
   Nanos outlived_by = 0;
+  bool launcher_reacted = false;  // It saw a rank fail, and then stopped the others.
   Missed missed;
 };
+
+// For how long a wait must have lasted before this process died, for the death to follow from it.
+// No timeout ends in a segfault or for lack of memory, so those need a wait that was a fault
+// itself.
+Nanos ShortestTellingWait(const Context& context, int process);
 
 FirstDeaths FindFirstDeaths(const ReplayedJob& replayed);
 

@@ -278,6 +278,7 @@ class Replayer {
   int ComponentOfCall(size_t blocked) const { return components_[steps_.size() + blocked]; }
 
   BlockedCall Judged(BlockedCall blocked) const {
+    blocked.proven &= !pairings_[blocked.pairing].awaits_any();
     for (const Participant& participant : pairings_[blocked.pairing].participants) {
       const StopPoint::State state = Reach(participant) < blocked.index
                                          ? StopPointOf(participant.rank_index).state

@@ -25,6 +25,7 @@ struct ReplayedJob {
   const Activity& ActivityOf(int rank_index) const {
     return context.activities[ProcessAt(rank_index)];
   }
+  const Failure& FailureOf(int rank_index) const { return context.failures[ProcessAt(rank_index)]; }
   StopPoint::State StateOf(int rank_index) const { return graph.stops[rank_index].state; }
   std::string Position(int pairing, uint64_t index) const {
     return DescribePosition(job(), PositionOn(job(), pairings.pairings[pairing], index));

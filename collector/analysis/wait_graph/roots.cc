@@ -36,8 +36,10 @@ bool MayWaitOnUnseen(const ReplayedJob& replayed, int rank_index) {
              replayed.context.activities[p].unfinished < kShortestHang));
   };
   for (const Call& call : process.calls | std::views::reverse | std::views::take(kLatest)) {
+    const bool may_block =
+        process.BackendOf(call.membership) == Backend::kNccl || call.progress == Progress::kStarted;
     if (call.index == 0 && WasIssued(call) && IsSendOrRecv(call.op) && !has_finished(&call) &&
-        process.has(Facet::kEveryCall))
+        may_block && process.has(Facet::kEveryCall))
       return true;
   }
   std::set<int> checked;
@@ -93,6 +95,17 @@ bool HungUpOn(const ReplayedJob& replayed, const BlockedCall& blocked, int rank_
   });
 }
 
+// A server's workers sit in Gloo or on the store until its front rank has a request to pass on.
+bool AwaitsWorkFrom(const ReplayedJob& replayed, const BlockedCall& blocked, int rank_index) {
+  const Pairing& pairing = replayed.PairingOf(blocked);
+  const Call* call = blocked.waiters.front().step.call;
+  if (replayed.job().communicators[pairing.communicator].backend == Backend::kNccl ||
+      call == nullptr || replayed.ActivityOf(rank_index).occupation != Occupation::kAwaitsRequests)
+    return false;
+  return call->op == Op::kBroadcast || call->op == Op::kScatter || call->op == Op::kRecv ||
+         call->op == Op::kStoreWait;
+}
+
 class RootFinder {
  public:
   explicit RootFinder(const ReplayedJob& replayed)
@@ -104,9 +117,14 @@ class RootFinder {
         [&](const BlockedCall::Waiter& w) { return replayed_.TimeIn(w.rank_index, w.step); });
     const int waiter = replayed_.ProcessAt(longest.rank_index);
     const uint64_t site = replayed_.WaitingSite(longest);
+    const Pairing& pairing = replayed_.PairingOf(blocked);
+    const auto is_root = [&](int rank_index) { return IsRoot(rank_index); };
+    if (pairing.awaits_any() &&
+        (pairing.has_unseen || std::ranges::count_if(blocked.absent, is_root) > 1))
+      return;
     for (const int rank_index : blocked.absent) {
       const int p = replayed_.ProcessAt(rank_index);
-      if (!IsRoot(rank_index)) continue;
+      if (!IsRoot(rank_index) || AwaitsWorkFrom(replayed_, blocked, rank_index)) continue;
       const Nanos waited = Waited(waiter, replayed_.TimeIn(longest.rank_index, longest.step), p);
       if (waited > found.longest.waited) {
         found.longest.waited = waited;

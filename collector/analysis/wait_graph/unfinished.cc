@@ -35,11 +35,14 @@ std::optional<UnfinishedCall> UnfinishedAt(const ReplayedJob& replayed, int rank
         !context.HasStopped(context.last_to_call[pairing.communicator]))
       return std::nullopt;
     const Call call = stop.step.call != nullptr ? *stop.step.call : Call{};
-    return UnfinishedCall{rank_index, stop.step, replayed.TimeIn(rank_index, stop.step),
-                          activity.is_final                    ? "PyTorch reports it as unfinished"
-                          : call.outcome != Outcome::kReturned ? "The call has not returned"
-                          : call.progress == Progress::kQueued ? "No GPU stream has reached it"
-                                                               : "The GPU has not finished it"};
+    return UnfinishedCall{
+        rank_index, stop.step, replayed.TimeIn(rank_index, stop.step),
+        activity.is_final ? "PyTorch reports it as unfinished"
+        : context.job.communicators[pairing.communicator].backend == Backend::kGloo
+            ? "Gloo has not finished it"
+        : call.outcome != Outcome::kReturned ? "The call has not returned"
+        : call.progress == Progress::kQueued ? "No GPU stream has reached it"
+                                             : "The GPU has not finished it"};
   }
   // The watchdog looks only now and then, so it sees a little less than the whole wait.
   if (const Nanos time = replayed.TimeUnfinished(p);

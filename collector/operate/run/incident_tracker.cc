@@ -17,7 +17,9 @@ constexpr int kPatienceFactor = 2;
 }  // namespace
 
 IncidentTracker::IncidentTracker(Nanos stall_after, std::optional<Nanos> kill_after)
-    : options_{.stall_after = stall_after}, kill_after_(kill_after) {}
+    : options_{.stall_after = stall_after,
+               .launch_patience = kStallsBeforeFirstCall * std::max(stall_after, kSecond)},
+      kill_after_(kill_after) {}
 
 void IncidentTracker::Observe(Nanos now, const std::vector<Pulse>& pulses) {
   std::map<std::string, Track> tracks;

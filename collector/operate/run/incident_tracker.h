@@ -11,6 +11,9 @@
 
 namespace ncclspy {
 
+// Loading data or pulling an image often takes minutes before the first call.
+inline constexpr int kStallsBeforeFirstCall = 30;
+
 // The cheap sign of life of one process on this node.
 struct Pulse {
   std::string process;

@@ -111,6 +111,7 @@ void JobWatch::Save(const Evidence& evidence, Saving saving) {
   if (saved.ok()) {
     if (!saved_as_.empty() && saved_as_ != name) context_.folder.Remove(saved_as_);
     saved_as_ = name;
+    saved_unstarted_ = !job_.has_started;
   } else if (!told_save_failure_) {
     Say(absl::StrCat("no snapshot could be saved in ", context_.folder.path(), " (",
                      saved.message(), "). The job goes on; --save-dir names another folder."));
@@ -124,7 +125,13 @@ void JobWatch::TellWhereSaved() {
   Say("snapshot saved: " + SnapshotPath());
 }
 
+void JobWatch::DiscardIfUnstarted() {
+  if (saved_unstarted_ && !had_incident_) context_.folder.Remove(std::exchange(saved_as_, ""));
+  saved_unstarted_ = false;
+}
+
 void JobWatch::SaveNow() {
+  if (!job_.has_started) return DiscardIfUnstarted();
   // Without inspecting: SIGKILL may be a second away.
   if (!KeepsSnapshotFromBeforeKill()) Save(Collect(Depth::kSegmentsOnly), Saving::kAsJobEnds);
   if (job_.has_first_rank) TellWhereSaved();
@@ -223,12 +230,15 @@ bool JobWatch::TryFullLook(bool ended_well) {
 void JobWatch::Step() {
   FollowBoard();
   const Nanos now = SteadyNow();
-  const Look due = tracker_.Due(now);
+  // Ranks that have not started wait for nobody, so their node only answers.
+  const Look due = job_.has_started ? tracker_.Due(now) : Look::kNone;
   if (due == Look::kFull) TryFullLook(false);
   if (due == Look::kGlance) Glance();
-  if (SteadyNow() >= next_save_) {
+  if (SteadyNow() >= next_save_ && job_.has_started) {
     SavePeriodically();
-  } else if (job_.has_unseen_ranks && saved_as_.empty() && !told_save_failure_) {
+  } else if (((job_.has_unseen_ranks && saved_as_.empty()) ||
+              (saved_unstarted_ && job_.has_started)) &&
+             !told_save_failure_) {
     Save(Collect(Depth::kSegmentsOnly));  // So that other nodes know to wait for this one.
   }
 }
@@ -246,6 +256,7 @@ void JobWatch::TellKill() {
 
 void JobWatch::Finish(bool ended_well, bool leads) {
   FollowBoard();
+  if (!job_.has_started) return DiscardIfUnstarted();
   ended_well &= std::ranges::none_of(job_.pulses, &Pulse::failed);
   Evidence evidence = Collect(ended_well ? Depth::kSegmentsOnly : Depth::kExplanation);
   // What other nodes do after this one has ended well is for them to tell.

@@ -46,6 +46,9 @@ class JobWatch {
   // The last save and the last look. `leads`: this wrapper speaks for its node.
   void Finish(bool ended_well, bool leads);
 
+  // A snapshot of ranks that never started, and that nobody waited for, is of no use.
+  void DiscardIfUnstarted();
+
   bool ShouldKill() const;
   // Says that the job is being killed, and for which verdict. Only the first call does.
   void TellKill();
@@ -73,7 +76,8 @@ class JobWatch {
   std::optional<Nanos> round_opened_;  // When another watcher's round was first seen open.
   std::vector<uint64_t> members_;      // As of the last round.
   Nanos next_save_;
-  std::string saved_as_;  // Empty until this node is known to have a snapshot.
+  std::string saved_as_;          // Empty until this node is known to have a snapshot.
+  bool saved_unstarted_ = false;  // That snapshot is of ranks without segments.
   bool had_incident_ = false;
   bool told_path_ = false;
   bool told_kill_ = false;

@@ -5,6 +5,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/time.h"
+#include "collector/analysis/join/generations.h"
 #include "collector/analysis/join/jobs.h"
 #include "collector/base/clock.h"
 #include "collector/operate/activity.h"
@@ -31,11 +32,13 @@ std::string JobKey(const Job& job, const RunIdentity& identity, const Wrapping& 
 
 LocalJob DescribeLocalJob(const Job& job, const RunIdentity& identity) {
   const Process& first = *std::ranges::min_element(job.processes, {}, &Process::started);
-  const std::string began = absl::FormatTime(
-      "%Y%m%dT%H%M%S", absl::FromUnixNanos(first.started + first.unix_offset), absl::UTCTimeZone());
+  const std::string began =
+      absl::FormatTime("%Y%m%dT%H%M%S", absl::FromUnixNanos(BirthOf(first) + first.unix_offset),
+                       absl::UTCTimeZone());
   LocalJob local{.key = JobKey(job, identity, identity.FindAround(first).value_or(Wrapping{})),
                  .has_unseen_ranks = LacksRanks(job),
-                 .has_first_rank = job.ranks.empty() || job.ranks.front().process >= 0};
+                 .has_first_rank = job.ranks.empty() || job.ranks.front().process >= 0,
+                 .has_started = first.started != 0};
   local.file_prefix = local.key + (HasLauncherId(job) ? "." : "-");
   local.snapshot_name = absl::StrCat(
       local.file_prefix, HasLauncherId(job) ? "" : FileNamePart(SharedId(job)) + ".", job.attempt,
@@ -60,7 +63,7 @@ std::vector<std::string> LocalJob::Paths() const {
 bool LocalJob::IsAlive() const { return std::ranges::any_of(pulses, &Pulse::alive); }
 
 OwnSegments::OwnSegments(RunIdentity identity)
-    : identity_(std::move(identity)), started_(SteadyNow()) {}
+    : identity_(std::move(identity)), started_(SteadyNow()), late_ranks_(identity_) {}
 
 Evidence OwnSegments::ReadCounters() {
   std::vector<std::string> paths = NodeSegments();
@@ -85,6 +88,7 @@ void OwnSegments::Ignore(const Process& process) {
 
 // The earlier attempt that shows an id to be stale is not a part of this one's evidence.
 Evidence OwnSegments::Read(const LocalJob& job, SegmentDetail detail) {
+  if (!job.has_started) return {.processes = late_ranks_.Read()};
   Evidence evidence = reader_.Read(job.Paths(), detail);
   for (Process& process : evidence.processes) {
     for (Membership& membership : process.memberships)
@@ -96,12 +100,15 @@ Evidence OwnSegments::Read(const LocalJob& job, SegmentDetail detail) {
 const std::vector<LocalJob>& OwnSegments::Poll() {
   Evidence evidence = ReadCounters();
   has_seen_any_ |= !evidence.processes.empty();
+  if (!has_seen_any_) evidence.processes = late_ranks_.Read();
   std::map<std::string, Pulse> pulses;
   std::map<std::string, size_t> memberships;
   for (const Process& process : evidence.processes) {
     pulses[process.path] = {process.path, ProgressCount(process), !process.ended(),
                             HasFailed(process)};
-    memberships[process.path] = process.memberships.size();
+    // A rank's number may be known only a moment after its segment is made.
+    memberships[process.path] =
+        process.memberships.size() + (process.launch.torch.rank >= 0 ? 1 : 0);
   }
   if (memberships != memberships_when_joined_) {
     memberships_when_joined_ = std::move(memberships);

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "collector/operate/run/incident_tracker.h"
+#include "collector/operate/run/late_ranks.h"
 #include "collector/operate/run/run_identity.h"
 #include "collector/sources/segment/reader.h"
 
@@ -20,6 +21,7 @@ struct LocalJob {
   std::set<uint64_t> processes;  // Their keys.
   bool has_unseen_ranks = false;
   bool has_first_rank = false;
+  bool has_started = true;    // Otherwise it has no segments, and LateRanks stand in for them.
   std::vector<Pulse> pulses;  // Named by their segments' paths.
   std::set<std::string> wrappers;
 
@@ -47,6 +49,7 @@ class OwnSegments {
   RunIdentity identity_;
   Nanos started_;
   SegmentReader reader_;
+  LateRanks late_ranks_;
   std::set<std::string> ignored_;
   std::set<std::string> spent_ids_;  // Of the communicators of ignored processes that have ended.
   std::map<std::string, size_t> memberships_when_joined_;  // By path.

@@ -41,7 +41,8 @@ void AddOutlines(const Evidence& evidence, Evidence& outlines) {
                                      .rank = m.rank,
                                      .gpu = m.gpu,
                                      .state = was_used ? CommState::kReady : m.state,
-                                     .id_is_stale = m.id_is_stale});
+                                     .id_is_stale = m.id_is_stale,
+                                     .backend = m.backend});
     }
   }
 }

@@ -20,11 +20,12 @@ constexpr Nanos kShortestTick = 50 * kMillisecond;
 constexpr Nanos kLongestTick = 500 * kMillisecond;
 // A sleep that overruns by this much means that the whole job was suspended.
 constexpr Nanos kLongestOverrun = 5 * kSecond;
-// Loading data or a checkpoint often takes minutes before the first NCCL call.
-constexpr int kStallsBeforeFirstCall = 30;
 constexpr Nanos kWaitForLastRanks = 5 * kSecond;
 
+// One process may have several segments, one after another, or none yet.
 bool SharesProcess(const LocalJob& a, const LocalJob& b) {
+  if (!a.has_started)
+    return std::ranges::find_first_of(a.processes, b.processes) != a.processes.end();
   return std::ranges::find_first_of(a.pulses, b.pulses, {}, &Pulse::process, &Pulse::process) !=
          a.pulses.end();
 }
@@ -95,6 +96,7 @@ class Watcher {
       }
       current.back().Update(job);
     }
+    for (JobWatch& gone : watches_) gone.DiscardIfUnstarted();
     watches_ = std::move(current);
   }
 

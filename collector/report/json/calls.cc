@@ -1,5 +1,6 @@
 #include "collector/report/json/calls.h"
 
+#include "collector/model/names.h"
 #include "collector/report/phrases.h"
 
 namespace ncclspy {
@@ -52,6 +53,13 @@ void WriteStackFields(JsonWriter& json, const Stack* stack) {
   if (stack->python.empty()) return;
   if (stack->python_is_earlier) json.Field("stack_is_earlier", true);
   if (!stack->native.empty()) WriteFrames(json, "native_stack", stack->native);
+}
+
+void WriteExceptionFields(JsonWriter& json, const PythonException& exception) {
+  json.Field("type", exception.type);
+  json.Field("message", exception.message);
+  json.Field("occasion", NameFrom({"call", "exit", "uncaught"}, exception.occasion));
+  WriteStackFields(json, exception.traceback.get());
 }
 
 void WriteBriefCallFields(JsonWriter& json, const CallView& view) {

@@ -15,4 +15,6 @@ void WriteBriefCallFields(JsonWriter& json, const CallView& view);
 // The same with the whole stack.
 void WriteCallFields(JsonWriter& json, const CallView& view);
 
+void WriteExceptionFields(JsonWriter& json, const PythonException& exception);
+
 }  // namespace ncclspy

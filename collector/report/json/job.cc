@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <map>
+#include <ranges>
 
 #include "collector/model/names.h"
+#include "collector/model/wording.h"
 #include "collector/report/json/calls.h"
 #include "collector/report/phrases.h"
 #include "collector/report/rank_facts.h"
@@ -30,6 +32,7 @@ void WriteMember(JsonWriter& json, const Job& job, const Member& member) {
 void WriteCommunicator(JsonWriter& json, const Job& job, const Communicator& communicator) {
   json.Field("id", communicator.id);
   json.Field("name", communicator.name);
+  json.Field("backend", communicator.backend == Backend::kGloo ? "gloo" : "nccl");
   json.Field("size", communicator.size);
   if (!communicator.members.empty()) {
     json.FieldUnlessEmpty("parent", job.MembershipOf(communicator.members.front()).parent_id);
@@ -65,6 +68,19 @@ void WriteInspection(JsonWriter& json, const Inspection& inspection) {
 
 void WriteProcess(JsonWriter& json, const Process& process) {
   json.Field("exit_status", process.exit_status);
+  if (process.fatal_signal != 0) json.Field("signal", SignalName(process.fatal_signal));
+  if (process.out_of_memory) json.Field("out_of_memory", true);
+  if (process.signalled) {
+    json.Object("signalled", [&] {
+      json.Field("signal", SignalName(process.signalled->signal));
+      json.Field("by_pid", process.signalled->sender);
+      json.Field("after_failure", process.signalled->after_failure);
+    });
+  }
+  if (!process.exceptions.empty()) {
+    json.Objects("exceptions", process.exceptions,
+                 [&](const PythonException& exception) { WriteExceptionFields(json, exception); });
+  }
   json.Field("source", NameFrom({"segment", "flight_recorder", "log"}, process.source));
   json.FieldUnlessEmpty("node", process.node);
   json.FieldUnlessEmpty("pod", process.pod);
@@ -145,7 +161,10 @@ void WriteJobIdentity(JsonWriter& json, const Job& job) {
 }
 
 void WriteJobEvidence(JsonWriter& json, const Job& job) {
-  json.Objects("communicators", job.communicators, [&](const Communicator& communicator) {
+  auto communicators = job.communicators | std::views::filter([](const Communicator& one) {
+                         return one.backend != Backend::kStore;
+                       });
+  json.Objects("communicators", communicators, [&](const Communicator& communicator) {
     WriteCommunicator(json, job, communicator);
   });
   json.Objects("sites", TallySites(job), [&](const SiteTally& tally) { WriteSite(json, tally); });

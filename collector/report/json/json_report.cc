@@ -65,6 +65,12 @@ void WriteVerdict(JsonWriter& json, const Job& job, const Verdict& verdict) {
   json.Field("reasons", verdict.reasons);
   json.FieldUnlessEmpty("next_step", verdict.next_step);
   json.Field("waited_seconds", ToSeconds(verdict.waited));
+  if (verdict.raised) {
+    json.Object("exception", [&] {
+      json.Field("ranks", verdict.raised->ranks);
+      WriteExceptionFields(json, verdict.raised->exception);
+    });
+  }
   if (verdict.first_divergence) {
     json.Object("first_divergence", [&] { WriteDivergence(json, job, *verdict.first_divergence); });
   } else {

@@ -84,6 +84,10 @@ class Screen {
                                                                        : nullptr;
   }
 
+  bool IsAReason(const Finding& finding) const {
+    return std::ranges::count(verdict_.reasons, finding.message) > 0;
+  }
+
   void PrintReasons(Page& page, const TextLimits& limits) const {
     page.Gap();
     for (size_t i = 0; i < std::min(verdict_.reasons.size(), limits.reasons); ++i) {
@@ -125,7 +129,8 @@ class Screen {
     size_t shown = 0;
     for (const Finding& finding : diagnosis_.findings) {
       if (shown == limits.findings) break;
-      if (&finding == OwnFinding() || finding.severity == Severity::kInfo) continue;
+      if (&finding == OwnFinding() || finding.severity == Severity::kInfo || IsAReason(finding))
+        continue;
       ++shown;
       std::string place = DescribeLogPlace(finding);
       place.erase(0, place.rfind('/') + 1);
@@ -135,7 +140,10 @@ class Screen {
                                    finding.message)},
                      limits.sentence_lines);
     }
-    const size_t total = diagnosis_.findings.size() - (OwnFinding() != nullptr ? 1 : 0);
+    const size_t total = diagnosis_.findings.size() -
+                         std::ranges::count_if(diagnosis_.findings, [&](const Finding& finding) {
+                           return &finding == OwnFinding() || IsAReason(finding);
+                         });
     if (shown > 0) page.More(total, shown, "finding");
   }
 

@@ -220,10 +220,11 @@ std::vector<InspectionResult> InspectProcesses(const std::vector<InspectionTarge
   std::vector<FamilyMember*> in_python;
   for (Subject& subject : subjects) MeasureActivity(subject);
   for (Subject& subject : subjects) {
-    if (!subject.target.in_full && !subject.result.inspection.in_cuda_synchronize) {
+    if (subject.target.depth == InspectionDepth::kBrief &&
+        !subject.result.inspection.in_cuda_synchronize) {
       subject.members.front().native.clear();
     } else if (!subject.denied) {
-      if (subject.target.in_full) ReadChildren(subject, symbolizer);
+      if (subject.target.depth == InspectionDepth::kChildrenToo) ReadChildren(subject, symbolizer);
       for (FamilyMember& member : subject.members) {
         if (RunsPython(member.pid)) in_python.push_back(&member);
       }

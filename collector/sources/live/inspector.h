@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <vector>
 
@@ -8,10 +9,15 @@
 
 namespace ncclspy {
 
+enum class InspectionDepth : uint8_t {
+  kBrief,  // Its stacks are kept only if it is waiting for the GPU.
+  kOwnStacks,
+  kChildrenToo,
+};
+
 struct InspectionTarget {
   int pid = 0;
-  // Python stacks and children too. Without this they are read only if it is waiting for the GPU.
-  bool in_full = true;
+  InspectionDepth depth = InspectionDepth::kChildrenToo;
 };
 
 struct InspectionResult {

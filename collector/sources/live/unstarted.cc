@@ -4,12 +4,17 @@
 
 #include <algorithm>
 #include <set>
+#include <tuple>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "absl/time/clock.h"
+#include "collector/base/clock.h"
 #include "collector/base/files.h"
 #include "collector/model/wording.h"
 #include "collector/sources/live/launcher_variables.h"
+#include "collector/sources/segment/identity.h"
 
 namespace ncclspy {
 namespace {
@@ -113,30 +118,56 @@ std::string DescribeUnstarted(const std::vector<int>& pids) {
   const bool one = pids.size() == 1;
   return absl::StrCat(pids.size(), one ? " process on " : " processes on ", OwnHostName(),
                       one ? " has" : " have", " the preload but no NCCL call yet (pid ",
-                      FormatRanges(pids), "): still starting, or stuck before or in rendezvous.");
+                      FormatRanges(pids), "): still starting, or stuck before the rendezvous.");
+}
+
+Process ProcessOfUnstarted(const UnstartedRank& rank, const ProcessTable& table) {
+  const TaskStat& stat = table.all().at(rank.pid);
+  const Nanos now = SteadyNow();
+  Process process{.path = ProcPath(rank.pid, ""),
+                  .host = OwnHostName(),
+                  .pid = InnermostPid(rank.pid),
+                  .parent_pid = InnermostPid(stat.parent),
+                  .pid_namespace = PidNamespaceOf(rank.pid),
+                  .start_ticks = stat.start_ticks,
+                  .program = stat.name,
+                  .clock = OwnBootId(),
+                  .unix_offset = absl::GetCurrentTimeNanos() - now,
+                  .sampled = now,
+                  .last_alive = now};
+  FillFromVariables(absl::StrJoin(rank.environment, std::string(1, '\0'), absl::PairFormatter("=")),
+                    process);
+  // Only the preload knows which of NCCL's variables may be kept.
+  std::erase_if(process.settings,
+                [](const auto& setting) { return setting.first.starts_with("NCCL_"); });
+  return process;
+}
+
+bool HasRanksElsewhere(const std::vector<Process>& unstarted) {
+  return std::ranges::any_of(unstarted, [&](const Process& process) {
+    const Launch& launch = process.launch;
+    return std::max({launch.torch.world_size, launch.mpi.world_size, launch.slurm.world_size}) >
+           std::ssize(unstarted);
+  });
 }
 
 std::optional<Process> AsSiblingOf(const UnstartedRank& rank, const Process& sibling,
                                    const ProcessTable& table) {
   const auto sibling_pid = table.Find(sibling);
+  if (!sibling_pid) return std::nullopt;
   const std::string launch = LaunchFingerprint(rank.environment);
-  if (!sibling_pid || launch.empty() || launch != LaunchFingerprint(EnvironmentOf(*sibling_pid))) {
+  const bool has_one_parent =
+      table.all().at(rank.pid).parent == table.all().at(*sibling_pid).parent;
+  if (launch != LaunchFingerprint(EnvironmentOf(*sibling_pid)) ||
+      (launch.empty() && !(has_one_parent && sibling.launch.torch.rank >= 0)))
     return std::nullopt;
-  }
-  const TaskStat& stat = table.all().at(rank.pid);
-  return Process{.path = ProcPath(rank.pid, ""),
-                 .host = sibling.host,
-                 .node = sibling.node,
-                 .pod = sibling.pod,
-                 .pid = InnermostPid(rank.pid),
-                 .pid_namespace = PidNamespaceOf(rank.pid),
-                 .start_ticks = stat.start_ticks,
-                 .program = stat.name,
-                 .launch = WithRanksOf(rank.environment, sibling.launch),
-                 .clock = sibling.clock,
-                 .unix_offset = sibling.unix_offset,
-                 .sampled = sibling.sampled,
-                 .last_alive = sibling.sampled};
+  Process process = ProcessOfUnstarted(rank, table);
+  process.launch = WithRanksOf(rank.environment, sibling.launch);
+  // They may be in a container, with another name and clock than ours.
+  std::tie(process.host, process.clock, process.unix_offset) =
+      std::tie(sibling.host, sibling.clock, sibling.unix_offset);
+  process.sampled = process.last_alive = sibling.sampled;
+  return process;
 }
 
 }  // namespace ncclspy

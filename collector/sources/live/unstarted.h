@@ -9,7 +9,8 @@
 
 namespace ncclspy {
 
-// A process that has the preload and looks like a rank, but has not called NCCL, so has no segment.
+// A process that has the preload and looks like a rank, but has no segment, as it has neither
+// reached PyTorch's rendezvous nor called NCCL.
 struct UnstartedRank {
   int pid = 0;
   Variables environment;
@@ -27,7 +28,13 @@ bool MayHaveLaunched(const UnstartedRank& rank, const Process& process, const Pr
 // One sentence.
 std::string DescribeUnstarted(const std::vector<int>& pids);
 
-// The rank as a process without calls, if it belongs to the same launch as `sibling`.
+// The rank as a process without calls.
+Process ProcessOfUnstarted(const UnstartedRank& rank, const ProcessTable& table);
+
+// Whether their job has more ranks than these, which may be waiting for them.
+bool HasRanksElsewhere(const std::vector<Process>& unstarted);
+
+// As ProcessOfUnstarted, if it belongs to the same launch as `sibling`.
 std::optional<Process> AsSiblingOf(const UnstartedRank& rank, const Process& sibling,
                                    const ProcessTable& table);
 

@@ -177,7 +177,7 @@ void LogFileParser::ReadMessage(std::string_view text, const LinePrefix& prefix,
     message.speaker = attempt_->speakers.Number(speaker);
   }
 
-  std::optional<PythonException> exception;
+  std::optional<LoggedException> exception;
   if (cues & kCueIgnoredException) tracebacks_.IgnoreNext(message);
   if (cues & kCueChainedException) attempt_->mentions.NoteHandled(message.speaker);
   if (cues & kCueTraceback) {
@@ -300,7 +300,7 @@ void LogFileParser::NoteConnected() {
   WatchForSteps();
 }
 
-bool LogFileParser::ReadCatalogued(const LogMessage& message, const PythonException* exception) {
+bool LogFileParser::ReadCatalogued(const LogMessage& message, const LoggedException* exception) {
   static const CatalogueEntry& kException = EntryOf(Code::kPythonException);
   bool explained = false;
   const auto add = [&](const CatalogueEntry& entry, Role role) -> Mention& {

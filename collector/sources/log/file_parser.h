@@ -37,7 +37,7 @@ class LogFileParser {
   void NoteStartOfProcess(const NcclHeader& header);
   void ReadWatchdog(Speaker speaker, LogMessage& message);
   void ReadStartUp(Speaker speaker, std::string_view text);
-  bool ReadCatalogued(const LogMessage& message, const PythonException* exception);
+  bool ReadCatalogued(const LogMessage& message, const LoggedException* exception);
   void WatchForSteps();
   void NoteConnected();
   void EnterAttempt(int number);

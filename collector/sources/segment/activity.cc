@@ -95,8 +95,10 @@ class ActivityBuilder {
         process_.memberships[i].peers.push_back(std::move(traffic));
       }
     }
+    AllowForAnySource();
     AddSiteCounts();
     AddErrors();
+    AddExceptions();
   }
 
  private:
@@ -134,6 +136,7 @@ class ActivityBuilder {
     Call call = ModelCall(recorded);
     call.membership = MembershipOf(recorded.communicator);
     call.stack = stacks_.Place(recorded.stack, recorded.earlier_python_stack);
+    if (process_.BackendOf(call.membership) == Backend::kGloo) call.stream = 0;
     return call;
   }
 
@@ -147,6 +150,7 @@ class ActivityBuilder {
         continue;
       segment::Call accepted = departure->call;
       accepted.state = segment::CallState::kAccepted;
+      accepted.flags &= ~segment::kUnfinished;  // It was, when this copy was made.
       history.departures.push_back({LinkedCall(accepted), departure->distance[aspect]});
     }
   }
@@ -159,7 +163,7 @@ class ActivityBuilder {
     std::vector<const segment::Call*> accepted;
     for (const segment::Call& call : image_.calls) {
       if (call.state == segment::CallState::kAccepted && call.index != 0 &&
-          call.op <= segment::Op::kRecv)
+          segment::MovesData(call.op))
         accepted.push_back(&call);
     }
     std::ranges::sort(accepted, {},
@@ -280,6 +284,27 @@ class ActivityBuilder {
       sequence.completed = std::max(sequence.completed.value_or(0), call.index);
     } else if (call.progress != Progress::kUnknown && call.index == 1 && !sequence.completed) {
       sequence.completed = 0;
+    }
+  }
+
+  // A receive from any source may have taken a send of any peer's.
+  void AllowForAnySource() {
+    for (const segment::Communicator& recorded : image_.communicators) {
+      const uint16_t membership = MembershipOf(recorded.id);
+      if ((recorded.flags & segment::kAnySource) == 0 || membership == kNoMembership) continue;
+      for (PeerTraffic& traffic : process_.memberships[membership].peers)
+        traffic.receives.issued_is_minimum = true;
+    }
+  }
+
+  void AddExceptions() {
+    for (const auto* recorded : SortedBy(image_.exceptions, [](auto& e) { return e.time; })) {
+      const uint32_t stack = stacks_.Place(recorded->stack, 0);
+      process_.exceptions.push_back({static_cast<Nanos>(recorded->time),
+                                     static_cast<PythonException::Occasion>(recorded->occasion),
+                                     segment::TextOf(recorded->type),
+                                     segment::TextOf(recorded->message),
+                                     stack != kNoStack ? process_.stacks[stack] : nullptr});
     }
   }
 

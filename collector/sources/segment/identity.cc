@@ -7,6 +7,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "collector/sources/segment/records.h"
 
 namespace ncclspy {
 namespace {
@@ -18,8 +19,9 @@ class RecordedVariables {
   explicit RecordedVariables(const std::string& text) {
     for (const absl::string_view entry : absl::StrSplit(text, '\0')) {
       if (entry.empty()) break;
-      values_.insert(
-          std::pair<std::string, std::string>(absl::StrSplit(entry, absl::MaxSplits('=', 1))));
+      const std::pair<std::string, std::string> variable =
+          absl::StrSplit(entry, absl::MaxSplits('=', 1));
+      values_[variable.first] = variable.second;
     }
   }
 
@@ -76,6 +78,22 @@ Launch ParseLaunch(const RecordedVariables& variables) {
   };
 }
 
+// Ranks that torch.multiprocessing starts have their numbers in no variable.
+void AdoptRankOfRendezvous(const segment::Image& image, Launch& launch) {
+  const segment::Rendezvous& rendezvous = image.process.rendezvous;
+  if (rendezvous.reached == 0 || launch.torch.rank >= 0) return;
+  RankClaim claim = {rendezvous.rank, rendezvous.size};
+  for (const segment::Communicator& recorded : image.communicators) {
+    if (claim.rank < 0 && (recorded.flags & segment::kGloo) != 0 &&
+        ModelMembership(recorded).name == kDefaultGlooName)
+      claim = {recorded.rank, recorded.size};
+  }
+  if (claim.rank < 0 || claim.world_size < 2 || claim == launch.mpi || claim == launch.slurm)
+    return;
+  launch.torch = claim;
+  if (launch.master.empty()) launch.master = segment::TextOf(rendezvous.address);
+}
+
 // By segment::Loss. They hold no numbers, so that reports can fold them across ranks.
 constexpr const char* kLossClauses[] = {
     "the communicator table filled up, so some are not listed (raise NCCLSPY_SEGMENT_SIZE)",
@@ -91,6 +109,10 @@ constexpr const char* kLossClauses[] = {
     "only the first and the last NCCL errors were kept",
     "a group was too long to track, so some calls were counted before its ncclGroupEnd",
     "some Python stacks had no room for their native frames (raise NCCLSPY_SEGMENT_SIZE)",
+    "waits in Gloo and on the store may be hidden, as this build of PyTorch is not known",
+    "waits in Gloo and on the store were not recorded, as NCCLSPY_TORCH is 0",
+    "too many Gloo calls were under way at once to tell when each finished",
+    "more threads waited on the store than the segment lists",
 };
 static_assert(std::size(kLossClauses) == segment::kLossCount);
 
@@ -120,16 +142,27 @@ void FillIdentity(const segment::Image& image, Process& process) {
   process.pid_namespace = recorded.pid_namespace;
   process.start_ticks = recorded.start_ticks;
   process.program = segment::TextOf(recorded.program);
+  process.parent_pid = recorded.parent_pid;
   process.nccl_version = recorded.nccl_version;
+  for (const segment::Communicator& communicator : image.communicators) {
+    if (process.nccl_version == 0) process.nccl_version = communicator.nccl_version;
+  }
   process.clock = segment::TextOf(recorded.boot_id);
   process.unix_offset = recorded.unix_offset;
   process.started = static_cast<Nanos>(recorded.started);
   process.losses = DescribeLosses(recorded);
   process.memberships_incomplete = recorded.losses[segment::kCommunicatorsDropped] != 0 ||
                                    recorded.losses[segment::kCommunicatorsRecycled] != 0 ||
-                                   recorded.losses[segment::kCallsOnUnknownHandle] != 0;
+                                   recorded.losses[segment::kCallsOnUnknownHandle] != 0 ||
+                                   recorded.losses[segment::kTorchUnknown] != 0 ||
+                                   recorded.losses[segment::kGlooTurnedOff] != 0;
 
-  const RecordedVariables variables(image.environment);
+  FillFromVariables(image.environment, process);
+  AdoptRankOfRendezvous(image, process.launch);
+}
+
+void FillFromVariables(const std::string& environment, Process& process) {
+  const RecordedVariables variables(environment);
   process.launch = ParseLaunch(variables);
   process.node = variables.Text({"NODE_NAME", "K8S_NODE_NAME", "SLURMD_NODENAME"});
   process.pod = variables.Text({"POD_NAME"});

@@ -68,6 +68,10 @@ Section File::Find(SectionKind kind, size_t least_size) const {
   return *section;
 }
 
+bool File::Has(SectionKind kind) const {
+  return std::ranges::count(sections_, kind, &Section::kind) > 0;
+}
+
 // Calls `take` with two successive copies of each record.
 template <typename Record, typename Take>
 void File::Scan(SectionKind kind, const Take& take) const {
@@ -145,6 +149,10 @@ Image File::Copy(bool counters_only) const {
     image.gpu_progress = Slots<GpuProgress>(SectionKind::kGpuProgress);
     image.site_counts = Slots<SiteCount>(SectionKind::kSiteCounts);
     image.errors = Slots<Error>(SectionKind::kErrors);
+    if (Has(SectionKind::kStoreWaits))
+      image.store_waits = Slots<StoreWait>(SectionKind::kStoreWaits);
+    if (Has(SectionKind::kExceptions))
+      image.exceptions = Slots<Exception>(SectionKind::kExceptions);
     Scan<Stack>(SectionKind::kStacks, [&](const char* first, const char* second) {
       image.stacks.push_back(HeldRecord(first, second) ? RecordAt<Stack>(first) : Stack{});
     });

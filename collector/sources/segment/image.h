@@ -23,6 +23,8 @@ struct Image {
   std::vector<GpuProgress> gpu_progress;
   std::vector<SiteCount> site_counts;
   std::vector<Error> errors;
+  std::vector<StoreWait> store_waits;
+  std::vector<Exception> exceptions;
   // By position, without most of their unused ends. A stack that is not intact has version 0.
   std::vector<Stack> stacks;
   std::vector<PythonFrame> python_frames;
@@ -54,6 +56,7 @@ class File {
   void Scan(SectionKind kind, const Take& take) const;
   template <typename Record>
   std::vector<Record> Slots(SectionKind kind) const;
+  bool Has(SectionKind kind) const;
   template <typename Record>
   std::vector<Record> Array(SectionKind kind) const;
   std::string Text(SectionKind kind) const;

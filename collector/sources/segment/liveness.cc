@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include <algorithm>
+#include <csignal>
 #include <ctime>
 
 #include "absl/strings/str_cat.h"
@@ -67,7 +68,8 @@ bool BeatsAgain(const segment::File& file, const segment::Process& recorded, Nan
 LifeSign ProbeWriter(int fd, const segment::File& file) {
   const segment::Process recorded = file.ReadProcess();
   const Nanos now = WriterNow(recorded);
-  if (!IsLocked(fd) && !BeatsAgain(file, recorded, now)) return {false, WriterNow(recorded)};
+  if (recorded.reaped.time != 0 || (!IsLocked(fd) && !BeatsAgain(file, recorded, now)))
+    return {false, WriterNow(recorded)};
   // Another host's Unix time may be minutes from ours, so only its own beat says when it was seen.
   return {true, RanSinceThisBoot(recorded) ? now : Bounded(recorded.heartbeat)};
 }
@@ -81,7 +83,15 @@ void FillLiveness(const segment::Process& recorded, const LifeSign& sign, Proces
   process.liveness = alive ? Liveness::kAlive : exited ? Liveness::kExited : Liveness::kDead;
   if (process.liveness == Liveness::kExited) process.exit_status = recorded.exit_status;
 
-  process.earlier_beat = Bounded(recorded.earlier_beat);
+  if (process.liveness == Liveness::kDead) {
+    process.fatal_signal = recorded.ending == segment::Ending::kAbort && recorded.reaped.time == 0
+                               ? SIGABRT
+                               : recorded.reaped.signal;
+    process.out_of_memory = recorded.reaped.out_of_memory != 0;
+  }
+  if (const segment::Signalled& sent = recorded.signalled; sent.time != 0)
+    process.signalled = {Bounded(sent.time), sent.signal, sent.sender, sent.after_failure != 0};
+
   process.gpu_moved = Bounded(recorded.gpu_moved);
 
   if (!alive && ended != 0) {
@@ -105,6 +115,8 @@ void FillLiveness(const segment::Process& recorded, const LifeSign& sign, Proces
     if (alive) process.last_alive = std::max(process.last_alive, process.sampled);
     process.last_alive_error = process.sampled - process.last_alive;
   }
+  if (const Nanos reaped = Bounded(recorded.reaped.time); reaped >= process.last_alive)
+    process.last_alive_error = std::min(process.last_alive_error, reaped - process.last_alive);
 }
 
 std::string WriterRoot(const segment::Process& recorded, const LifeSign& sign) {

@@ -13,6 +13,7 @@
 #include "collector/sources/segment/activity.h"
 #include "collector/sources/segment/identity.h"
 #include "collector/sources/segment/liveness.h"
+#include "collector/sources/segment/store_wait.h"
 
 namespace ncclspy {
 namespace {
@@ -86,6 +87,7 @@ struct SegmentReader::Caches {
     table.ResolveSymbols(WriterRoot(image.process, sign));
     FillActivity(image, table, process);
     FillLiveness(image.process, sign, process);
+    AddStoreWait(image, table, process);
     Normalise(process);
     return process;
   }

@@ -1,5 +1,7 @@
 #include "collector/sources/segment/records.h"
 
+#include <re2/re2.h>
+
 #include <algorithm>
 #include <limits>
 
@@ -47,6 +49,17 @@ std::string CommunicatorLabel(const std::string& recorded) {
                       : recorded;
 }
 
+// A group's prefix in the store is like "/default_pg/3//cpu//0/": its name, then a device type.
+std::string GlooLabel(const std::string& prefix) {
+  static const RE2 kLastName("(?:.*/)?([^/]+)//[a-z]+//(?:([^/]+)//)?.*");
+  constexpr size_t kShortHash = 8;
+  std::string name;
+  std::string name_of_split;
+  if (!RE2::FullMatch(prefix, kLastName, &name, &name_of_split)) return "gloo";
+  if (!name_of_split.empty()) name = name_of_split;
+  return name == "0" ? std::string(kDefaultGlooName) : "gloo " + name.substr(0, kShortHash);
+}
+
 Gpu GpuOf(const segment::Communicator& recorded) {
   if (recorded.device < 0) return {};
   Gpu gpu = {.device = recorded.device, .pci_address = segment::TextOf(recorded.pci_address)};
@@ -68,8 +81,9 @@ Op ModelOp(segment::Op op) {
       kSend,          kRecv,      kPutSignal,     kSignal,         kWaitSignal,
       kInit,          kSplit,     kShrink,        kGrow,           kRevoke,
       kFinalize,      kDestroy,   kAbort,         kWindowRegister, kWindowDeregister,
-      kSuspend,       kResume,    kDevCommCreate, kDevCommDestroy};
-  static_assert(std::size(kOps) == static_cast<size_t>(segment::Op::kDevCommDestroy) + 1);
+      kSuspend,       kResume,    kDevCommCreate, kDevCommDestroy, kUnknown,
+      kUnknown,       kBarrier,   kCoalesced};
+  static_assert(std::size(kOps) == static_cast<size_t>(segment::Op::kOtherCollective) + 1);
   return Translate(op, kOps, kUnknown);
 }
 
@@ -84,6 +98,7 @@ Call ModelCall(const segment::Call& recorded) {
       .outcome = OutcomeOf(recorded),
       .thread = SmallNumber(recorded.thread),
       .stream = SmallNumber(recorded.stream),
+      .in_handler = (recorded.flags & segment::kInHandler) != 0,
       .from_graph = (recorded.flags & segment::kFromGraph) != 0};
   call.result = recorded.result;
   if (call.outcome == Outcome::kReturned || call.outcome == Outcome::kInCall) {
@@ -96,6 +111,10 @@ Call ModelCall(const segment::Call& recorded) {
     call.duration_us = std::min<uint64_t>((recorded.returned - recorded.entered) / 1000,
                                           std::numeric_limits<uint32_t>::max());
   }
+  if (recorded.flags & (segment::kUnfinished | segment::kBroken))
+    call.progress = Progress::kStarted;
+  if (recorded.flags & segment::kFinished) call.progress = Progress::kDone;
+  if (recorded.flags & segment::kBroken) call.outcome = Outcome::kFailed;
   return call;
 }
 
@@ -105,10 +124,11 @@ Membership ModelMembership(const segment::Communicator& recorded) {
       recorded.origin, {Op::kInit, Op::kInit, Op::kSplit, Op::kShrink, Op::kGrow}, Op::kInit);
   const bool has_parent =
       recorded.parent_id != 0 || created_by == Op::kSplit || created_by == Op::kShrink;
+  const bool is_gloo = recorded.flags & segment::kGloo;
   const bool unreliable = recorded.flags & segment::kCountsUnreliable;
   return {
       .id = KeyText(recorded.key),
-      .name = CommunicatorLabel(segment::TextOf(recorded.name)),
+      .name = (is_gloo ? GlooLabel : CommunicatorLabel)(segment::TextOf(recorded.name)),
       .parent_id = has_parent ? KeyText(recorded.base_key) : "",
       .alias_id = recorded.newcomer_key != 0 ? KeyText(recorded.newcomer_key) : "",
       .created_by = created_by,
@@ -124,11 +144,12 @@ Membership ModelMembership(const segment::Communicator& recorded) {
       .polls_began = static_cast<Nanos>(recorded.polls_began),
       .last_poll = static_cast<Nanos>(recorded.last_poll),
       .unseen_graph_launches = unreliable || recorded.unseen_graphs != 0,
-      .peers_incomplete = (recorded.flags & segment::kPeersIncomplete) != 0,
+      .peers_incomplete = (recorded.flags & (segment::kPeersIncomplete | segment::kAnySource)) != 0,
       .has_watchdog = (recorded.flags & segment::kWatched) != 0,
       // Earlier releases did not say who polled, but a non-blocking communicator's caller must.
       .polled_by_caller =
           (recorded.flags & (segment::kPolledByCaller | segment::kNonBlocking)) != 0,
+      .backend = is_gloo ? Backend::kGloo : Backend::kNccl,
   };
 }
 

@@ -66,7 +66,7 @@ void Fields(auto& walk, Is<Membership> auto& r) {
   walk(r.id, r.name, r.parent_id, r.created_by, r.size, r.rank, r.global_ranks, r.gpu, r.state,
        r.created, r.ended, r.collectives, r.peers, r.splits, r.site_counts, r.polls_began,
        r.last_poll, r.timed_out, r.unseen_graph_launches, r.peers_incomplete, r.alias_id,
-       r.id_is_stale, r.has_watchdog, r.polled_by_caller, r.excluded);
+       r.id_is_stale, r.has_watchdog, r.polled_by_caller, r.excluded, r.backend);
 }
 void Fields(auto& walk, Is<RankClaim> auto& r) { walk(r.rank, r.world_size); }
 void Fields(auto& walk, Is<Launch> auto& r) {
@@ -82,12 +82,20 @@ void Fields(auto& walk, Is<CurrentStack> auto& r) {
 void Fields(auto& walk, Is<Inspection> auto& r) {
   walk(r.state, r.cpu_cores, r.io_bytes_per_second, r.stacks, r.in_cuda_synchronize, r.age);
 }
+void Fields(auto& walk, Is<PythonException> auto& r) {
+  walk(r.time, r.occasion, r.type, r.message, r.traceback);
+}
+void Fields(auto& walk, Is<SentSignal> auto& r) {
+  walk(r.time, r.signal, r.sender, r.after_failure);
+}
 void Fields(auto& walk, Is<Process> auto& r) {
+  Nanos unused = 0;
   walk(r.source, r.path, r.host, r.node, r.pod, r.pid, r.pid_namespace, r.start_ticks, r.program,
        r.launch, r.nccl_version, r.settings, r.clock, r.unix_offset, r.started, r.sampled,
        r.last_alive, r.last_alive_error, r.liveness, r.exit_status, r.silent, r.memberships,
        r.calls, r.stacks, r.errors, r.inspection, r.losses, r.memberships_incomplete, r.gpu_moved,
-       r.longest_pause, r.earlier_beat, r.output, r.watchdog_reported);
+       r.longest_pause, unused, r.output, r.watchdog_reported, r.parent_pid, r.fatal_signal,
+       r.out_of_memory, r.signalled, r.exceptions);
 }
 void Fields(auto& walk, Is<Circumstances> auto& r) {
   walk(r.is_timed, r.last_line, r.steps_at_first, r.steps_at_last, r.steps_at_end,
@@ -133,6 +141,7 @@ void Columns(auto& walk, Rows& rows) {
   NCCLSPY_COLUMN(CallIn(row).stream, false);
   NCCLSPY_COLUMN(CallIn(row).result, false);
   NCCLSPY_COLUMN(CallIn(row).from_graph, false);
+  NCCLSPY_COLUMN(CallIn(row).in_handler, false);
 }
 #undef NCCLSPY_COLUMN
 

@@ -1,6 +1,7 @@
 #include "tests/bench/accuracy/observation.h"
 
 #include <algorithm>
+#include <csignal>
 #include <map>
 #include <memory>
 #include <set>
@@ -109,12 +110,19 @@ class Observer {
         Random(trial_.seed * 1000 + host_).Percent(70) ? program_.heartbeat_delay : 0;
     process_.longest_pause = kBeat + random.Between(delay / 2, delay);
     const Nanos since_beat = random.Between(0, random.Percent(20) ? process_.longest_pause : kBeat);
-    process_.earlier_beat = Local(until_ - since_beat - 2 * kBeat);
     process_.last_alive = std::max(Local(until_ - since_beat), process_.calls.back().entered);
     for (const Membership& membership : process_.memberships) {
       process_.last_alive = std::max(process_.last_alive, membership.last_poll);
     }
     process_.last_alive_error = process_.longest_pause;
+    // Of the launchers, only torchrun has the preload.
+    if (!ended || program_.launcher != Launcher::kTorchrun || trial_.stops.empty()) return;
+    const LauncherStop& stop = trial_.stops[rank_];
+    process_.fatal_signal = until_ >= stop.time        ? SIGTERM
+                            : trace_.aborted != kNever ? SIGABRT
+                                                       : SIGKILL;
+    if (until_ >= stop.time)
+      process_.signalled = {Local(stop.time), SIGTERM, 1, stop.after_failure};
   }
 
   void Inspect() {

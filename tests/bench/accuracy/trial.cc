@@ -53,7 +53,8 @@ class TrialMaker {
   void DoubtWhatLimitsHide() {
     Truth& truth = trial_.truth;
     if (truth.fault == Fault::kKilled && trial_.moment == Moment::kAfterLauncher &&
-        program().heartbeat_delay >= kQuickestLauncher && program().ranks_per_host > 1)
+        program().heartbeat_delay >= kQuickestLauncher && program().ranks_per_host > 1 &&
+        program().launcher != Launcher::kTorchrun)
       truth.doubt = Doubt::kLateHeartbeats;
     if (truth.kinds == std::vector{Kind::kCrashed} || truth.fault == Fault::kArgumentHangs ||
         truth.fault == Fault::kArgumentCompletes)
@@ -95,16 +96,18 @@ class TrialMaker {
 
   // A launcher stops a dead rank's neighbours at once, and the scheduler the other hosts later.
   std::vector<Nanos> WithLauncherKills(std::vector<Nanos> deaths) {
-    std::vector<Nanos> stopped(program().hosts(),
-                               std::ranges::min(deaths) + random_.Between(15, 40) * kSecond);
+    const Nanos by_scheduler = std::ranges::min(deaths) + random_.Between(15, 40) * kSecond;
+    std::vector<Nanos> stopped(program().hosts(), by_scheduler);
     for (int rank = 0; rank < program().ranks(); ++rank) {
       if (deaths[rank] == kNever) continue;
       Nanos& time = stopped[program().HostOf(rank)];
       time =
           std::min(time, deaths[rank] + kQuickestLauncher + random_.Between(0, 80) * kMillisecond);
     }
+    trial_.stops.clear();
     for (int rank = 0; rank < program().ranks(); ++rank) {
       const Nanos time = stopped[program().HostOf(rank)] + random_.Between(0, 3 * kMillisecond);
+      trial_.stops.push_back({time, stopped[program().HostOf(rank)] < by_scheduler});
       deaths[rank] = std::min(deaths[rank], time);
     }
     return deaths;

@@ -14,6 +14,12 @@ enum class Moment : uint8_t { kLive, kAfterExit, kAfterWatchdog, kAfterLauncher,
 const char* Name(Moment moment);
 
 // One job, its run, and the truth about it.
+// When a launcher signals a rank that is still alive.
+struct LauncherStop {
+  Nanos time = kNever;
+  bool after_failure = false;  // Of a rank on its own host.
+};
+
 struct Trial {
   uint64_t seed = 0;
   Program program;
@@ -22,7 +28,8 @@ struct Trial {
   Moment moment = Moment::kLive;
   bool in_long_pause =
       false;  // Rank 0 has kept the others waiting for about --stall-after or more.
-  std::vector<Nanos> sampled;  // Per host.
+  std::vector<Nanos> sampled;       // Per host.
+  std::vector<LauncherStop> stops;  // Per rank; empty if no launcher stopped any.
 };
 
 // Odd seeds give faulty jobs, and even seeds healthy ones. One pair in 50 gets real segments.

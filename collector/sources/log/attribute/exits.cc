@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "collector/model/wording.h"
 #include "collector/sources/log/lines/expression.h"
 #include "collector/sources/log/lines/scanning.h"
 
@@ -12,12 +13,12 @@ namespace {
 
 constexpr size_t kMostLoggedExits = 1 << 13;
 
-struct SignalName {
+struct NamedSignal {
   int number;  // On Linux, wherever the log is read.
   std::string_view name;
   std::string_view description;
 };
-constexpr SignalName kSignalNames[] = {
+constexpr NamedSignal kSignalNames[] = {
     {1, "SIGHUP", "Hangup"},         {2, "SIGINT", "Interrupt"},    {4, "SIGILL", "Illegal"},
     {6, "SIGABRT", "Aborted"},       {7, "SIGBUS", "Bus"},          {8, "SIGFPE", "Floating"},
     {9, "SIGKILL", "Killed"},        {9, "SIGKILL", "Out"},  // Of Memory.
@@ -27,7 +28,7 @@ constexpr SignalName kSignalNames[] = {
 int StatusIn(const LogExpression::Match& report) {
   if (const auto status = NumberIn<int16_t>(report["status"])) return *status;
   if (const auto signal = NumberIn<uint8_t>(report["signal"])) return -*signal;
-  for (const SignalName& signal : kSignalNames) {
+  for (const NamedSignal& signal : kSignalNames) {
     if (report["signal"] == signal.name || report["signal"] == signal.description) {
       return -signal.number;
     }
@@ -174,10 +175,7 @@ std::vector<LoggedExit> ExitReports::Resolved(const SpeakerTable& speakers) cons
 
 std::string DescribeExitStatus(int status) {
   if (status > 0) return absl::StrCat("exited with status ", status);
-  for (const SignalName& signal : kSignalNames) {
-    if (signal.number == -status) return "was killed by " + std::string(signal.name);
-  }
-  return absl::StrCat("was killed by signal ", -status);
+  return "was killed by " + SignalName(-status);
 }
 
 }  // namespace ncclspy

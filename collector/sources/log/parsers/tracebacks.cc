@@ -78,7 +78,7 @@ TracebackFollower::Outcome TracebackFollower::Follow(const LogMessage& message) 
     traceback.after_frame &= source;
     return {.consumed = source && message.place.line <= traceback.last_line + 64};
   }
-  PythonException exception{.text = *text, .raised = traceback.raised};
+  LoggedException exception{.text = *text, .raised = traceback.raised};
   if (!traceback.tangled && !traceback.frames.empty()) {
     exception.traceback = std::make_shared<Stack>(
         Stack{.python = {traceback.frames.rbegin(), traceback.frames.rend()}});

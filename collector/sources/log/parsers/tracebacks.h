@@ -12,7 +12,7 @@
 
 namespace ncclspy {
 
-struct PythonException {
+struct LoggedException {
   std::string_view text;  // "ValueError: ...".
   StackRef traceback;
   Raised raised = Raised::kPrinted;
@@ -31,7 +31,7 @@ class TracebackFollower {
 
   struct Outcome {
     bool consumed = false;  // The line is a frame or source code, and says nothing more.
-    std::optional<PythonException> exception;
+    std::optional<LoggedException> exception;
   };
   Outcome Follow(const LogMessage& message);
 

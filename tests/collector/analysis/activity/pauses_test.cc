@@ -11,7 +11,8 @@ void NotePause(JobScript& job, const Ranks& ranks, double seconds) {
     job.at(rank).longest_pause = job.at(rank).last_alive_error = FromSeconds(seconds);
 }
 
-// Rank 1 dies without issuing a call, and the launcher stops the others 60 ms later.
+// Rank 1 dies without issuing a call, and a launcher without the preload stops the others 60 ms
+// later.
 JobScript QuickCrashAfterPauseOf(const Ranks& paused) {
   JobScript job(3);
   job.Train(5);
@@ -19,19 +20,12 @@ JobScript QuickCrashAfterPauseOf(const Ranks& paused) {
   job.Kill({1});
   job.Wait(0.06);
   job.Kill({0, 2});
-  job.at(0).earlier_beat = job.at(2).earlier_beat = job.now - 20 * kMillisecond;
   NotePause(job, paused, 0.3);
   return job;
 }
 
-TEST(Pauses, AnEarlierPauseOfTheWholeHostDoesNotHideACrash) {
-  const Verdict verdict = QuickCrashAfterPauseOf({0, 1, 2}).Judge();
-  ExpectVerdict(verdict, Kind::kCrashed, {1});
-  EXPECT_EQ(verdict.confidence, Confidence::kLikely);
-}
-
 TEST(Pauses, ARankThatFallsSilentByItselfIsNotBlamedForASilence) {
-  for (const Ranks& paused : {Ranks{1}, Ranks{0, 1}}) {
+  for (const Ranks& paused : {Ranks{1}, Ranks{0, 1, 2}}) {
     const Verdict verdict = QuickCrashAfterPauseOf(paused).Judge();
     ExpectVerdict(verdict, Kind::kHealthy, {});
     EXPECT_EQ(verdict.confidence, Confidence::kLikely);
@@ -39,8 +33,8 @@ TEST(Pauses, ARankThatFallsSilentByItselfIsNotBlamedForASilence) {
   }
 }
 
-TEST(Pauses, ALeadWithinTheHostsJitterIsNotCertain) {
-  for (const double lead : {0.15, 2.0}) {
+TEST(Pauses, AShortLeadIsNotCertain) {
+  for (const double lead : {0.5, 2.0}) {
     JobScript job(3);
     job.Train(5);
     job.Kill({1});
@@ -51,22 +45,6 @@ TEST(Pauses, ALeadWithinTheHostsJitterIsNotCertain) {
     ExpectVerdict(job.Judge(), Kind::kCrashed, {1});
     EXPECT_EQ(job.Judge().confidence, lead < 1 ? Confidence::kLikely : Confidence::kCertain);
   }
-}
-
-TEST(Pauses, ANeighbourThatStartedAfterThePauseSaysNothingAboutIt) {
-  for (const double age : {0.1, 30.0}) {
-    JobScript job = QuickCrashAfterPauseOf({0, 1});
-    job.at(2).started = job.now - FromSeconds(age);
-    job.at(0).started = job.at(1).started = job.at(2).started - kSecond;
-    ExpectVerdict(job.Judge(), age < 1 ? Kind::kCrashed : Kind::kHealthy,
-                  age < 1 ? Ranks{1} : Ranks{});
-  }
-}
-
-TEST(Pauses, OneBeatBetweenAPauseAndAKillIsNoLead) {
-  JobScript job = QuickCrashAfterPauseOf({0, 1, 2});
-  job.at(0).earlier_beat = job.at(2).earlier_beat = job.at(1).last_alive - kMillisecond;
-  ExpectVerdict(job.Judge(), Kind::kHealthy, {});
 }
 
 TEST(Pauses, TheLogOrdersDeathsOnlyWhereHeartbeatsCannot) {
