@@ -49,6 +49,7 @@ struct Launch {
   RankClaim slurm;
   // As this node's torchrun counts them. It leaves out restarts that other nodes brought about.
   int agent_restarts = 0;
+  int local_size = 0;  // How many ranks torchrun started on this node; 0 when not known.
 
   bool operator==(const Launch&) const = default;
 };

@@ -134,6 +134,7 @@ void Normalise(Process& process) {
   KeepWithin<Nanos>(process.unix_offset, -kLatestInstant, kLatestInstant, 0);
   Launch& launch = process.launch;
   KeepSize(launch.restart_count);
+  KeepSize(launch.local_size);
   KeepWithin(launch.agent_restarts, 0, launch.restart_count, 0);
   if (!IsRank(launch.local_rank, 0)) launch.local_rank = -1;
   for (RankClaim* claim : {&launch.torch, &launch.mpi, &launch.slurm}) {

@@ -26,11 +26,14 @@ bool IsOneOf(const char* value, std::initializer_list<const char*> words) {
   return false;
 }
 
+bool IsYes(const char* value) { return IsOneOf(value, {"1", "true", "yes", "on"}); }
+bool IsNo(const char* value) { return IsOneOf(value, {"0", "false", "no", "off"}); }
+
 [[gnu::cold, gnu::noinline]] bool ReadSwitch(const char* name, Cause cause, bool usual = false) {
   const char* value = Setting(name);
   if (value == nullptr) return usual;
-  if (IsOneOf(value, {"0", "false", "no", "off"})) return false;
-  if (IsOneOf(value, {"1", "true", "yes", "on"})) return true;
+  if (IsNo(value)) return false;
+  if (IsYes(value)) return true;
   Warn(cause, "ignoring %s=%.40s: use 1 or 0", name, value);
   return usual;
 }
@@ -62,13 +65,17 @@ bool WantsGpuProgress() { return ReadSwitch("NCCLSPY_GPU_PROGRESS", Cause::kProg
 
 bool WantsTorch() { return ReadSwitch("NCCLSPY_TORCH", Cause::kTorchSetting, true); }
 
-bool WantsExits() { return ReadSwitch("NCCLSPY_EXITS", Cause::kExitsSetting, true); }
+// This is asked at load time, and a script may yet set NCCLSPY_DISABLE before its first call.
+bool WantsExits() {
+  const char* disabled = Setting("NCCLSPY_DISABLE");
+  return (disabled == nullptr || !IsYes(disabled)) &&
+         ReadSwitch("NCCLSPY_EXITS", Cause::kExitsSetting, true);
+}
 
 ExceptionDetail ChosenExceptionDetail() {
   const char* value = Setting("NCCLSPY_EXCEPTIONS");
-  if (value == nullptr || IsOneOf(value, {"1", "true", "yes", "on"}))
-    return ExceptionDetail::kMessages;
-  if (IsOneOf(value, {"0", "false", "no", "off"})) return ExceptionDetail::kNothing;
+  if (value == nullptr || IsYes(value)) return ExceptionDetail::kMessages;
+  if (IsNo(value)) return ExceptionDetail::kNothing;
   // Whoever sets this wants less recorded, so a slip must not leak a secret.
   if (!IsOneOf(value, {"types"})) {
     Warn(Cause::kExceptionsSetting, "taking NCCLSPY_EXCEPTIONS=%.40s as types: use 1, types or 0",

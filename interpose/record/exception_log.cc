@@ -9,9 +9,10 @@
 namespace ncclspy::preload {
 namespace {
 
-// A whole job may run inside a handler, so one object is not read at each call. Nor is it read just
-// once, since the next exception may get its address.
-constexpr uint64_t kRereadAfter = 100 * kMillisecond;
+// A whole job may run inside a handler, so one object is read only this often in each period. Just
+// once would not do, since the next exception may well get its address.
+constexpr uint32_t kMostRereads = 16;
+constexpr uint64_t kRereadPeriod = 100 * kMillisecond;
 
 bool SaysTheSame(const segment::Exception& a, const segment::Exception& b) {
   return a.stack == b.stack && a.occasion == b.occasion && std::strcmp(a.type, b.type) == 0 &&
@@ -31,9 +32,13 @@ bool ExceptionLog::NoteHandled(uint64_t& last_entered) {
   if (exception == nullptr) return false;
   const Locked locked(mutex_);
   const uint64_t now = Now();
-  if (exception != last_read_ || now - last_read_at_ > kRereadAfter)
-    Add(exception, segment::Exception::kCall, now);
-  last_entered = std::max(last_entered, last_read_at_);
+  if (exception != last_handled_ || now - period_began_ > kRereadPeriod) {
+    last_handled_ = exception;
+    period_began_ = now;
+    reads_ = 0;
+  }
+  if (++reads_ <= kMostRereads) Add(exception, segment::Exception::kCall, now);
+  last_entered = std::max(last_entered, now);
   return true;
 }
 
@@ -45,8 +50,6 @@ void ExceptionLog::NoteEnding(const void* exception, segment::Exception::Occasio
 
 void ExceptionLog::Add(const void* exception, segment::Exception::Occasion occasion, uint64_t now) {
   const KeepHostState keep;
-  last_read_ = exception;
-  last_read_at_ = now;
   segment::Exception record = {.occasion = occasion, .time = now};
   if (!DescribeException(exception, detail_ == ExceptionDetail::kMessages, &record)) return;
   ReadTraceback(exception, &traceback_);

@@ -31,8 +31,9 @@ class ExceptionLog {
   StackTable* stacks_;
   Mutex mutex_;
   uint64_t count_;
-  const void* last_read_;
-  uint64_t last_read_at_;
+  const void* last_handled_;
+  uint64_t period_began_;
+  uint32_t reads_;
   PythonStack traceback_;  // Kept here because the calling thread's stack may be small.
 };
 

@@ -106,7 +106,7 @@ bool WasOurChild(const segment::Process& process) {
 }  // namespace
 
 void PrepareToNoteExits() {
-  if (IsDisabled() || !WantsExits()) return;
+  if (!WantsExits()) return;
   if (const char* chosen = ChosenFolder()) {
     CopyText(child_folders[0], chosen);
   } else {

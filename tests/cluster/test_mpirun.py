@@ -1,7 +1,11 @@
 """Jobs under real Open MPI, which reaches the nodes through sshd."""
 
+import sys
+from pathlib import Path
+
 import pytest
 
+from harness import SIM
 from live.steering import PROGRAM, blame, collect_files
 
 pytestmark = pytest.mark.suite("cluster")
@@ -33,3 +37,18 @@ def test_a_crash_is_told_once_although_mpirun_kills_the_rest(cluster, job):
     assert job.wait() == [7]
     assert job.headlines() == ["CRASHED"]
     assert blame(collect_files(job.saved)) == ("crashed", [3])
+
+
+@pytest.mark.parametrize(("fault", "kind"), [("stuck", "missing"), ("skips", "deadlock")])
+def test_ranks_that_wait_in_mpi_are_victims(cluster, job, fault, kind):
+    job.guilty = {1}
+    (runtime,) = SIM.glob("libcudart.so.*")
+    command = [*MPIRUN[:-4], "-H", "node1:3", "-x", "NCCLSPY_SIM_DIR", "--mca", "btl", "self,vader"]
+    command += ["-x", f"NCCL_LIBRARY={SIM}/libnccl.so.2", "-x", f"CUDA_LIBRARY={runtime}"]
+    command += job.wrapper("--save-dir", job.saved, "--kill-after", 1, stall_after=2)
+    script = Path(__file__).parent / "programs/mpi_barrier.py"
+    job.start([*cluster.on("login", job.folder), *command, sys.executable, script, fault])
+    assert job.wait() == [124]
+    verdict = job.hook_calls()[-1][1]["verdict"]
+    assert (verdict["kind"], verdict["culprits"], verdict["confidence"]) == (kind, [1], "likely")
+    assert "not recorded" in verdict["summary"]

@@ -34,13 +34,18 @@ RECIPES = {
     "megatron": Recipe("with_megatron.py", 4),
     "dtensor": Recipe("with_dtensor.py", 4),
     "pipeline": Recipe("with_pipeline.py", 3),
+    "gloo_and_store": Recipe("with_gloo_and_store.py", 3),
 }
 
 
 class FrameworkJob(Job):
-    """Sampled whenever the test waits. No report may name a rank that is not `guilty`."""
+    """Sampled whenever the test waits. No report may name a rank that is not `guilty`.
 
-    def __init__(self, folder, name, bug=None, guilty=(), ranks=None):
+    `nodes` has the number of ranks of each node. Each has its own torchrun, `ncclspy run` and
+    segment folder, and they share the folder for snapshots. Only node 0 is sampled.
+    """
+
+    def __init__(self, folder, name, bug=None, guilty=(), ranks=None, nodes=None, flags=()):
         programs = FRAMEWORKS_PYTHON.parent  # py-spy is among them.
         super().__init__(folder, {"PATH": f"{programs}:{os.environ['PATH']}"}, preload=False)
         self.recipe = RECIPES[name]
@@ -57,12 +62,20 @@ class FrameworkJob(Job):
             self.watch_healthy(SAMPLE_STALL_AFTER)
         hook = "cat > event.part && mv event.part $NCCLSPY_EVENT.$(date +%s%N).json"
         run = [NCCLSPY, "run", "--stall-after", self.stall_after, "--save-dir", self.snapshots]
-        self.run = self.start(
-            [*run, "--on-verdict", hook, "--", *self._command()], self._variables(bug), "run"
-        )
+        run += [*flags, "--on-verdict", hook, "--"]
+        self.segment_folders = [self.segments]
+        self.run = self.start([*run, *self._command(nodes, 0)], self._variables(bug), "run")
+        for node in range(1, len(nodes or ())):
+            self.segment_folders.append(self.folder / f"segments{node}")
+            own = {"NCCLSPY_DIR": self.segment_folders[-1]}
+            self.start(
+                [*run, *self._command(nodes, node)], self._variables(bug) | own, f"run{node}"
+            )
 
-    def _command(self):
+    def _command(self, nodes, node):
         ranks, job = self.ranks, [self.script, *self.recipe.arguments]
+        if nodes:
+            ranks, job = nodes[node], [f"--nnodes={len(nodes)}", f"--node-rank={node}", *job]
         launchers = {
             "python": [],
             "torchrun": ["-m", "torch.distributed.run", f"--nproc-per-node={ranks}"]

@@ -22,6 +22,19 @@ add_dependencies(preload_test other_nccl_user rccl vccl instant_nccl)
 target_compile_definitions(preload_test PRIVATE OTHER_NCCL="$<TARGET_FILE:other_nccl>"
                            OTHER_NCCL_USER="$<TARGET_FILE:other_nccl_user>")
 
+# Stands in for PyTorch: as its wheels are, with a function renamed, and bound to itself.
+foreach(variant IN ITEMS small renamed symbolic)
+  add_library(${variant}_torch SHARED libraries/small_torch.cc)
+  set_target_properties(${variant}_torch PROPERTIES NO_SONAME ON
+                        LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+  target_link_options(${variant}_torch PRIVATE LINKER:-soname,libtorch_cpu.so)
+  add_dependencies(preload_test ${variant}_torch)
+  string(TOUPPER ${variant}_torch macro)
+  target_compile_definitions(preload_test PRIVATE ${macro}="$<TARGET_FILE:${variant}_torch>")
+endforeach()
+target_compile_definitions(renamed_torch PRIVATE RENAMED)
+target_link_options(symbolic_torch PRIVATE LINKER:-Bsymbolic)
+
 # Left out of the lint tree, where they would only have every file checked three times.
 if(NCCLSPY_TEST_UNITY)
   foreach(sanitizers IN ITEMS address,undefined thread)

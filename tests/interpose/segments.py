@@ -5,7 +5,10 @@ import re
 import struct
 from pathlib import Path
 
+import pytest
+
 from harness import SIM, Job
+from harness.paths import CACHE
 
 PROGRAMS = Path(__file__).parent / "programs"
 SHARED = {
@@ -16,6 +19,14 @@ SHARED = {
 PROCESS, CALLS, ERRORS, STACKS, PYTHON_FRAMES, STRINGS = 1, 6, 10, 11, 12, 15
 PYTHON_LISTS, NATIVE_LISTS = 17, 18
 ALL_REDUCE, BROADCAST, ALL_TO_ALL_V, INIT = 1, 2, 9, 15
+
+
+def installed(version):
+    python = CACHE / f"python-{version}/bin/python"
+    return pytest.param(python, id=version, marks=pytest.mark.suite("preload"))
+
+
+SUPPORTED_PYTHONS = [installed(f"3.{minor}") for minor in range(9, 16)]
 
 
 class Segment:

@@ -5,23 +5,14 @@ import sys
 import pytest
 
 from harness import Job
-from harness.paths import CACHE
-from interpose.segments import PROGRAMS, SHARED, Segment, run_program
+from interpose.segments import PROGRAMS, SHARED, SUPPORTED_PYTHONS, Segment, installed, run_program
 
 MOST_FRAMES = 256
 PYTHON_TRUNCATED = 1
 SCRIPT = PROGRAMS / "python_stacks.py"
 
 
-def installed(version):
-    python = CACHE / f"python-{version}/bin/python"
-    return pytest.param(python, id=version, marks=pytest.mark.suite("preload"))
-
-
-SUPPORTED = [installed(f"3.{minor}") for minor in range(9, 16)]
-
-
-@pytest.mark.parametrize("python", [pytest.param(sys.executable, id="system"), *SUPPORTED])
+@pytest.mark.parametrize("python", [pytest.param(sys.executable, id="system"), *SUPPORTED_PYTHONS])
 def test_recorded_stacks_equal_the_interpreters(python, tmp_path):
     (expected,), warnings, (segment,) = run_program(tmp_path, [python, SCRIPT])
     assert warnings == []

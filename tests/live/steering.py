@@ -13,6 +13,7 @@ PROGRAM = BUILD / "tests/steered_job"
 SOURCE = Path(__file__).parent / "programs/steered_job.cc"
 STALL_AFTER = 1
 HARMLESS_ORDERS = ("go", "stop", "rest")
+SLOW_START = {"INIT_INCOMPLETE", "RENDEZVOUS_INCOMPLETE", "STORE_WAIT"}
 HEADLINE = re.compile(r"^ncclspy: ([A-Z]{4,}) ", re.MULTILINE)
 LAUNCHER = [sys.executable, "-S", Path(__file__).parent / "programs/launcher.py"]
 
@@ -105,7 +106,7 @@ class SteeredJob(Job):
         calls, after_slow_start = [], False
         for path in files:
             event, report = path.suffix[1:], json.loads(path.read_text())
-            is_slow_start = self.starts_slowly and "INIT_INCOMPLETE" in error_codes(report)
+            is_slow_start = self.starts_slowly and bool(SLOW_START & set(error_codes(report)))
             if not is_slow_start and not (after_slow_start and event == "recovery"):
                 calls.append((event, self.checked(report)))
             after_slow_start = is_slow_start

@@ -66,7 +66,8 @@ const PythonException* CurrentException(const Process& process) {
   ptrdiff_t calls_since =
       0;  // Those of atexit handlers, or of a program that did not end after all.
   for (const Call& call : process.calls | std::views::reverse) {
-    if (const PythonException* handled = ExceptionBehind(process, call)) return handled;
+    const PythonException* handled = calls_since == 0 ? ExceptionBehind(process, call) : nullptr;
+    if (handled != nullptr) return handled;
     if (IsTeardown(call.op) && !call.in_handler) continue;
     if (call.in_handler || call.entered < last.time || ++calls_since > kMostCallsInHandler) break;
   }

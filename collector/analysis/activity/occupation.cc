@@ -43,8 +43,12 @@ constexpr Marks kLockMarks = {":flock;",
 std::string TextOfFrames(std::span<const Frame> frames) {
   std::string text;
   for (const Frame& frame : frames) {
-    absl::StrAppend(&text, frame.module.empty() ? frame.file : frame.module, ":",
-                    frame.function.substr(0, frame.function.find('(')), ";");
+    const std::string& name = frame.function;
+    if (frame.module.empty()) {  // Only some versions of Python put the class before the name.
+      absl::StrAppend(&text, frame.file, ":", name.substr(name.rfind('.') + 1), ";");
+    } else {
+      absl::StrAppend(&text, frame.module, ":", name.substr(0, name.find('(')), ";");
+    }
   }
   return absl::AsciiStrToLower(text);
 }

@@ -67,7 +67,19 @@ std::vector<int> GuessMembers(const Job& job, const Communicator& communicator) 
              : std::vector<int>{};
 }
 
-// Of each host, by its local ranks: the first rank of its block, and the last that was seen.
+// Of each host, the first rank of its block and the last, if the launcher stated them for all.
+std::map<int, int> StatedBlocks(const Job& job) {
+  std::map<int, int> blocks;
+  for (const Process& process : job.processes) {
+    const Launch& launch = process.launch;
+    if (launch.local_size == 0 || launch.local_rank < 0 || launch.torch.rank < 0) return {};
+    const int first = launch.torch.rank - launch.local_rank;
+    blocks[first] = first + launch.local_size - 1;
+  }
+  return blocks;
+}
+
+// The same by local ranks alone, where a block ends with the last rank that was seen.
 std::map<int, int> BlocksByLocalRank(const Job& job) {
   std::map<std::string_view, int> first_of_host;
   std::map<int, int> blocks;
@@ -117,7 +129,9 @@ std::map<int, int> EqualBlocks(const Job& job) {
 std::vector<int> UnseenOnSeenHosts(const Job& job) {
   std::vector<int> unseen;
   if (job.processes.empty()) return unseen;
-  for (const std::map<int, int>& blocks : {BlocksByLocalRank(job), EqualBlocks(job)}) {
+  std::vector<std::map<int, int>> accounts = {StatedBlocks(job)};
+  if (accounts.front().empty()) accounts = {BlocksByLocalRank(job), EqualBlocks(job)};
+  for (const std::map<int, int>& blocks : accounts) {
     for (const Rank& rank : job.ranks) {
       const auto next = blocks.upper_bound(rank.rank);
       if (rank.process < 0 && next != blocks.begin() && rank.rank <= std::prev(next)->second)

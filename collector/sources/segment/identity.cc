@@ -75,6 +75,7 @@ Launch ParseLaunch(const RecordedVariables& variables) {
                           {"OMPI_COMM_WORLD_SIZE", "MV2_COMM_WORLD_SIZE", "PMI_SIZE"}),
       .slurm = variables.Claim({"SLURM_PROCID"}, {"SLURM_STEP_NUM_TASKS", "SLURM_NTASKS"}),
       .agent_restarts = restarts("TORCHELASTIC_RESTART_COUNT"),
+      .local_size = variables.Number({"LOCAL_WORLD_SIZE"}, 0),
   };
 }
 

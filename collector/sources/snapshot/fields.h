@@ -70,8 +70,8 @@ void Fields(auto& walk, Is<Membership> auto& r) {
 }
 void Fields(auto& walk, Is<RankClaim> auto& r) { walk(r.rank, r.world_size); }
 void Fields(auto& walk, Is<Launch> auto& r) {
-  walk(r.job_id, r.master, r.restart_count, r.local_rank, r.torch, r.mpi, r.slurm,
-       r.agent_restarts);
+  walk(r.job_id, r.master, r.restart_count, r.local_rank, r.torch, r.mpi, r.slurm, r.agent_restarts,
+       r.local_size);
 }
 void Fields(auto& walk, Is<NcclError> auto& r) {
   walk(r.time, r.result, r.op, r.membership, r.text);

@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 
 #include <algorithm>
+#include <csignal>
 #include <memory>
 #include <string>
 #include <vector>
@@ -39,11 +40,13 @@ class JobScript {
     Group("world", everyone);
   }
 
-  void Group(const std::string& id, const Ranks& members) {
+  void Group(const std::string& id, const Ranks& members, Backend backend = Backend::kNccl) {
     for (size_t i = 0; i < members.size(); ++i) {
       at(members[i])
-          .memberships.push_back(
-              {.id = id, .size = static_cast<int>(members.size()), .rank = static_cast<int>(i)});
+          .memberships.push_back({.id = id,
+                                  .size = static_cast<int>(members.size()),
+                                  .rank = static_cast<int>(i),
+                                  .backend = backend});
     }
   }
 
@@ -73,6 +76,65 @@ class JobScript {
     }
   }
 
+  // The same on a Gloo group, where the call finishes once every member has issued it.
+  void GlooAllReduce(const Ranks& ranks, int line, const std::string& group = "gloo") {
+    AllReduce(ranks, line, 1, group);
+    const auto is_on_group = [&](const Process& process, const Call& call) {
+      return process.memberships[call.membership].id == group;
+    };
+    uint64_t issued_by_all = UINT64_MAX;
+    for (const Process& process : evidence.processes) {
+      for (const Membership& m : process.memberships) {
+        if (m.id == group) issued_by_all = std::min(issued_by_all, m.collectives.issued);
+      }
+    }
+    for (Process& process : evidence.processes) {
+      for (Call& call : process.calls) {
+        if (!is_on_group(process, call)) continue;
+        call.stream = 0;
+        call.progress = call.index <= issued_by_all ? Progress::kDone : Progress::kStarted;
+      }
+    }
+  }
+
+  void WaitOnStore(const Ranks& ranks, const std::string& key, Op op = Op::kStoreWait) {
+    for (const int rank : ranks) {
+      Process& process = at(rank);
+      process.calls.push_back({.entered = now,
+                               .stack = StackAt(process, 5),
+                               .membership = static_cast<uint16_t>(process.memberships.size()),
+                               .op = op,
+                               .outcome = Outcome::kInCall});
+      process.memberships.push_back(
+          {.id = std::string(kStoreId), .name = key, .backend = Backend::kStore});
+    }
+  }
+
+  void Raise(const Ranks& ranks, const std::string& type,
+             PythonException::Occasion occasion = PythonException::kUncaught) {
+    for (const int rank : ranks) {
+      const uint32_t traceback = StackAt(at(rank), 77);
+      at(rank).exceptions.push_back({now, occasion, type, "oops", at(rank).stacks[traceback]});
+    }
+  }
+
+  // They raise, and all-reduce in the handler.
+  void AllReduceInHandler(const Ranks& ranks, const std::string& type, int line) {
+    Raise(ranks, type, PythonException::kCall);
+    AllReduce(ranks, line);
+    for (const int rank : ranks) at(rank).calls.back().in_handler = true;
+  }
+
+  // A look finds their main threads in `function` of `file`, called from `line` of train.py.
+  void SeenIn(const Ranks& ranks, const std::string& file, const std::string& function, int line) {
+    const Stack stack = {
+        .python = {{function, "/lib/python3.12/" + file, 1}, {"main", "train.py", line}}};
+    for (const int rank : ranks) {
+      at(rank).inspection = {
+          .stacks = {{.stack = std::make_shared<Stack>(stack), .is_main_thread = true}}};
+    }
+  }
+
   // One end of a transfer on the world.
   void Transfer(int rank, Op op, int peer, int line, uint64_t count) {
     auto& peers = at(rank).memberships[0].peers;
@@ -96,8 +158,16 @@ class JobScript {
 
   void Wait(double seconds) { now += FromSeconds(seconds); }
 
-  void Kill(const Ranks& ranks) {
+  // Their launcher sends SIGTERM, of which they die.
+  void Stop(const Ranks& ranks, bool after_failure) {
+    for (const int rank : ranks) at(rank).signalled = {now, SIGTERM, 99, after_failure};
+    Kill(ranks, SIGTERM);
+  }
+
+  // `signal` is 0 where no parent recorded it.
+  void Kill(const Ranks& ranks, int signal = 0) {
     for (const int rank : ranks) {
+      at(rank).fatal_signal = signal;
       at(rank).liveness = Liveness::kDead;
       at(rank).last_alive = now;
     }

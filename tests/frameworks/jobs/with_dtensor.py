@@ -13,8 +13,8 @@ from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, 
 
 import torch
 
-torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
-dist.init_process_group("nccl")
+torch.cuda.set_device(int(os.environ["RANK"]))
+dist.init_process_group("nccl", device_id=torch.cuda.current_device())
 mesh = init_device_mesh("cuda", (2, 2), mesh_dim_names=("data", "tensor"))
 checkpoint_group = dist.new_group(backend="gloo")
 replica = mesh["data"].get_local_rank()
@@ -52,9 +52,13 @@ for step in range(1, 10):
         if saving:
             saving.result()
         state = dict(zip(("model", "optimizer"), get_state_dict(model, optimizer)))
-        saving = dcp.async_save(
-            state, checkpoint_id=f"output/step{step}", process_group=checkpoint_group
-        )
+        skips = planted("skip_async_save") or planted("skip_awaited_save")
+        if not (skips and step == 8 and dist.get_rank() == 2):
+            saving = dcp.async_save(
+                state, checkpoint_id=f"output/step{step}", process_group=checkpoint_group
+            )
+        if planted("skip_awaited_save"):
+            saving.result()
     if step == 6 and planted("save_on_rank_0") and dist.get_rank() == 0:
         save_whole_weights()  # line: save_on_rank_0
 

@@ -1,5 +1,6 @@
 #include <gmock/gmock.h>
 
+#include "collector/model/wording.h"
 #include "tests/collector/analysis/job_script.h"
 
 namespace ncclspy {
@@ -42,18 +43,101 @@ TEST(FirstDeaths, RanksKilledWhileWaitingForOneThatLeftAreNotBlamed) {
   ExpectVerdict(job.Judge(), Kind::kMissing, {1});
 }
 
-TEST(FirstDeaths, AQuickLauncherDoesNotHideTheDeathOfTheOneAbsentRank) {
-  for (const double lead : {0.028, 0.008}) {
-    JobScript job(3);
-    job.Train(5);
-    job.AllReduce({0, 2}, 10, 1000);
-    job.at(1).last_alive_error = 27 * kMillisecond;
-    job.Kill({1});
-    job.Wait(lead);
-    job.Kill({0, 2});
-    const bool over_a_beat = lead > 0.01;
-    ExpectVerdict(job.Judge(), over_a_beat ? Kind::kCrashed : Kind::kHealthy,
-                  over_a_beat ? Ranks{1} : Ranks{});
+// Heartbeats are so late that those of the stopped ranks ended first.
+JobScript StoppedAfterDeathOfRank1(int signal) {
+  JobScript job(3);
+  job.Train(5);
+  job.Kill({1}, signal);
+  job.Wait(0.002);
+  job.Stop({0, 2}, true);
+  for (const int rank : {0, 2}) job.at(rank).last_alive -= 20 * kMillisecond;
+  for (Process& process : job.evidence.processes) process.last_alive_error = 300 * kMillisecond;
+  return job;
+}
+
+TEST(FirstDeaths, TheLaunchersRecordOutweighsHeartbeats) {
+  for (const int signal : {SIGSEGV, SIGABRT, SIGKILL}) {
+    const Verdict verdict = StoppedAfterDeathOfRank1(signal).Judge();
+    ExpectVerdict(verdict, Kind::kCrashed, {1});
+    EXPECT_THAT(verdict.summary, ::testing::HasSubstr(SignalName(signal)));
+    EXPECT_EQ(verdict.confidence, signal == SIGKILL ? Confidence::kLikely : Confidence::kCertain);
+  }
+}
+
+TEST(FirstDeaths, ALauncherThatReactsToAKillOfTheWholeJobNamesNobody) {
+  ExpectVerdict(StoppedAfterDeathOfRank1(SIGTERM).Judge(), Kind::kHealthy, {});
+  for (const int end_of_others : {0, SIGKILL}) {
+    JobScript job = StoppedAfterDeathOfRank1(SIGKILL);
+    job.at(0).fatal_signal = job.at(2).fatal_signal = end_of_others;
+    ExpectVerdict(job.Judge(), Kind::kHealthy, {});
+  }
+}
+
+TEST(FirstDeaths, RanksThatALauncherStopsOneByOneDidNotCrash) {
+  JobScript job(3);
+  job.Train(5);
+  for (const int rank : job.everyone) {
+    job.Stop({rank}, rank > 0);
+    job.Wait(2);
+  }
+  EXPECT_EQ(job.Judge().culprits, Ranks{});
+}
+
+TEST(FirstDeaths, ARankThatRunsOutOfMemoryInAShortWaitCrashedAndNotTheOneItAwaited) {
+  JobScript job(3);
+  job.Train(5);
+  job.AllReduce({1, 2}, 30);
+  job.Wait(4);
+  job.Kill({1}, SIGKILL);
+  job.at(1).out_of_memory = true;
+  job.Stop({0, 2}, true);
+  ExpectVerdict(job.Judge(), Kind::kCrashed, {1});
+  EXPECT_THAT(job.Judge().summary, ::testing::HasSubstr("lack of memory"));
+}
+
+TEST(FirstDeaths, RanksThatAllRanOutOfMemoryFailedTogether) {
+  JobScript job(3);
+  job.Train(5);
+  job.Kill(job.everyone, SIGKILL);
+  for (Process& process : job.evidence.processes) process.out_of_memory = true;
+  ExpectVerdict(job.Judge(), Kind::kCrashed, {});
+}
+
+TEST(FirstDeaths, AFailureBeginsWithItsExceptionHoweverSlowlyTheRankThenEnds) {
+  JobScript job(3);
+  job.Train(5);
+  job.Raise({2}, "ValueError");
+  job.Wait(0.3);
+  job.Kill({0});
+  job.at(0).liveness = Liveness::kExited;
+  job.at(0).exit_status = 1;
+  job.Wait(0.1);
+  job.Stop({1, 2}, true);
+  ExpectVerdict(job.Judge(), Kind::kCrashed, {2});
+}
+
+TEST(FirstDeaths, OneExceptionOnEveryRankNamesNoneOfThem) {
+  JobScript job(3);
+  job.Train(5);
+  for (const int rank : job.everyone) {
+    job.Raise({rank}, "KeyError");
+    job.Wait(0.2);
+  }
+  job.Kill({0});
+  job.at(0).liveness = Liveness::kExited;
+  job.at(0).exit_status = 1;
+  job.Stop({1, 2}, true);
+  ExpectVerdict(job.Judge(), Kind::kCrashed, {});
+  EXPECT_EQ(job.Judge().raised->ranks, job.everyone);
+}
+
+TEST(FirstDeaths, ARankWithoutASegmentIsNamedOnlyIfItAloneCanHaveFailed) {
+  for (const Ranks& unseen : {Ranks{1}, Ranks{2, 1}}) {
+    JobScript job(4);
+    job.Stop(job.everyone, true);
+    for (const int rank : unseen)
+      job.evidence.processes.erase(job.evidence.processes.begin() + rank);
+    ExpectVerdict(job.Judge(), Kind::kCrashed, unseen.size() == 1 ? unseen : Ranks{});
   }
 }
 
