@@ -17,10 +17,10 @@ bool AsksToEnd(int signal) { return signal == SIGTERM || signal == SIGINT || sig
 bool EndedOfSentSignal(const Process& process) {
   if (!process.signalled) return false;
   const Nanos after = process.last_alive - process.signalled->time;
-  const bool is_other_signal =
-      process.fatal_signal != 0 && process.fatal_signal != process.signalled->signal;
-  return after < kLongestGrace &&
-         after >= (is_other_signal ? 0 : -process.last_alive_error - kSameMoment);
+  if (after >= kLongestGrace) return false;
+  if (process.fatal_signal != 0)
+    return after >= 0 || process.fatal_signal == process.signalled->signal;
+  return after >= -process.last_alive_error - kSameMoment;
 }
 
 Failure FailureOf(const Process& process, const PythonException* exception) {

@@ -50,7 +50,8 @@ JobScript StoppedAfterDeathOfRank1(int signal) {
   job.Kill({1}, signal);
   job.Wait(0.002);
   job.Stop({0, 2}, true);
-  for (const int rank : {0, 2}) job.at(rank).last_alive -= 20 * kMillisecond;
+  for (const int rank : {0, 2})
+    job.at(rank).last_alive -= (signal == SIGSEGV ? 400 : 20) * kMillisecond;
   for (Process& process : job.evidence.processes) process.last_alive_error = 300 * kMillisecond;
   return job;
 }
