@@ -49,7 +49,7 @@ def test_crash_soon_after_a_pause_of_the_host(job):
     send(ranks[::-1], signal.SIGCONT)
     time.sleep(0.1)
     ranks[3].kill()
-    time.sleep(0.3)
+    time.sleep(2.5)  # No launcher records the deaths, so the lead must be well above the pause.
     job.kill()
     # On a busy machine all this can take so long that the death would pass for the end of a hang.
     assert Verdict("crashed", [3]).fits(job.collect(stall_after=PATIENT)), job.text()

@@ -45,8 +45,13 @@ def test_a_failed_checkpoint_enters_a_barrier_alone(torchrun, culprit):
     job.wait_for_faulty_step()
     for verdict in job.verdicts_live_and_killed("mismatch", [culprit]):
         assert job.is_at_line(verdict, culprit, "barrier")
+        assert verdict["exception"]["ranks"] == [culprit]
+        assert verdict["exception"]["user_frame"]["line"] == job.line("save")
     assert job.dump_culprits() == [[culprit], [culprit]]
-    assert f"failed_checkpoint.py:{job.line('barrier')}" in job.run_collector("--node").stdout
+    text = " ".join(job.run_collector("--node").stdout.split())
+    assert f"failed_checkpoint.py:{job.line('barrier')}" in text
+    assert "absent does not exist" in text  # The job swallowed it, so only the segment has this.
+    assert "absent does not exist" not in job.output()
 
 
 def test_a_killed_rank_crashed_although_torchrun_kills_the_rest(torchrun):

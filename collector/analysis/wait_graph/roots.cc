@@ -106,6 +106,14 @@ bool AwaitsWorkFrom(const ReplayedJob& replayed, const BlockedCall& blocked, int
          call->op == Op::kStoreWait;
 }
 
+// A Gloo call times out on all its ranks at once, but the launcher lets only the quickest exit.
+bool SomeWaiterExitedOfIt(const ReplayedJob& replayed, const BlockedCall& blocked) {
+  return std::ranges::any_of(blocked.waiters, [&](const BlockedCall::Waiter& waiter) {
+    return waiter.step.call != nullptr && waiter.step.call->outcome == Outcome::kFailed &&
+           replayed.ProcessOfIndex(waiter.rank_index).liveness == Liveness::kExited;
+  });
+}
+
 class RootFinder {
  public:
   explicit RootFinder(const ReplayedJob& replayed)
@@ -122,6 +130,7 @@ class RootFinder {
     if (pairing.awaits_any() &&
         (pairing.has_unseen || std::ranges::count_if(blocked.absent, is_root) > 1))
       return;
+    const bool has_broken = SomeWaiterExitedOfIt(replayed_, blocked);
     for (const int rank_index : blocked.absent) {
       const int p = replayed_.ProcessAt(rank_index);
       if (!IsRoot(rank_index) || AwaitsWorkFrom(replayed_, blocked, rank_index)) continue;
@@ -135,7 +144,7 @@ class RootFinder {
         found.longest.awaited.push_back(replayed_.job().ranks[rank_index].rank);
       // A GPU gets all of --stall-after, since its host's earlier pauses do not time its kernels.
       const bool on_gpu = replayed_.graph.stops[rank_index].state == StopPoint::kStreamStuck;
-      if ((!IsFault(waiter, p, waited, longest.step.call) &&
+      if ((!IsFault(waiter, p, waited, longest.step.call, has_broken) &&
            !HungUpOn(replayed_, blocked, rank_index)) ||
           (on_gpu && !context_.activities[p].is_final && !GaveUp(waiter, p) &&
            waited < context_.options.stall_after)) {
@@ -203,7 +212,7 @@ class RootFinder {
                 process.last_alive + process.last_alive_error + kSameMoment);
   }
 
-  bool IsFault(int waiter, int absent, Nanos waited, const Call* call) const {
+  bool IsFault(int waiter, int absent, Nanos waited, const Call* call, bool has_broken) const {
     if (context_.activities[absent].is_final || EndedCleanly(context_.job.processes[absent]))
       return true;
     const Process& process = context_.job.processes[waiter];
@@ -217,7 +226,7 @@ class RootFinder {
         !ShareClock(process, context_.job.processes[absent]))
       return waited >= context_.options.stall_after;
     const bool is_telling = IsUnusuallyLong(process, waited) && !MayBeInAFirstSlowCall(absent);
-    return waited >= context_.Patience(absent, GaveUp(waiter, absent) || is_telling);
+    return waited >= context_.Patience(absent, has_broken || GaveUp(waiter, absent) || is_telling);
   }
 
   // A first step is slow on the GPU. A rank that has called from its last line only once may be

@@ -13,13 +13,13 @@ namespace ncclspy::accuracy {
 enum class Moment : uint8_t { kLive, kAfterExit, kAfterWatchdog, kAfterLauncher, kAfterJobKill };
 const char* Name(Moment moment);
 
-// One job, its run, and the truth about it.
 // When a launcher signals a rank that is still alive.
 struct LauncherStop {
   Nanos time = kNever;
   bool after_failure = false;  // Of a rank on its own host.
 };
 
+// One job, its run, and the truth about it.
 struct Trial {
   uint64_t seed = 0;
   Program program;

@@ -92,7 +92,7 @@ class SampleBuilder {
     for (int rank = 0; rank < size_; ++rank) {
       verdict_.first_divergence->sides.push_back({{rank}, LastCall(rank), {}, sentence});
       verdict_.waits.push_back({{rank}, {(rank + 1) % size_}, 0, LastCall(rank), false, true});
-      verdict_.reasons.push_back(sentence);
+      verdict_.reasons.push_back("Because of " + sentence);
       diagnosis_.findings.push_back(
           {Code::kStraggler, Severity::kWarning, sentence, {rank}, sentence, 7});
       diagnosis_.gaps.push_back(sentence);

@@ -16,7 +16,8 @@ model = torch.nn.parallel.DistributedDataParallel(support.small_model().cuda())
 def save(step):
     failing = step == support.FAULT_STEP and support.RANK == culprit
     try:
-        torch.save({"step": step}, f"{'absent' if failing else '.'}/checkpoint{support.RANK}")
+        path = f"{'absent' if failing else '.'}/checkpoint{support.RANK}"
+        torch.save({"step": step}, path)  # line: save
     except (OSError, RuntimeError):
         dist.barrier()  # line: barrier
         time.sleep(3600)  # Real NCCL can let it through, and its exit would end the job.

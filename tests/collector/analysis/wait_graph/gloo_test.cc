@@ -40,6 +40,21 @@ TEST(Gloo, ACallInTheBackgroundHoldsNobodyUpUntilTheJobStops) {
   ExpectVerdict(job.Judge(), Kind::kMissing, {0});
 }
 
+TEST(Gloo, ATimeoutBlamesTheAbsentRankWhicheverWaiterExitsFirst) {
+  for (const int quickest : {0, 2}) {
+    JobScript job = WithGloo(3);
+    job.GlooAllReduce({0, 2}, 50);
+    job.Wait(4);
+    for (const int rank : {0, 2}) job.at(rank).calls.back().outcome = Outcome::kFailed;
+    job.Kill({quickest});
+    job.at(quickest).liveness = Liveness::kExited;
+    job.at(quickest).exit_status = 1;
+    job.Wait(0.01);
+    job.Stop({1, 2 - quickest}, true);
+    ExpectVerdict(job.Judge(), Kind::kMissing, {1});
+  }
+}
+
 TEST(Gloo, AFinishedCallDoesNotVouchForTheGpu) {
   JobScript job = WithGloo(3);
   job.Train(1);
