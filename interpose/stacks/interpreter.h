@@ -31,7 +31,7 @@ segment::PythonSupport FindInterpreter();
 template <typename T>
 T Field(const void* object, ptrdiff_t offset) {
   T value;
-  std::memcpy(&value, static_cast<const char*>(object) + offset, sizeof(value));
+  std::memcpy(&value, static_cast<const char*>(object) + offset, sizeof(T));
   return value;
 }
 

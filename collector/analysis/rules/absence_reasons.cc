@@ -17,8 +17,8 @@ bool HasDestroyed(const Job& job, const Pairing& pairing, int rank_index) {
          job.MembershipOf(*participant->member).state == CommState::kDestroyed;
 }
 
-// The call that the rank made in place of the one that others wait in, and NCCL never launched: the
-// first of a group that has no end, or one that it captured while the others ran theirs.
+}  // namespace
+
 const Call* UnlaunchedCall(const ReplayedJob& replayed, int rank_index,
                            const BlockedCall& blocked) {
   const std::vector<Call>& calls = replayed.ProcessOfIndex(rank_index).calls;
@@ -38,8 +38,6 @@ const Call* UnlaunchedCall(const ReplayedJob& replayed, int rank_index,
   });
   return is_shared ? nullptr : last;
 }
-
-}  // namespace
 
 void ExplainAbsence(const ReplayedJob& replayed, int rank_index, const Root& root,
                     Verdict& verdict) {

@@ -93,7 +93,7 @@ HostDeaths DeathsAmong(const ReplayedJob& replayed, const std::vector<int>& rank
   if (earliest < 0) return {};
   const Failure& failure = replayed.FailureOf(earliest);
   const bool all_failed = std::ranges::all_of(rank_indices, has_failed);
-  const HostDeaths whole_host = {.first = all_failed ? rank_indices : std::vector<int>{}};
+  HostDeaths whole_host = {.first = all_failed ? rank_indices : std::vector<int>{}};
   if (failure.cause == Failure::kStopped) return whole_host;
 
   // A suspended job resumes to take its signal, and only some of its ranks get another beat in.

@@ -24,7 +24,7 @@ void UseUpMemory() {
 }  // namespace
 
 int main(int argc, char** argv) {
-  if (argc != 5 || !(std::ofstream(argv[4]) << getpid() << std::endl)) return 2;
+  if (argc != 5 || !(std::ofstream(argv[4]) << getpid() << '\n' << std::flush)) return 2;
   const std::string fate = std::stoi(argv[2]) == ncclspy::sim::Rank() ? argv[1] : "";
   const int fatal_step = std::stoi(argv[3]);
   ncclComm_t comm = ncclspy::sim::JoinWorld();
