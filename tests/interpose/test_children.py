@@ -63,7 +63,8 @@ def test_a_shell_notes_it_from_its_signal_handler(tmp_path):
 
 def test_a_signal_says_whether_it_answers_a_failure(tmp_path):
     script = """\
-    first, second, spared = start(), start(start_new_session=True), start("sys.stdin.read()", stdin=-1)
+    first, second = start(), start(start_new_session=True)
+    spared = start("sys.stdin.read()", stdin=-1)
     first.send_signal(signal.SIGCONT)
     first.terminate()
     first.wait()

@@ -1,4 +1,4 @@
-"""Three ranks alternate NCCL and MPI_Barrier until rank 1 goes wrong. Argument: `stuck` or `skips`."""
+"""Three ranks alternate NCCL and MPI_Barrier until rank 1 errs. Argument: `stuck` or `skips`."""
 
 import ctypes
 import os

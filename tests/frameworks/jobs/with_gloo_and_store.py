@@ -1,4 +1,4 @@
-"""DDP on NCCL, with metrics over Gloo, a flag in the store and checkpoints from helper processes."""
+"""DDP on NCCL, with metrics over Gloo, a flag in the store and checkpoints by helper processes."""
 
 import os
 import time

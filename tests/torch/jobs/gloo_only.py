@@ -1,4 +1,4 @@
-"""Three ranks that use only Gloo, which runs for real without a GPU. Arguments: a case, and the store.
+"""Three ranks that use only Gloo, which runs for real without a GPU. Arguments: case and store.
 
 torch.multiprocessing starts them, so no variable holds their numbers.
 """
