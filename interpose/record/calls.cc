@@ -96,6 +96,14 @@ void LeaveInGroup(ThreadState& thread, int result) {
   UnpinCall(thread, state, result, now);
 }
 
+// One branch for both rare cases: with two, GCC takes the rest of the call for cold code.
+[[gnu::cold, gnu::noinline]] CallSite NoteUnusualSite(ThreadState& thread, CallSite site) {
+  Recorder& recorder = *thread.recorder;
+  if (site.flags != 0 && !recorder.exceptions.NoteHandled(thread.last_entered)) site.flags = 0;
+  if (site.stack == 0) recorder.file.CountLoss(segment::kStacksDropped);
+  return site;
+}
+
 }  // namespace
 
 void LogPinnedError(ThreadState& thread, const Library& library, int result) {
@@ -123,11 +131,8 @@ CallSite BeginCall(ThreadState& thread, const FrameState& caller) {
   thread.call_begin = thread.pending_count;
   thread.markers.count = 0;
   CallSite site = thread.sites.Find(caller, recorder.stacks);
-  if (site.flags != 0) [[unlikely]] {
-    site.flags = recorder.exceptions.NoteHandled(thread.last_entered) ? segment::kInHandler : 0;
-  }
-  if (site.stack == 0) [[unlikely]] {
-    recorder.file.CountLoss(segment::kStacksDropped);
+  if (site.flags != 0 || site.stack == 0) [[unlikely]] {
+    site = NoteUnusualSite(thread, site);
   }
   if (site.has_python) [[likely]] {
     Store(recorder.last_python_stack, site.stack);

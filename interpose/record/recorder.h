@@ -41,15 +41,15 @@ struct Recorder {
   SlotPool<segment::Thread> threads;
   uint32_t thread_count;  // Atomic.
   ErrorLog errors;
+  Graphs graphs;
+  StreamIds streams;
+  StackTable stacks;
+  SegmentFile file;
   ExceptionLog exceptions;
   GlooWorks gloo_works;
   SlotPool<segment::StoreWait> store_waits;
   bool has_called_nccl;  // Atomic.
   bool has_met_peers;    // Atomic.
-  Graphs graphs;
-  StreamIds streams;
-  StackTable stacks;
-  SegmentFile file;
 };
 
 }  // namespace ncclspy::preload
