@@ -143,6 +143,7 @@ enum Loss : uint32_t {
   kGlooTurnedOff,          // Gloo groups that were made under NCCLSPY_TORCH=0.
   kGlooWorksDropped,       // Gloo calls of which it is not known when they finished.
   kStoreWaitsDropped,      // Waits of threads without a StoreWait slot.
+  kStoresDropped,          // Gloo groups on an unlisted store. Their keys may differ from peers'.
   kLossCount,
 };
 

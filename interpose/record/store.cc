@@ -123,7 +123,10 @@ void LeaveStoreWait(OpenCall open, bool returned) {
 
 uint64_t MeetAtStore(Recorder& recorder, const void* store) {
   const KnownStore* known = FindStore(store);
-  if (known == nullptr) return 0;
+  if (known == nullptr) {
+    if (Load(known_store_count) >= kMostStores) recorder.file.CountLoss(segment::kStoresDropped);
+    return 0;
+  }
   NoteRendezvous(recorder, known->address, -1, 0);
   return known->identity;
 }

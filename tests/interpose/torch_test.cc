@@ -189,6 +189,16 @@ TEST(Torch, MoreWorksThanCanBeFollowedAreALossAndNeverLookUnfinished) {
   for (const Call& call : Recording().Calls()) ASSERT_EQ(call.flags & kUnfinished, 0);
 }
 
+TEST(Torch, AGroupOnAStoreBeyondTheLimitIsALoss) {
+  SmallTorch torch;
+  for (int i = 1; i < 1024; ++i) torch.store = new c10d::TCPStore("host", {29501});
+  torch.NewGroup();
+  EXPECT_EQ(Recording().process().losses[kStoresDropped], 0);
+  torch.store = new c10d::TCPStore("host", {29502});
+  EXPECT_TRUE(WorksAsUsual(torch, *torch.NewGroup()));
+  EXPECT_EQ(Recording().process().losses[kStoresDropped], 1);
+}
+
 TEST(Torch, AForkedChildLeavesItsParentsGroupsAlone) {
   SmallTorch torch;
   ProcessGroupGloo* group = torch.NewGroup();

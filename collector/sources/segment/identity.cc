@@ -114,6 +114,7 @@ constexpr const char* kLossClauses[] = {
     "waits in Gloo and on the store were not recorded, as NCCLSPY_TORCH is 0",
     "too many Gloo calls were under way at once to tell when each finished",
     "more threads waited on the store than the segment lists",
+    "too many stores were opened, so later Gloo groups may not be matched with their other members",
 };
 static_assert(std::size(kLossClauses) == segment::kLossCount);
 
@@ -156,6 +157,7 @@ void FillIdentity(const segment::Image& image, Process& process) {
                                    recorded.losses[segment::kCommunicatorsRecycled] != 0 ||
                                    recorded.losses[segment::kCallsOnUnknownHandle] != 0 ||
                                    recorded.losses[segment::kTorchUnknown] != 0 ||
+                                   recorded.losses[segment::kStoresDropped] != 0 ||
                                    recorded.losses[segment::kGlooTurnedOff] != 0;
 
   FillFromVariables(image.environment, process);
