@@ -42,17 +42,20 @@ apt_install() {
 }
 
 # venv_install NAME REQUIREMENT...: installs into the cached environment $NCCLSPY_CACHE/NAME, once.
-venv_install() {
+venv_install() (
   local venv=$NCCLSPY_CACHE/$1 stamp
   shift
   stamp=$venv/.installed-$(printf '%s\n' "$@" | cksum | cut -d' ' -f1)
+  mkdir -p "$venv"
+  exec 9<"$venv"
+  flock 9 # Another script may be installing there.
   [[ -e $stamp ]] && return 0
   apt_install python3 python3-venv
   say "installing $* into $venv"
   [[ -x $venv/bin/pip ]] || python3 -m venv "$venv"
   "$venv/bin/pip" install --quiet --no-cache-dir --disable-pip-version-check "$@"
   touch "$stamp"
-}
+)
 
 run_pytest() { (cd "$root" && "$NCCLSPY_CACHE/tools/bin/python" -m pytest "$@"); }
 

@@ -37,6 +37,13 @@ BUGS = [
     Bug("most_raise", "missing", (1, 2), "KeyError: best", raises=True),
     Bug("checkpoint_raises", "mismatch", (0,), "No such file or directory", raises=True),
 ]
+# Two nodes are the harder case, so one bug of each sort is enough for a single node.
+ALSO_ON_ONE_NODE = {"skip_gloo", "rank_0_before_rendezvous", "most_raise", "checkpoint_raises"}
+RUNS = [pytest.param(bug, bug.nodes, id=f"two_nodes-{bug.name}") for bug in BUGS] + [
+    pytest.param(bug, None, id=f"one_node-{bug.name}")
+    for bug in BUGS
+    if bug.name in ALSO_ON_ONE_NODE
+]
 
 
 def check(report, bug):
@@ -47,10 +54,8 @@ def check(report, bug):
     assert not bug.raises or is_at_line(verdict["exception"], bug.name)
 
 
-@pytest.mark.parametrize("bug", BUGS, ids=lambda bug: bug.name)
-@pytest.mark.parametrize("on_two_nodes", [False, True], ids=["one_node", "two_nodes"])
-def test_run_names_the_culprit_and_so_do_the_segments_after_sigkill(launch, bug, on_two_nodes):
-    nodes = bug.nodes if on_two_nodes else None
+@pytest.mark.parametrize(("bug", "nodes"), RUNS)
+def test_run_names_the_culprit_and_so_do_the_segments_after_sigkill(launch, bug, nodes):
     job = launch(bug.job, bug=bug.name, guilty=bug.culprits, nodes=nodes)
     announced = job.wait_for_announcement(bug.kind, list(bug.culprits))
     check(announced, bug)

@@ -5,9 +5,7 @@ import time
 
 import regression
 import torch.distributed as dist
-import torch.distributed.checkpoint as dcp
 from bugs import planted
-from torch.distributed.checkpoint.state_dict_saver import AsyncCheckpointerType
 
 import torch
 
@@ -42,6 +40,18 @@ def save_on_rank_0(step):
         time.sleep(3600)  # Real NCCL can let it through, and its exit would end the job.
 
 
+def save_in_helper_processes(model):
+    # The import takes seconds, and most bugs never get here.
+    from torch.distributed.checkpoint.state_dict_saver import AsyncCheckpointerType, async_save
+
+    async_save(
+        {name: weight.cpu() for name, weight in model.state_dict().items()},
+        checkpoint_id="output",
+        process_group=cpu_group,
+        async_checkpointer_type=AsyncCheckpointerType.PROCESS,
+    ).result()
+
+
 def train():
     model = torch.nn.parallel.DistributedDataParallel(regression.model().cuda())
     optimizer = torch.optim.AdamW(model.parameters(), lr=0.01)
@@ -60,12 +70,7 @@ def train():
     print(summary["best"])  # line: most_raise
     dist.barrier()
     regression.report(losses)
-    dcp.async_save(
-        {name: weight.cpu() for name, weight in model.state_dict().items()},
-        checkpoint_id="output",
-        process_group=cpu_group,
-        async_checkpointer_type=AsyncCheckpointerType.PROCESS,
-    ).result()
+    save_in_helper_processes(model)
 
 
 if __name__ == "__main__":
