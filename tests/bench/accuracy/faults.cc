@@ -417,8 +417,7 @@ const char* Explain(Doubt doubt) {
        "the fault is on the GPU, and what would show it was not recorded",
        "every call has its partners, and neither polls nor GPU progress show a hang",
        "the absent rank could be alone on a host that was not collected",
-       "a full table left out transfers of the faulty rank or of its partners",
-       "heartbeats were later than the launcher was in stopping the other ranks"},
+       "a full table left out transfers of the faulty rank or of its partners"},
       doubt);
 }
 

@@ -44,7 +44,6 @@ enum class Doubt : uint8_t {
   kNothingShowsHang,
   kHostUnseen,
   kNotCounted,
-  kLateHeartbeats,
 };
 const char* Explain(Doubt doubt);
 

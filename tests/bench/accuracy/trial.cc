@@ -52,10 +52,6 @@ class TrialMaker {
   // A changed collective and a death show without any count of transfers.
   void DoubtWhatLimitsHide() {
     Truth& truth = trial_.truth;
-    if (truth.fault == Fault::kKilled && trial_.moment == Moment::kAfterLauncher &&
-        program().heartbeat_delay >= kQuickestLauncher && program().ranks_per_host > 1 &&
-        program().launcher != Launcher::kTorchrun)
-      truth.doubt = Doubt::kLateHeartbeats;
     if (truth.kinds == std::vector{Kind::kCrashed} || truth.fault == Fault::kArgumentHangs ||
         truth.fault == Fault::kArgumentCompletes)
       return;
