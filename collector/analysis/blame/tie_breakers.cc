@@ -18,7 +18,17 @@ namespace {
 
 using Ruling = std::optional<Blame>;
 
-// Blames the others, if exactly one party passes the test.
+// Outvoted ranks are not tested, so a sentence about the only party must leave them out.
+std::string OnlyAmongParties(const Dispute& dispute) {
+  if (dispute.outvoted.empty()) return "Only ";
+  std::vector<int> tested;
+  for (const Party& party : dispute.parties)
+    tested.insert(tested.end(), party.ranks.begin(), party.ranks.end());
+  return absl::StrCat("Of ", FormatRanks(Ascending(std::move(tested))), ", only ");
+}
+
+// Blames the others, if exactly one party passes the test. Not for a cycle, whose parties leave out
+// the ranks that wait beside it.
 Ruling AllButTheOnly(const Dispute& dispute, const char* deed, auto test) {
   Blame blame;
   size_t passed = 0;
@@ -26,7 +36,8 @@ Ruling AllButTheOnly(const Dispute& dispute, const char* deed, auto test) {
     if (!test(party)) {
       blame.ranks.insert(blame.ranks.end(), party.ranks.begin(), party.ranks.end());
     } else if (++passed == 1) {
-      blame.reason = absl::StrCat("Only ", FormatRanks(party.ranks), " ", deed, ".");
+      blame.reason =
+          absl::StrCat(OnlyAmongParties(dispute), FormatRanks(party.ranks), " ", deed, ".");
     }
   }
   return passed == 1 && dispute.parties.size() > 1 ? Ruling(blame) : std::nullopt;
@@ -135,19 +146,20 @@ Ruling SameRole(const Dispute& dispute) {
 Ruling DueCall(const Dispute& dispute) {
   if (dispute.parties.size() != 2) return std::nullopt;
   const Job& job = dispute.replayed.job();
-  constexpr const char* kDeed = "made the call that comes round at fixed intervals when it was due";
-  if (const auto missed =
-          MissedDueCall(job, dispute.parties[0].suspect, dispute.parties[1].suspect))
-    return AllButTheOnly(dispute, kDeed,
-                         [&](const Party& party) { return party.suspect.rank != *missed; });
+  const Party& first = dispute.parties[0];
+  const Party& second = dispute.parties[1];
+  if (const auto missed = MissedDueCall(job, first.suspect, second.suspect))
+    return Accuse((first.suspect.rank == *missed ? first : second).ranks,
+                  "left out a call that comes round at fixed intervals");
   if (dispute.cycle != nullptr) return std::nullopt;
   const auto rival = [&](const Party& party) -> const Party& {
-    return dispute.parties[&party == dispute.parties.data() ? 1 : 0];
+    return &party == &first ? second : first;
   };
   const auto earliness = [&](const Party& party) {
     const StackRef& other = rival(party).call->stack;
     return other ? Earliness(job, *party.participant, dispute.index, other->site) : std::nullopt;
   };
+  constexpr const char* kDeed = "made the call that comes round at fixed intervals when it was due";
   const Ruling due =
       AllButTheOnly(dispute, kDeed, [&](const Party& party) { return earliness(party) == 0; });
   return due ? due

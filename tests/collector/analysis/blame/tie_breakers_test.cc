@@ -36,6 +36,34 @@ TEST(TieBreakers, OfTwoRanksTheOneWhoseScheduledCallCameAStepEarlySkippedThatSte
   }
 }
 
+TEST(TieBreakers, AMissedCallIsSaidOfItsRankSinceRanksOutsideTheCycleMadeItToo) {
+  JobScript job(3);
+  job.Group("data", {0, 2});
+  for (int step = 1; step <= 14; ++step) {
+    job.AllReduce({0, 2}, 10, 1000, "data");
+    if (step % 7 == 0) job.AllReduce(step == 7 ? job.everyone : Ranks{0, 1}, 40);
+  }
+  job.AllReduce({2}, 10, 1000, "data");
+  job.Wait(20);
+  const Verdict verdict = job.Judge();
+  ExpectVerdict(verdict, Kind::kDeadlock, {2});
+  EXPECT_THAT(verdict.reasons,
+              ::testing::Contains("Rank 2 left out a call that comes round at fixed intervals."));
+}
+
+TEST(TieBreakers, TheReasonClaimsNothingOfOutvotedRanks) {
+  for (const bool has_outvoted : {false, true}) {
+    JobScript job(has_outvoted ? 5 : 4);
+    for (const int bucket : {100, 200, 100, 200}) job.AllReduce(job.everyone, 10, bucket);
+    job.AllReduce({0, 1}, 10, 100);
+    job.AllReduce({2, 3}, 10, 101);
+    if (has_outvoted) job.AllReduce({4}, 10, 200);  // That is a usual size as well.
+    EXPECT_THAT(job.Judge().reasons,
+                ::testing::Contains(::testing::StartsWith(
+                    has_outvoted ? "Of ranks 0-3, only ranks 0-1 kept" : "Only ranks 0-1 kept")));
+  }
+}
+
 TEST(TieBreakers, AnOldDetourDoesNotTakeTheBlameForAWrongCount) {
   JobScript job(4);
   job.Group("pair0", {0, 1});
