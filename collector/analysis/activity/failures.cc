@@ -29,7 +29,10 @@ Failure FailureOf(const Process& process, const PythonException* exception) {
       exception != nullptr && (process.exceptions.back().occasion != PythonException::kCall ||
                                (process.liveness == Liveness::kExited && !process.signalled));
   if (is_fatal) return {Failure::kOwn, exception->time};
-  if (EndedOfSentSignal(process)) return {Failure::kOutside, process.signalled->time};
+  if (EndedOfSentSignal(process))
+    return {.cause = Failure::kOutside,
+            .began = process.signalled->time,
+            .by_parent = process.signalled->sender == process.parent_pid};
   const bool is_own = process.liveness == Liveness::kExited || process.fatal_signal == SIGABRT ||
                       DiedOfFault(process);
   return {is_own && !WasAskedToEnd(process) ? Failure::kOwn : Failure::kOutside, process.last_alive,

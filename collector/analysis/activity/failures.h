@@ -18,6 +18,8 @@ struct Failure {
   Cause cause = kNone;
   Nanos began = 0;  // Its exception, its signal or else its last sign of life.
   Nanos error = 0;  // How much later it may have been.
+  // Its own parent ended it, as a launcher ends a rank, or a program its daemon processes.
+  bool by_parent = false;
 };
 
 // `exceptions` has each process's current one, or null.

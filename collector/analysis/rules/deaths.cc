@@ -94,11 +94,14 @@ std::string DescribeEnd(const Process& process, const Failure& failure) {
                                    : "died first";
 }
 
-void ExplainSignal(const Process& process, Verdict& verdict) {
+void ExplainSignal(const Process& process, const Failure& failure, Verdict& verdict) {
   if (process.out_of_memory) {
     verdict.reasons.emplace_back(
         "SIGKILL ended it, and its cgroup has counted an out-of-memory kill.");
     verdict.next_step = EntryOf(Code::kOomKill).fix;
+  } else if (failure.by_parent) {
+    verdict.reasons.push_back(absl::StrCat("Its parent, process ", process.parent_pid, ", sent it ",
+                                           SignalName(process.signalled->signal), "."));
   } else if (process.fatal_signal == SIGKILL) {
     verdict.reasons.push_back(
         process.signalled && process.signalled->signal == SIGKILL
@@ -126,7 +129,7 @@ Verdict VerdictOfCrash(const Facts& facts, const std::vector<int>& rank_indices)
   verdict.summary = absl::StrCat(
       RanksThat(verdict.culprits, "", ""), DescribeEnd(process, replayed.FailureOf(rank_index)),
       last ? absl::StrCat("; the last call was ", Name(last->call.op), AtSite(last)) : "", ".");
-  ExplainSignal(process, verdict);
+  ExplainSignal(process, replayed.FailureOf(rank_index), verdict);
   if (facts.deaths.launcher_reacted) {
     verdict.reasons.emplace_back("The launcher saw that, and then stopped the other ranks.");
   } else if (outlived_by > 0) {

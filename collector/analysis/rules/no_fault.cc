@@ -23,6 +23,31 @@ std::vector<int> RanksThatLeftLast(const Job& job, Nanos quiet) {
   return ranks;
 }
 
+std::vector<int> RanksStoppedByParents(const Context& context) {
+  std::vector<int> ranks;
+  for (const Rank& rank : context.job.ranks) {
+    if (rank.process >= 0 && context.FailedForGood(rank.process) &&
+        context.failures[rank.process].by_parent)
+      ranks.push_back(rank.rank);
+  }
+  return ranks;
+}
+
+// Says who ended the ranks, of a job in which none crashed.
+void NoteKill(const Context& context, const std::vector<int>& stopped_by_parents, Notes& notes) {
+  const auto& sent = context.job.processes.front().signalled;
+  if (context.all_ended && sent && context.failures.front().cause == Failure::kStopped) {
+    notes.Warn(Code::kJobKilled, absl::StrCat("Process ", sent->sender, " stopped the ranks with ",
+                                              SignalName(sent->signal), "."));
+  } else if (!stopped_by_parents.empty()) {
+    notes.Warn(Code::kJobKilled, RanksThat(stopped_by_parents, "was stopped by its parent process.",
+                                           "were stopped by their parent processes."));
+  } else if (context.all_ended) {
+    notes.Warn(Code::kJobKilled,
+               "All ranks ended together, without calling exit, and none of them stands out.");
+  }
+}
+
 bool HasClosedEverything(const Process& process) {
   return !process.memberships.empty() && !process.memberships_incomplete &&
          std::ranges::none_of(process.memberships, [](const Membership& m) {
@@ -89,7 +114,8 @@ Verdict VerdictOfRecording(const Facts& facts, Notes& notes) {
   Nanos quiet = std::numeric_limits<Nanos>::max();
   for (size_t p = 0; p < processes.size(); ++p) {
     if (!EndedCleanly(processes[p]) && processes[p].has(Facet::kHeartbeat) &&
-        !context.recovery.is_left_behind[p])
+        !context.recovery.is_left_behind[p] &&
+        (context.all_ended || !context.failures[p].by_parent))
       quiet = std::min(quiet, context.activities[p].quiet());
   }
   if (quiet == std::numeric_limits<Nanos>::max())
@@ -99,15 +125,9 @@ Verdict VerdictOfRecording(const Facts& facts, Notes& notes) {
     return {.kind = Kind::kIdle,
             .confidence = Confidence::kLikely,
             .summary = "No rank has called NCCL yet."};
-  if (context.all_ended) {
-    const auto& sent = processes.front().signalled;
-    notes.Warn(
-        Code::kJobKilled,
-        sent && context.failures.front().cause == Failure::kStopped
-            ? absl::StrCat("Process ", sent->sender, " stopped the ranks with ",
-                           SignalName(sent->signal), ".")
-            : "All ranks ended together, without calling exit, and none of them stands out.");
-  } else if (context.was_suspended) {
+  const std::vector<int> stopped_by_parents = RanksStoppedByParents(context);
+  NoteKill(context, stopped_by_parents, notes);
+  if (!context.all_ended && context.was_suspended) {
     return {.kind = Kind::kIdle,
             .confidence = Confidence::kLikely,
             .summary = match + "; the whole job is suspended, or has only just resumed."};
@@ -122,6 +142,9 @@ Verdict VerdictOfRecording(const Facts& facts, Notes& notes) {
                 absl::StrCat(match, " so far; others have waited ", FormatDuration(longest.waited),
                              " for ", FormatRanks(longest.awaited), ", which is not a fault yet.")};
   }
+  if (!stopped_by_parents.empty())
+    return {.summary = absl::StrCat(match, "; no rank is known to wait for ",
+                                    FormatRanks(stopped_by_parents), ", now stopped.")};
   // As under Lightning, whose rank 0 is the launcher and does not wait for the other ranks.
   if (const std::vector<int> left = RanksThatLeftLast(facts.job, quiet); !left.empty())
     return {.summary = absl::StrCat(match, "; ", FormatRanks(left),

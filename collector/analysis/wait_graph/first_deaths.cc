@@ -228,6 +228,25 @@ Missed MissedRanks(const ReplayedJob& replayed) {
   return missed;
 }
 
+// Each rank's checkpoint writer is a daemon process, which the rank stops as it exits. One writer
+// is always the first, and that is no crash as long as none of the others is held up by it.
+bool IsOrderlyShutdown(const ReplayedJob& replayed, const FirstDeaths& deaths) {
+  const Context& context = replayed.context;
+  const auto was_dismissed = [&](int rank_index) {
+    return replayed.FailureOf(rank_index).by_parent && !deaths.missed.contains(rank_index);
+  };
+  const auto is_undisturbed = [&](int rank_index) {
+    const int p = replayed.ProcessAt(rank_index);
+    if (p < 0 || context.FinishedNormally(p)) return true;
+    if (WasKeptWaiting(replayed, rank_index)) return false;
+    return replayed.ProcessOfIndex(rank_index).ended() ? context.failures[p].by_parent
+                                                       : context.LastCallsFinished(p);
+  };
+  return std::ranges::all_of(deaths.rank_indices, was_dismissed) &&
+         std::ranges::all_of(std::views::iota(0, static_cast<int>(context.job.ranks.size())),
+                             is_undisturbed);
+}
+
 }  // namespace
 
 Nanos ShortestTellingWait(const Context& context, int process) {
@@ -239,6 +258,8 @@ Nanos ShortestTellingWait(const Context& context, int process) {
 FirstDeaths FindFirstDeaths(const ReplayedJob& replayed) {
   FirstDeaths deaths{.missed = MissedRanks(replayed)};
   deaths.rank_indices = FirstToDie(replayed, deaths.outlived_by, deaths.launcher_reacted);
+  if (!deaths.rank_indices.empty() && IsOrderlyShutdown(replayed, deaths))
+    return {.missed = std::move(deaths.missed)};
   return deaths;
 }
 

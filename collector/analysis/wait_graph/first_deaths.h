@@ -10,7 +10,7 @@ namespace ncclspy {
 // By rank index, those that are awaited and do not wait themselves, each with a call that lacks it.
 using Missed = std::map<int, const BlockedCall*>;
 
-// The ranks that died first, without having been kept waiting.
+// The ranks that died first, without having been kept waiting. None in an orderly shutdown.
 struct FirstDeaths {
   std::vector<int> rank_indices;
   Nanos outlived_by = 0;

@@ -121,8 +121,9 @@ class Observer {
     process_.fatal_signal = until_ >= stop.time        ? SIGTERM
                             : trace_.aborted != kNever ? SIGABRT
                                                        : SIGKILL;
+    process_.parent_pid = 1;
     if (until_ >= stop.time)
-      process_.signalled = {Local(stop.time), SIGTERM, 1, stop.after_failure};
+      process_.signalled = {Local(stop.time), SIGTERM, process_.parent_pid, stop.after_failure};
   }
 
   void Inspect() {

@@ -164,6 +164,15 @@ class JobScript {
     Kill(ranks, SIGTERM);
   }
 
+  // Each has a parent of its own, which does that as it exits.
+  void StopByOwnParents(const Ranks& ranks) {
+    for (const int rank : ranks) {
+      at(rank).parent_pid = 50 + rank;
+      at(rank).signalled = {now, SIGTERM, at(rank).parent_pid};
+    }
+    Kill(ranks, SIGTERM);
+  }
+
   // `signal` is 0 where no parent recorded it.
   void Kill(const Ranks& ranks, int signal = 0) {
     for (const int rank : ranks) {

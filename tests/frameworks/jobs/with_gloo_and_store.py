@@ -86,3 +86,5 @@ if __name__ == "__main__":
         train()
     finally:
         dist.destroy_process_group()
+    if os.environ["RANK"] == "0":
+        time.sleep(1)  # An upload, say. Each rank stops its own helper as it exits.

@@ -84,6 +84,72 @@ TEST(FirstDeaths, RanksThatALauncherStopsOneByOneDidNotCrash) {
   EXPECT_EQ(job.Judge().culprits, Ranks{});
 }
 
+JobScript CheckpointWriters(int per_host = 8) {
+  JobScript job(3, per_host);
+  job.Group("gloo", job.everyone, Backend::kGloo);
+  for (int i = 0; i < 5; ++i) job.GlooAllReduce(job.everyone, 30);
+  job.Wait(0.5);
+  return job;
+}
+
+TEST(FirstDeaths, DaemonsThatTheirParentsStopInTurnDidNotCrash) {
+  for (const int per_host : {1, 2, 8}) {
+    for (const double pause : {0.15, 3.0, 300.0}) {
+      for (const Ranks& order : {Ranks{0, 1, 2}, Ranks{2, 1, 0}}) {
+        JobScript job = CheckpointWriters(per_host);
+        for (const int rank : order) {
+          job.StopByOwnParents({rank});
+          job.Wait(pause);
+          const Verdict verdict = job.Judge();
+          EXPECT_FALSE(IsFault(verdict.kind)) << verdict.summary;
+          EXPECT_THAT(verdict.summary, ::testing::Not(::testing::HasSubstr("is moving")));
+        }
+        EXPECT_EQ(JobScript::DiagnosisOf(job.Sample()).findings.at(0).message,
+                  "Ranks 0-2 were stopped by their parent processes.");
+      }
+    }
+  }
+}
+
+TEST(FirstDeaths, ADaemonThatIsStoppedWhileTheOthersExitByThemselvesDidNotCrash) {
+  JobScript job = CheckpointWriters();
+  job.StopByOwnParents({1});
+  job.Wait(2);
+  job.Kill({0, 2});
+  for (const int rank : {0, 2}) job.at(rank).liveness = Liveness::kExited;
+  ExpectVerdict(job.Judge(), Kind::kHealthy, {});
+}
+
+TEST(FirstDeaths, ARankThatItsParentStoppedIsNamedOnceTheOthersNeedIt) {
+  for (const int per_host : {1, 8}) {
+    JobScript job = CheckpointWriters(per_host);
+    job.StopByOwnParents({1});
+    job.GlooAllReduce({0, 2}, 30);
+    job.Wait(30);
+    ExpectVerdict(job.Judge(), Kind::kCrashed, {1});
+    EXPECT_THAT(job.Judge().reasons,
+                ::testing::Contains("Its parent, process 51, sent it SIGTERM."));
+    job.StopByOwnParents({0, 2});
+    ExpectVerdict(job.Judge(), Kind::kCrashed, {1});
+  }
+}
+
+TEST(FirstDeaths, ARankThatItsParentStoppedIsNamedIfTheOthersMayBeStuckInItsLastCall) {
+  JobScript job(3);
+  job.Train(5);
+  job.StopByOwnParents({1});
+  job.Wait(30);
+  ExpectVerdict(job.Judge(), Kind::kCrashed, {1});
+}
+
+TEST(FirstDeaths, ASignalFromAnyoneButTheParentIsNoShutdown) {
+  JobScript job = CheckpointWriters();
+  job.Stop({1}, false);
+  job.Wait(2);
+  job.StopByOwnParents({0, 2});
+  ExpectVerdict(job.Judge(), Kind::kCrashed, {1});
+}
+
 TEST(FirstDeaths, ARankThatRunsOutOfMemoryInAShortWaitCrashedAndNotTheOneItAwaited) {
   JobScript job(3);
   job.Train(5);
