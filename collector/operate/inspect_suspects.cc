@@ -31,13 +31,28 @@ void NumberByElimination(Process& late, const Evidence& evidence) {
   for (claim.rank = 0; taken.contains(claim.rank);) ++claim.rank;
 }
 
+std::vector<int> LivePids(const Evidence& evidence, const ProcessTable& table) {
+  std::vector<int> pids;
+  for (const Process& process : evidence.processes) {
+    if (const auto pid = table.Find(process)) pids.push_back(*pid);
+  }
+  return pids;
+}
+
+// `run` reads one job at a time, and the ranks of its other jobs have started all the same.
+Evidence ReadOtherSegments(const Evidence& evidence) {
+  std::vector<std::string> paths = NodeSegments();
+  for (const Process& process : evidence.processes) std::erase(paths, process.path);
+  return SegmentReader().Read(paths, SegmentDetail::kCounters);
+}
+
 // Those that belong to a recorded job join it; the rest are named in a gap.
 void AddUnstartedRanks(Evidence& evidence, const ProcessTable& table,
                        const SuspectOptions& options) {
-  std::vector<int> recorded;
-  for (const Process& process : evidence.processes) {
-    if (const auto pid = table.Find(process)) recorded.push_back(*pid);
-  }
+  const std::vector<int> live = LivePids(evidence, table);
+  const Evidence others = ReadOtherSegments(evidence);
+  std::vector<int> recorded = LivePids(others, table);
+  recorded.insert(recorded.end(), live.begin(), live.end());
   std::vector<Process> joined;
   std::vector<int> alone;
   std::vector<Process> lone_ranks;
@@ -49,16 +64,20 @@ void AddUnstartedRanks(Evidence& evidence, const ProcessTable& table,
     const auto may_have_launched = [&](const Process& other) {
       return other.ended() && MayHaveLaunched(rank, other, table);
     };
+    Process lone = ProcessOfUnstarted(rank, table);
+    const auto left_it_behind = [&](const Process& other) { return IsOrphanOf(lone, other); };
     if (process) {
       joined.push_back(std::move(*process));
     } else if (std::ranges::none_of(evidence.processes, may_have_launched) &&
+               std::ranges::none_of(evidence.processes, left_it_behind) &&
+               std::ranges::none_of(others.processes, left_it_behind) &&
                (!options.is_of_interest || options.is_of_interest(rank.environment))) {
       alone.push_back(rank.pid);
-      lone_ranks.push_back(ProcessOfUnstarted(rank, table));
+      lone_ranks.push_back(std::move(lone));
     }
   }
   if (joined.size() == 1) NumberByElimination(joined.front(), evidence);
-  if (!alone.empty() && (recorded.empty() || !joined.empty())) {
+  if (!alone.empty() && (live.empty() || !joined.empty())) {
     evidence.gaps.push_back(DescribeUnstarted(alone));
   }
   if (options.is_for_other_nodes && HasRanksElsewhere(lone_ranks))

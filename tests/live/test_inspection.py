@@ -117,6 +117,21 @@ def test_without_segments_the_ranks_that_have_not_started_are_named(job):
     assert f"has the preload but no NCCL call yet (pid {rank.pid})" in result.stderr
 
 
+def test_what_a_rank_left_behind_is_no_unstarted_rank_but_a_later_one_is(job):
+    # Start times count in ticks, so the rank must outlive the helper's start by one.
+    job.start_ranks(["bash", "-c", f"sleep 600 & sleep 0.1; exec {PROGRAM}"], 1)
+    job.wait_for_output("running")
+    job.order(0, "stop")
+    job.wait_for_success()
+    assert job.collect()["gaps"] == []
+
+    job.order(0, "sleep", wait=False)
+    [later] = job.start_ranks([PROGRAM], 1)
+    job.wait_for_output("rank 0: sleep")
+    [gap] = job.collect()["gaps"]
+    assert f"no NCCL call yet (pid {later.pid})" in gap
+
+
 def test_without_permission_the_verdict_stands_and_says_how_to_get_it(job):
     job.start_running(env={"UNTRACEABLE": 1})
     job.order(1, "sleep")

@@ -1,6 +1,7 @@
 #include "collector/sources/live/unstarted.h"
 
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <set>
@@ -112,6 +113,19 @@ std::vector<UnstartedRank> FindUnstartedRanks(const ProcessTable& table,
 bool MayHaveLaunched(const UnstartedRank& rank, const Process& process, const ProcessTable& table) {
   return process.clock.starts_with(OwnBootId()) && !rank.environment.contains("LOCAL_RANK") &&
          table.all().at(rank.pid).start_ticks <= process.start_ticks;
+}
+
+bool IsOrphanOf(const Process& unstarted, const Process& process) {
+  const auto rank_of = [](const Launch& launch) {
+    return std::tie(launch.torch.rank, launch.mpi.rank, launch.slurm.rank);
+  };
+  const Nanos tick = kSecond / sysconf(_SC_CLK_TCK);
+  const Nanos least_age =
+      ReadClock(CLOCK_BOOTTIME) - static_cast<Nanos>(unstarted.start_ticks + 1) * tick;
+  return process.ended() && process.clock.starts_with(OwnBootId()) &&
+         rank_of(unstarted.launch) == rank_of(process.launch) &&
+         unstarted.start_ticks >= process.start_ticks &&
+         least_age > SteadyNow() - process.last_alive;
 }
 
 std::string DescribeUnstarted(const std::vector<int>& pids) {

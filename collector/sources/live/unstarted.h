@@ -25,6 +25,10 @@ std::vector<UnstartedRank> FindUnstartedRanks(const ProcessTable& table,
 // for it once its ranks have ended, but it is older than they are, and has no local rank.
 bool MayHaveLaunched(const UnstartedRank& rank, const Process& process, const ProcessTable& table);
 
+// Whether `process` started it and has since ended, as a rank leaves multiprocessing's resource
+// tracker behind. It has that rank's variables, and no parent to show whose helper it is.
+bool IsOrphanOf(const Process& unstarted, const Process& process);
+
 // One sentence.
 std::string DescribeUnstarted(const std::vector<int>& pids);
 
