@@ -140,10 +140,10 @@ class FrameworkJob(Job):
         self.announcements()
         assert self.run.returncode == 0, self.output()
 
-    def saved_report(self):
+    def saved_report(self, *flags):
         """From the snapshot that `run` saved."""
         result = self.run_collector(
-            "--format=json", "--stall-after", self.stall_after, self.snapshots
+            "--format=json", "--stall-after", self.stall_after, *flags, self.snapshots
         )
         assert result.returncode in (0, 1), result.stderr
         return json.loads(result.stdout)

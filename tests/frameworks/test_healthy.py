@@ -5,6 +5,7 @@ import re
 import pytest
 
 from frameworks.running import RECIPES
+from harness.findings import problems
 
 pytestmark = pytest.mark.suite("frameworks")
 
@@ -27,5 +28,10 @@ def test_a_healthy_job_is_left_in_peace(launch, name):
     assert (verdict["kind"], verdict["confidence"]) == ("healthy", "certain"), verdict
     # Lightning's first process does not wait for the others, so they may not have exited yet.
     assert "ended cleanly" in verdict["summary"], verdict
-    assert [finding for finding in report["findings"] if finding["severity"] != "info"] == []
+    assert problems(report) == []
     assert report["gaps"] == []
+
+    # Processes that write checkpoints are a job of their own.
+    everything = job.saved_report("--all")
+    for one in (everything, *everything.get("other_jobs", [])):
+        assert (one["verdict"]["kind"], one["gaps"]) == ("healthy", [])

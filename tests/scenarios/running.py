@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from harness import BUILD, DEADLINE, Job, wait_for
+from harness.findings import problems
 from harness.gpus import real_gpus
 
 PROGRAM = BUILD / "tests/scenario"
@@ -77,8 +78,7 @@ def assert_no_fault(report, kinds=("healthy",), may_warn=False):
     assert report["verdict"]["kind"] in kinds, said
     assert report["verdict"]["culprits"] == [], said
     assert codes(report, "error") == [], said
-    # On a loaded machine any rank can really be slow.
-    assert may_warn or set(codes(report, "warning")) <= {"STRAGGLER"}, said
+    assert may_warn or problems(report) == [], said
 
 
 @dataclass

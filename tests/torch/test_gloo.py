@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from harness import TORCH_PYTHON, Job
+from harness.findings import problems
 from harness.paths import CACHE
 from harness.reports import check_schema
 
@@ -57,7 +58,7 @@ def test_a_healthy_job_gets_its_results_and_is_recorded_whole(start, release, st
     job.wait_for_success()
     report = job.collect()
     assert outcome(report) == ("healthy", [])
-    assert (report["gaps"], report["findings"], report.get("other_jobs", [])) == ([], [], [])
+    assert (report["gaps"], problems(report), report.get("other_jobs", [])) == ([], [], [])
     world, pair = report["communicators"]
     assert (world["name"], world["backend"], world["size"]) == ("gloo world", "gloo", 3)
     assert [member["rank"] for member in pair["members"]] == [1, 2]
