@@ -100,8 +100,9 @@ void ExplainSignal(const Process& process, const Failure& failure, Verdict& verd
         "SIGKILL ended it, and its cgroup has counted an out-of-memory kill.");
     verdict.next_step = EntryOf(Code::kOomKill).fix;
   } else if (failure.by_parent) {
-    verdict.reasons.push_back(absl::StrCat("Its parent, process ", process.parent_pid, ", sent it ",
-                                           SignalName(process.signalled->signal), "."));
+    verdict.reasons.push_back(absl::StrCat("The ", SignalName(process.signalled->signal),
+                                           " came from the parent, process ", process.parent_pid,
+                                           "."));
   } else if (process.fatal_signal == SIGKILL) {
     verdict.reasons.push_back(
         process.signalled && process.signalled->signal == SIGKILL
@@ -134,7 +135,9 @@ Verdict VerdictOfCrash(const Facts& facts, const std::vector<int>& rank_indices)
     verdict.reasons.emplace_back("The launcher saw that, and then stopped the other ranks.");
   } else if (outlived_by > 0) {
     verdict.reasons.push_back(
-        absl::StrCat("It was not waiting for anyone, and other ranks outlived it by ",
+        absl::StrCat(rank_indices.size() == 1
+                         ? "It was not waiting for anyone, and other ranks outlived it by "
+                         : "They were not waiting for anyone, and other ranks outlived them by ",
                      FormatDuration(outlived_by), "."));
   }
   if (const Nanos awaited = LongestWaitFor(replayed, rank_index, outlived_by).length;

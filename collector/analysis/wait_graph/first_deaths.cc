@@ -238,9 +238,10 @@ bool IsOrderlyShutdown(const ReplayedJob& replayed, const FirstDeaths& deaths) {
   const auto is_undisturbed = [&](int rank_index) {
     const int p = replayed.ProcessAt(rank_index);
     if (p < 0 || context.FinishedNormally(p)) return true;
-    if (WasKeptWaiting(replayed, rank_index)) return false;
-    return replayed.ProcessOfIndex(rank_index).ended() ? context.failures[p].by_parent
-                                                       : context.LastCallsFinished(p);
+    const bool may_be_stuck =
+        deaths.outlived_by >= context.options.stall_after && !context.LastCallsFinished(p);
+    return !may_be_stuck && !WasKeptWaiting(replayed, rank_index) &&
+           (!replayed.ProcessOfIndex(rank_index).ended() || context.failures[p].by_parent);
   };
   return std::ranges::all_of(deaths.rank_indices, was_dismissed) &&
          std::ranges::all_of(std::views::iota(0, static_cast<int>(context.job.ranks.size())),

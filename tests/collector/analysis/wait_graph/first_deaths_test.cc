@@ -128,18 +128,25 @@ TEST(FirstDeaths, ARankThatItsParentStoppedIsNamedOnceTheOthersNeedIt) {
     job.Wait(30);
     ExpectVerdict(job.Judge(), Kind::kCrashed, {1});
     EXPECT_THAT(job.Judge().reasons,
-                ::testing::Contains("Its parent, process 51, sent it SIGTERM."));
+                ::testing::Contains("The SIGTERM came from the parent, process 51."));
     job.StopByOwnParents({0, 2});
     ExpectVerdict(job.Judge(), Kind::kCrashed, {1});
   }
 }
 
 TEST(FirstDeaths, ARankThatItsParentStoppedIsNamedIfTheOthersMayBeStuckInItsLastCall) {
-  JobScript job(3);
-  job.Train(5);
-  job.StopByOwnParents({1});
-  job.Wait(30);
-  ExpectVerdict(job.Judge(), Kind::kCrashed, {1});
+  for (const int per_host : {1, 8}) {
+    for (const double outlived_by : {2.0, 30.0}) {
+      JobScript job(3, per_host);
+      job.Train(5);
+      job.StopByOwnParents({1});
+      job.Wait(outlived_by);
+      const Ranks culprits = outlived_by > 10 ? Ranks{1} : Ranks{};
+      EXPECT_EQ(job.Judge().culprits, culprits);
+      job.StopByOwnParents({0, 2});
+      EXPECT_EQ(job.Judge().culprits, culprits);
+    }
+  }
 }
 
 TEST(FirstDeaths, ASignalFromAnyoneButTheParentIsNoShutdown) {
