@@ -61,17 +61,19 @@ void AddUnstartedRanks(Evidence& evidence, const ProcessTable& table,
     for (const Process& sibling : evidence.processes) {
       if (!process) process = AsSiblingOf(rank, sibling, table);
     }
+    if (process) {
+      joined.push_back(std::move(*process));
+      continue;
+    }
     const auto may_have_launched = [&](const Process& other) {
       return other.ended() && MayHaveLaunched(rank, other, table);
     };
     Process lone = ProcessOfUnstarted(rank, table);
     const auto left_it_behind = [&](const Process& other) { return IsOrphanOf(lone, other); };
-    if (process) {
-      joined.push_back(std::move(*process));
-    } else if (std::ranges::none_of(evidence.processes, may_have_launched) &&
-               std::ranges::none_of(evidence.processes, left_it_behind) &&
-               std::ranges::none_of(others.processes, left_it_behind) &&
-               (!options.is_of_interest || options.is_of_interest(rank.environment))) {
+    if (std::ranges::none_of(evidence.processes, may_have_launched) &&
+        std::ranges::none_of(evidence.processes, left_it_behind) &&
+        std::ranges::none_of(others.processes, left_it_behind) &&
+        (!options.is_of_interest || options.is_of_interest(rank.environment))) {
       alone.push_back(rank.pid);
       lone_ranks.push_back(std::move(lone));
     }
