@@ -1,6 +1,11 @@
 """What a healthy job's report may not hold."""
 
 
+def findings_but_stragglers(report):
+    """A busy machine can really make any rank a straggler."""
+    return [finding for finding in report["findings"] if finding["code"] != "STRAGGLER"]
+
+
 def problems(report):
-    """Its warnings and errors. A straggler is none: a busy machine can make any rank one."""
-    return [f for f in report["findings"] if f["severity"] != "info" and f["code"] != "STRAGGLER"]
+    """Of those, the warnings and errors."""
+    return [finding for finding in findings_but_stragglers(report) if finding["severity"] != "info"]

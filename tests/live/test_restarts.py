@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from harness.findings import problems
+from harness.findings import findings_but_stragglers
 from live.steering import LAUNCHER, PROGRAM, SteeredJob, blame, collect_files
 
 AGENT = [sys.executable, "-S", Path(__file__).parent / "programs/agent.py"]
@@ -98,7 +98,8 @@ def test_one_runs_exception_is_not_in_the_next_runs_report(job):
     assert job.wait() == [7, 0]
     report = collect_files(job.saved)
     [earlier] = report.pop("other_jobs")
-    assert (blame(report), problems(report), report["gaps"]) == (("healthy", []), [], [])
+    assert (blame(report), report["gaps"]) == (("healthy", []), [])
+    assert findings_but_stragglers(report) == []
     assert "old bug" in str(collect_files("--job", earlier["job"]["id"], job.saved))
 
 

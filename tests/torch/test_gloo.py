@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from harness import TORCH_PYTHON, Job
-from harness.findings import problems
+from harness.findings import findings_but_stragglers
 from harness.paths import CACHE
 from harness.reports import check_schema
 
@@ -58,7 +58,8 @@ def test_a_healthy_job_gets_its_results_and_is_recorded_whole(start, release, st
     job.wait_for_success()
     report = job.collect()
     assert outcome(report) == ("healthy", [])
-    assert (report["gaps"], problems(report), report.get("other_jobs", [])) == ([], [], [])
+    assert (report["gaps"], report.get("other_jobs", [])) == ([], [])
+    assert findings_but_stragglers(report) == []
     world, pair = report["communicators"]
     assert (world["name"], world["backend"], world["size"]) == ("gloo world", "gloo", 3)
     assert [member["rank"] for member in pair["members"]] == [1, 2]
