@@ -18,7 +18,7 @@
 //
 // To read a running process, note the time and then copy in this order, which is that of
 // SectionKind: Process, Communicators, Sequences, Departures, Checkpoints, then the rest, but
-// StoreWaits and Exceptions right before Stacks, and the frame lists right after. Whatever a record
+// those from StoreWaits on right before Stacks, and the frame lists right after. Whatever a record
 // refers to was written before it and is copied after it, with one exception: drop records whose
 // communicator or sequence is not in the copy, as it is newer or was recycled. Calls may be ahead
 // of their Sequence. Communicators read first may be recycled during the copy; only ended ones ever
@@ -73,29 +73,31 @@ constexpr const char* UnsafeFileSystem(uint32_t type) {
 }
 
 enum class SectionKind : uint32_t {
-  kProcess = 1,    // One Process.
-  kCommunicators,  // Slots of Communicator.
-  kSequences,      // Slots of Sequence.
-  kDepartures,     // Slots of Departure.
-  kCheckpoints,    // Slots of Checkpoint.
-  kCalls,          // Slots of Call.
-  kThreads,        // Slots of Thread.
-  kGpuProgress,    // Slots of GpuProgress.
-  kSiteCounts,     // Slots of SiteCount.
-  kErrors,         // Slots of Error.
-  kStacks,         // Slots of Stack. A stack's id is its position; 0 is "no stack".
-  kPythonFrames,   // PythonFrames by position, written once; 0 is "none".
-  kNativeFrames,   // NativeFrames, likewise.
-  kModules,        // Modules, likewise.
-  kStrings,        // NUL-terminated UTF-8 by byte offset, written once; offset 0 is "".
-  kEnvironment,    // "NAME=value\0" for each allow-listed variable, then a NUL. It only grows,
-                   // and a later value replaces an earlier one.
-  kPythonLists,    // Frame lists (see Stack) by byte offset, written once. Not in format 1.
-  kNativeLists,    // Likewise.
-  kStoreWaits,     // Slots of StoreWait. This and the next may be absent.
-  kExceptions,     // Slots of Exception.
+  kProcess = 1,     // One Process.
+  kCommunicators,   // Slots of Communicator.
+  kSequences,       // Slots of Sequence.
+  kDepartures,      // Slots of Departure.
+  kCheckpoints,     // Slots of Checkpoint.
+  kCalls,           // Slots of Call.
+  kThreads,         // Slots of Thread.
+  kGpuProgress,     // Slots of GpuProgress.
+  kSiteCounts,      // Slots of SiteCount.
+  kErrors,          // Slots of Error.
+  kStacks,          // Slots of Stack. A stack's id is its position; 0 is "no stack".
+  kPythonFrames,    // PythonFrames by position, written once; 0 is "none".
+  kNativeFrames,    // NativeFrames, likewise.
+  kModules,         // Modules, likewise.
+  kStrings,         // NUL-terminated UTF-8 by byte offset, written once; offset 0 is "".
+  kEnvironment,     // "NAME=value\0" for each allow-listed variable, then a NUL. It only grows,
+                    // and a later value replaces an earlier one.
+  kPythonLists,     // Frame lists (see Stack) by byte offset, written once. Not in format 1.
+  kNativeLists,     // Likewise.
+  kStoreWaits,      // Slots of StoreWait. This and those after it may be absent.
+  kExceptions,      // Slots of Exception.
+  kBackwardPasses,  // Slots of BackwardPass.
+  kModuleTurns,     // Slots of ModuleTurn.
 };
-inline constexpr uint32_t kSectionCount = 20;
+inline constexpr uint32_t kSectionCount = 22;
 
 struct Section {
   SectionKind kind;
@@ -509,13 +511,16 @@ struct SiteCount {
   uint64_t first_entered;
 };
 
-enum StackFlags : uint32_t { kPythonTruncated = 1, kNativeTruncated = 2 };  // Outer frames are cut.
+enum StackFlags : uint16_t { kPythonTruncated = 1, kNativeTruncated = 2 };  // Outer frames are cut.
 
 struct Stack {
   uint32_t version;
-  uint32_t flags;
+  uint16_t flags;
+  // On one of autograd's threads: the stack that called backward(), whose Python frames continue
+  // this one's outwards. Else 0.
+  uint16_t backward;
   // Equal across ranks and hosts: a hash of the Python frames (base name, function and line) where
-  // there are any, else of the native ones (build id and offset).
+  // there are any, else of the native ones (build id and offset). It covers those of `backward`.
   uint64_t site;
   // Offsets of frame lists, or 0 for none. A list holds the positions of a stack's frames,
   // innermost first, in unsigned LEB128, and ends with a 0. So a frame is stored once, however many
@@ -573,6 +578,30 @@ struct Exception {
   char message[400];  // Ends with "..." if it was cut.
 };
 
+// ---- PyTorch's training loop
+
+// One of the latest calls of backward() or autograd.grad(), other than those within another.
+struct BackwardPass {
+  uint32_t version;
+  uint32_t number;        // From 1.
+  uint32_t steps_before;  // How many earlier passes an optimizer step followed.
+  uint32_t reserved;
+  uint64_t began;
+  uint64_t stepped;  // Live. When an optimizer step followed it, before any other pass; or 0.
+};
+
+// One of the latest times that FSDP2 was about to gather a module or to reduce its gradients.
+struct ModuleTurn {
+  uint32_t version;
+  uint32_t name;  // Into the strings.
+  uint64_t began;
+  uint16_t thread;  // Thread::id.
+  uint16_t reserved[3];
+};
+inline constexpr char kRootModuleName[] = "<root>";
+inline constexpr size_t kLongestModuleName = 255;
+
+static_assert(sizeof(BackwardPass) == 32 && sizeof(ModuleTurn) == 24);
 static_assert(sizeof(StoreWait) == 256 && sizeof(Exception) == 512);
 static_assert(sizeof(Header) == 48 && sizeof(Section) == 24 && sizeof(Process) == 1200);
 static_assert(sizeof(Call) == 64 && sizeof(Thread) == 128 && sizeof(Communicator) == 256);
@@ -580,7 +609,7 @@ static_assert(sizeof(Sequence) == 120 && sizeof(Departure) == 80 && sizeof(Check
 static_assert(sizeof(GpuProgress) == 64 && sizeof(SiteCount) == 32 && sizeof(Error) == 512);
 static_assert(sizeof(Stack) == 24 && sizeof(PythonFrame) == 16 && sizeof(NativeFrame) == 16);
 static_assert(sizeof(Module) == 40 && kLossCount <= sizeof(Process::losses) / sizeof(uint64_t));
-static_assert(static_cast<uint32_t>(SectionKind::kExceptions) == kSectionCount);
+static_assert(static_cast<uint32_t>(SectionKind::kModuleTurns) == kSectionCount);
 
 // ---- What the writer and its readers must compute alike
 

@@ -1,10 +1,13 @@
 #include "collector/analysis/diagnose.h"
 
 #include "collector/analysis/choose.h"
+#include "collector/analysis/explain/advise.h"
 #include "collector/analysis/explain/exception_quote.h"
 #include "collector/analysis/explain/findings.h"
 #include "collector/analysis/explain/gaps.h"
+#include "collector/analysis/explain/modules.h"
 #include "collector/analysis/explain/quotes.h"
+#include "collector/analysis/explain/steps.h"
 #include "collector/analysis/explain/timeline.h"
 #include "collector/analysis/join/jobs.h"
 #include "collector/analysis/slowdown/timing.h"
@@ -17,6 +20,15 @@ constexpr void (*kRules[])(const Facts&, Proposals&) = {
     ProposeCreation,      ProposeDeaths,      ProposeDeadlocks,      ProposeStalls,
     ProposeAbsences,      ProposeNcclErrors,  ProposeLoggedErrors,   ProposeLoggedTimeouts,
     ProposeConfiguration, ProposeStoreWaits,  ProposeUnrecordedWaits};
+
+void ExplainSides(const Job& job, Verdict& verdict) {
+  if (!IsFault(verdict.kind)) return;
+  const Contrast contrast = ContrastSides(job, verdict);
+  NameModules(job, verdict);
+  verdict.step = FindStep(job, contrast, verdict);
+  Advise(job, contrast, verdict);
+  TellStep(contrast, verdict);
+}
 
 }  // namespace
 
@@ -48,12 +60,14 @@ Diagnosis Diagnose(const Job& job, const DiagnosisOptions& options) {
   if (!IsFault(diagnosis.verdict.kind)) WarnOfStragglers(job, notes);
 
   QuoteException(context, diagnosis.verdict, notes);
+  QuoteLog(job, diagnosis.verdict);
+  ExplainSides(job, diagnosis.verdict);
+  chosen.front().verdict.summary = diagnosis.verdict.summary;
   diagnosis.findings = ListFindings(job, chosen, std::move(notes.warnings));
   diagnosis.gaps = ListGaps(job, notes.gaps);
   diagnosis.suspect_hosts = HostsOf(job, diagnosis.verdict.culprits);
   diagnosis.drawing_offsets = AlignClocks(job);
   diagnosis.timeline = DrawTimeline(job, diagnosis.verdict, diagnosis.drawing_offsets);
-  QuoteLog(job, diagnosis.verdict);
   AdviseRecording(job, diagnosis.verdict);
   return diagnosis;
 }

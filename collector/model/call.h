@@ -88,6 +88,10 @@ enum class Progress : uint8_t {
   kDone,
 };
 
+constexpr bool IsPending(Progress progress) {
+  return progress != Progress::kUnknown && progress != Progress::kDone;
+}
+
 inline constexpr uint64_t kUnknownCount = std::numeric_limits<uint64_t>::max();
 inline constexpr uint32_t kNoStack = std::numeric_limits<uint32_t>::max();
 inline constexpr uint16_t kNoMembership = std::numeric_limits<uint16_t>::max();

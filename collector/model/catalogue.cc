@@ -71,8 +71,7 @@ CatalogueEntries DivergingCallCodes() {
       {.code = Code::kDeadlock,
        .cause = "Ranks wait for each other in a cycle.",
        .confirm = "Follow the waits in the report: each rank holds back the call the next needs.",
-       .fix = "Use communicators in one order on all ranks, and put sends and receives that cross "
-              "in one group (batch_isend_irecv)."},
+       .fix = "Make every rank issue the calls of the cycle, and in the same order."},
       {.code = Code::kOrderHazard,
        .cause = "Ranks use communicators in different orders, which can deadlock on another run.",
        .confirm = "Compare the order of the calls, and the threads and streams that issue them.",
@@ -429,6 +428,13 @@ CatalogueEntries RunningCodes() {
        .confirm = "Read the traceback at the cited line.",
        .fix = "Fix the exception. If you catch it, make all ranks agree on what happens next.",
        .role = Role::kException},
+      {.code = Code::kDdpUnusedParameters,
+       .cause = "DDP could not reduce a step's gradients, as these parameters got none on a rank.",
+       .confirm = "Rerun with TORCH_DISTRIBUTED_DEBUG=INFO, which lists them by name.",
+       .fix = "Use every parameter in the loss on every rank, or give DDP "
+              "find_unused_parameters=True.",
+       .severity = Severity::kWarning,
+       .patterns = {{"which did not receive grad for rank"}}},
       {.code = Code::kSystemError,
        .cause = "A system call, a GPU or a network card failed inside NCCL.",
        .confirm = "Read the NCCL WARN before it (rerun with NCCL_DEBUG=WARN), and look for Xid in "

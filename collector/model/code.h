@@ -63,6 +63,7 @@ namespace ncclspy {
   X(kPeerLost, "PEER_LOST") \
   X(kNcclCommAbort, "NCCL_COMM_ABORT") \
   X(kPythonException, "PYTHON_EXCEPTION") \
+  X(kDdpUnusedParameters, "DDP_UNUSED_PARAMETERS") \
   X(kSystemError, "SYSTEM_ERROR") \
   X(kNcclWarning, "NCCL_WARNING") \
   X(kMessageTruncated, "MESSAGE_TRUNCATED") \

@@ -1,5 +1,7 @@
 #include "collector/model/diagnosis.h"
 
+#include <algorithm>
+
 #include "absl/strings/str_cat.h"
 #include "collector/model/names.h"
 
@@ -30,6 +32,13 @@ std::string DescribePosition(const Job& job, const Divergence& position) {
   if (!position.sender || !position.receiver) return absl::StrCat(transfer, " on ", where);
   return absl::StrCat(transfer, " from rank ", *position.sender, " to rank ", *position.receiver,
                       " on ", where);
+}
+
+const Wait* WaitInsteadOfCall(const Verdict& verdict, const Side& side) {
+  const auto wait = std::ranges::find_if(verdict.waits, [&](const Wait& one) {
+    return one.call && std::ranges::includes(one.waiting, side.ranks);
+  });
+  return side.call || side.ranks.empty() || wait == verdict.waits.end() ? nullptr : &*wait;
 }
 
 std::string Describe(const CallView& view) {

@@ -47,6 +47,7 @@ struct Side {
   std::optional<CallView> last_call;  // When they have not: their last call of any kind.
   std::string note;                   // "first call ever from here", "99,500 calls like it before".
   bool diverged = false;
+  std::string module;  // For which FSDP2 made the call, where that is known.
 };
 
 struct Divergence {
@@ -78,6 +79,18 @@ struct RaisedException {
   PythonException exception;
 };
 
+// A position in the training loop.
+struct Step {
+  enum Clock : uint8_t { kOptimizerSteps, kBackwardPasses, kRoundsOfCalls };
+
+  uint64_t number = 0;   // From 1.
+  bool is_over = false;  // The next may or may not have begun.
+  Clock counted_by = kOptimizerSteps;
+  uint64_t period = 0;  // How many calls make a round.
+
+  bool operator==(const Step&) const = default;
+};
+
 struct Verdict {
   Kind kind = Kind::kHealthy;
   std::vector<int> culprits;
@@ -94,11 +107,16 @@ struct Verdict {
   uint64_t waiting_site = 0;
 
   std::optional<RaisedException> raised;
+  std::optional<Step> step;
 
   // What decided, by the names in docs/diagnosis.md. No tie-breaker did where it is empty.
   std::string_view rule;
   std::string_view tie_breaker;
+  std::string_view advice;  // The entry of model/advice.h behind `next_step`, if any.
 };
+
+// For a side without a call at the divergence: the call that all of its ranks wait in. Else null.
+const Wait* WaitInsteadOfCall(const Verdict& verdict, const Side& side);
 
 struct Finding {
   Code code = Code::kNone;

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <initializer_list>
-#include <string_view>
+#include <ranges>
 
 #include "absl/strings/str_cat.h"
 
@@ -21,17 +21,18 @@ bool StartsWithAny(std::string_view text, Fragments prefixes) {
   return std::ranges::any_of(prefixes, [&](auto prefix) { return text.starts_with(prefix); });
 }
 
-// Whose code a frame is, from the least to the most useful to point at.
-enum class Author { kRuntime, kPackage, kUser };
+bool IsInstalled(std::string_view file) {
+  return ContainsAny(file, {"/site-packages/", "/dist-packages/"});
+}
 
-Author AuthorOfPython(std::string_view file) {
-  if (StartsWithAny(file, {"<frozen ", "torch/"}) ||
-      ContainsAny(file, {"-packages/torch/", "/torch/distributed/", "/torch/nn/", "/torch/utils/",
-                         "/torch/autograd/", "-packages/jax/", "-packages/tensorflow/"})) {
+Author AuthorOfPython(const Frame& frame) {
+  if (IsPythonsOwn(frame) || frame.file.starts_with("torch/") ||
+      ContainsAny(frame.file,
+                  {"-packages/torch/", "/torch/distributed/", "/torch/nn/", "/torch/utils/",
+                   "/torch/autograd/", "-packages/jax/", "-packages/tensorflow/"})) {
     return Author::kRuntime;
   }
-  if (ContainsAny(file, {"/site-packages/", "/dist-packages/"})) return Author::kPackage;
-  return ContainsAny(file, {"/lib/python3", "/lib64/python3"}) ? Author::kRuntime : Author::kUser;
+  return IsInstalled(frame.file) ? Author::kPackage : Author::kUser;
 }
 
 Author AuthorOfNative(const Frame& frame) {
@@ -45,26 +46,68 @@ Author AuthorOfNative(const Frame& frame) {
 }
 
 Author AuthorOf(const Frame& frame) {
-  return frame.module.empty() ? AuthorOfPython(frame.file) : AuthorOfNative(frame);
+  return frame.module.empty() ? AuthorOfPython(frame) : AuthorOfNative(frame);
 }
 
-// A function's name without its parameter list.
-std::string_view ShortName(std::string_view function) {
-  constexpr std::string_view kAnonymous = "(anonymous namespace)::";
-  const size_t parameters = function.find('(');
-  if (parameters != function.npos && function.substr(parameters).starts_with(kAnonymous)) {
-    return ShortName(function.substr(parameters + kAnonymous.size()));
-  }
-  return function.substr(0, parameters);
-}
+// People name folders of their own "lightning" or "transformers" too. So a folder is a framework's
+// clone only if the stack passes through one of the parts by which that framework is entered.
+struct Framework {
+  std::string_view folder;
+  std::vector<std::string_view> parts;
+  Author author = Author::kPackage;
+};
 
-std::string_view DescribeThreadWithoutPython(const Stack& stack) {
-  const auto runs = [&](std::string_view name) {
-    return std::ranges::any_of(stack.native,
-                               [&](const Frame& f) { return ContainsAny(f.function, {name}); });
+const std::vector<Framework>& Frameworks() {
+  static const std::vector<Framework> kFrameworks = {
+      {"/torch/", {"distributed/", "autograd/", "nn/", "_tensor.py", "_ops.py"}, Author::kRuntime},
+      {"/transformers/",
+       {"trainer.py", "training_args.py", "generation/", "modeling_utils.py", "models/",
+        "integrations/"}},
+      {"/accelerate/", {"accelerator.py", "state.py", "data_loader.py", "utils/operations.py"}},
+      {"/lightning/", {"pytorch/", "fabric/"}},
+      {"/pytorch_lightning/", {""}},
+      {"/lightning_fabric/", {""}},
+      {"/lightning_utilities/", {""}},
+      {"/torchmetrics/", {"metric.py", "utilities/"}},
+      {"/deepspeed/", {"runtime/", "comm/", "moe/", "__init__.py"}},
+      {"/megatron/", {"core/", "training/", "legacy/", "mpu/", "training.py"}},
+      {"/transformer_engine/", {"pytorch/", "jax/"}},
+      {"/apex/", {"transformer/", "parallel/", "contrib/"}},
+      {"/peft/", {"peft_model.py", "tuners/"}},
+      {"/trl/", {"trainer/"}},
+      {"/torchtitan/", {"components/", "distributed/", "train.py", "trainer.py"}},
+      {"/vllm/", {"distributed/", "model_executor/"}},
+      {"/sglang/", {"srt/"}},
   };
-  if (runs("c10d::Reducer")) return "DDP gradient bucket";
-  return runs("torch::autograd::") ? "backward pass" : "native thread";
+  return kFrameworks;
+}
+
+// Where the frame shows a framework's clone, gives every frame in that folder to the framework.
+void AttributeClone(const Frame& frame, const std::vector<Frame>& frames,
+                    std::vector<Author>& authors) {
+  const std::string_view file = frame.file;
+  for (const Framework& framework : Frameworks()) {
+    const size_t start = file.rfind(framework.folder);
+    if (start == file.npos) continue;
+    const std::string_view root = file.substr(0, start + framework.folder.size());
+    const auto is_there = [&](auto part) { return file.substr(root.size()).starts_with(part); };
+    // Whatever holds the script that was started is the user's project.
+    if (std::ranges::none_of(framework.parts, is_there) ||
+        (frames.back().function == "<module>" && frames.back().file.starts_with(root)))
+      continue;
+    for (size_t i = 0; i < frames.size(); ++i) {
+      if (frames[i].file.starts_with(root)) authors[i] = std::min(authors[i], framework.author);
+    }
+  }
+}
+
+// A console script in bin/ only starts an installed package, as `python -c` starts a child of
+// multiprocessing.
+bool OnlyStartsAnother(const std::vector<Frame>& frames) {
+  const Frame& first = frames.back();
+  return (ContainsAny(first.file, {"/bin/"}) && !first.file.ends_with(".py")) ||
+         (first.file == "<string>" && frames.size() > 1 &&
+          IsIn(frames[frames.size() - 2], "/multiprocessing/"));
 }
 
 }  // namespace
@@ -73,50 +116,89 @@ const std::vector<Frame>& MainFrames(const Stack& stack) {
   return stack.python.empty() ? stack.native : stack.python;
 }
 
-bool IsFrameworkFrame(const Frame& frame) { return AuthorOf(frame) == Author::kRuntime; }
-
-const Frame* UserFrame(const Stack& stack) {
-  const auto& frames = MainFrames(stack);
-  // A console script in bin/ only starts an installed package, whose frames say more.
-  const auto usefulness = [&](const Frame& frame) {
-    const bool is_script = &frame == &frames.back() && frame.module.empty() &&
-                           ContainsAny(frame.file, {"/bin/"}) && !frame.file.ends_with(".py");
-    return is_script ? Author::kRuntime : AuthorOf(frame);
-  };
-  const auto best = std::ranges::max_element(frames, {}, usefulness);
-  return best == frames.end() ? nullptr : &*best;
+std::vector<Author> AuthorsOf(const Stack& stack) {
+  std::vector<Author> authors;
+  authors.reserve(MainFrames(stack).size());
+  for (const Frame& frame : MainFrames(stack)) authors.push_back(AuthorOf(frame));
+  for (const Frame& frame : stack.python) {
+    if (!IsInstalled(frame.file)) AttributeClone(frame, stack.python, authors);
+  }
+  if (!stack.python.empty() && OnlyStartsAnother(stack.python)) authors.back() = Author::kRuntime;
+  return authors;
 }
 
-const Frame* CallerApartFrom(const Stack& stack, const Stack& other) {
-  const Frame* own = UserFrame(stack);
-  const Frame* theirs = UserFrame(other);
-  const auto same = [](const Frame& a, const Frame& b) {
-    return FormatLocation(a) == FormatLocation(b);
-  };
-  if (own == nullptr || theirs == nullptr || !same(*own, *theirs)) return nullptr;
-  const Frame* end = std::to_address(MainFrames(stack).end());
-  own = std::mismatch(own, end, theirs, std::to_address(MainFrames(other).end()), same).first;
-  own = std::find_if_not(own, end, IsFrameworkFrame);
-  return own == end ? nullptr : own;
+bool IsFrameworkFrame(const Frame& frame) { return AuthorOf(frame) == Author::kRuntime; }
+
+bool IsPythonsOwn(const Frame& frame) {
+  return StartsWithAny(frame.file, {"<frozen ", "<eval_with_key>"}) ||
+         (frame.file == "<string>" && WithoutClass(frame.function) == "__init__") ||
+         (!IsInstalled(frame.file) &&
+          ContainsAny(frame.file, {"/lib/python3", "/lib64/python3", "/torchinductor_"}));
+}
+
+bool IsWrapper(const Frame& frame) {
+  const std::string_view name = WithoutClass(frame.function);
+  constexpr std::string_view kNames[] = {"__call__", "_call_impl", "_fn",       "apply",
+                                         "inner",    "no_grad",    "redispatch"};
+  return name.starts_with('<') || std::ranges::count(kNames, name) > 0 ||
+         ContainsAny(name, {"wrapper", "wrapped", "decorat"}) ||
+         ContainsAny(frame.function, {"<locals>"}) || IsIn(frame, "/torch/autograd/graph.py");
+}
+
+const Frame* UserFrame(const Stack& stack) {
+  const std::vector<Frame>& frames = MainFrames(stack);
+  if (frames.empty()) return nullptr;
+  const std::vector<Author> authors = AuthorsOf(stack);
+  const auto best = std::ranges::max_element(authors);
+  if (*best == Author::kRuntime) {
+    for (const Frame& frame : stack.python | std::views::reverse) {
+      if (!IsPythonsOwn(frame) && !IsWrapper(frame)) return &frame;
+    }
+  }
+  return &frames[best - authors.begin()];
+}
+
+bool IsIn(const Frame& frame, std::string_view file, std::string_view function) {
+  // Some dumps have paths that begin at the package.
+  return (ContainsAny(frame.file, {file}) || frame.file.starts_with(file.substr(1))) &&
+         (function.empty() || WithoutClass(frame.function) == function);
+}
+
+bool PassesThrough(const Stack& stack, std::string_view file, std::string_view function) {
+  return !stack.python_is_earlier && std::ranges::any_of(stack.python, [&](const Frame& frame) {
+    return IsIn(frame, file, function);
+  });
+}
+
+bool IsInBackwardPass(const Stack& stack) {
+  return PassesThrough(stack, "/torch/autograd/__init__.py") ||
+         std::ranges::any_of(stack.native, [](const Frame& frame) {
+           return ContainsAny(frame.function, {"torch::autograd::Engine"});
+         });
+}
+
+// The reducer also calls from the forward pass, when it rebuilds its buckets.
+bool IsGradientBucket(const Stack& stack) {
+  const bool may_be = stack.python.empty() || stack.python_is_earlier ||
+                      IsIn(stack.python.front(), "/torch/autograd/");
+  return may_be && std::ranges::any_of(stack.native, [](const Frame& frame) {
+           return ContainsAny(frame.function, {"c10d::Reducer"});
+         });
+}
+
+bool IsPipelineTransfer(const Stack& stack) {
+  return PassesThrough(stack, "/distributed/pipelining/schedules.py", "_batch_p2p") ||
+         PassesThrough(stack, "/pipeline_parallel/p2p_communication.py") ||
+         PassesThrough(stack, "/deepspeed/runtime/pipe/p2p.py");
+}
+
+std::string_view WithoutClass(std::string_view function) {
+  return function.substr(function.rfind('.') + 1);
 }
 
 std::string FormatLocation(const Frame& frame) {
   if (!frame.file.empty()) return absl::StrCat(std::string(BaseName(frame.file)), ":", frame.line);
   return absl::StrCat(std::string(BaseName(frame.module)), "+0x", absl::Hex(frame.offset));
-}
-
-std::string DescribeSite(const Stack& stack) {
-  const Frame* user = UserFrame(stack);
-  if (user == nullptr) return "";
-  std::string site = FormatLocation(*user);
-  if (stack.python_is_earlier && !stack.python.empty()) {
-    return std::string(DescribeThreadWithoutPython(stack)) + ", after " + site;
-  }
-  if (!user->function.empty()) site.append(" ").append(ShortName(user->function));
-  if (!stack.python.empty() && user != &stack.python.front()) {
-    site.append(" > ").append(stack.python.front().function);
-  }
-  return site;
 }
 
 }  // namespace ncclspy

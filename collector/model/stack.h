@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace ncclspy {
@@ -20,10 +21,11 @@ struct Frame {
 // Frames run innermost first.
 struct Stack {
   uint64_t site = 0;  // Equal on every rank and host for the same call site; 0 when not known.
+  // On one of autograd's threads, these go on into the frames that called backward().
   std::vector<Frame> python;
   std::vector<Frame> native;
-  // The call came from a thread without Python frames, such as autograd's, so `python` is the
-  // process's last Python site before it.
+  // The call came from a thread without Python frames, so `python` is the process's
+  // last Python site before it.
   bool python_is_earlier = false;
 
   bool operator==(const Stack&) const = default;
@@ -35,21 +37,42 @@ using StackRef = std::shared_ptr<const Stack>;
 // The Python frames where there are any, else the native ones.
 const std::vector<Frame>& MainFrames(const Stack& stack);
 
+// Whose code a frame is, from the least to the most useful to point at.
+enum class Author : uint8_t {
+  kRuntime,  // PyTorch's, NCCL's or a language's.
+  kPackage,  // Installed, or a known framework's clone.
+  kUser,
+};
+
+// One for each of the main frames.
+std::vector<Author> AuthorsOf(const Stack& stack);
+
 // Whether the frame is PyTorch's, NCCL's or a language runtime's.
 bool IsFrameworkFrame(const Frame& frame);
 
-// The innermost frame that belongs to the user rather than to a framework. Null without frames.
+// The standard library, and code that was generated: a dataclass's, a graph's, a kernel's.
+bool IsPythonsOwn(const Frame& frame);
+
+// Whether a framework's Python frame only passes a call on, as a decorator's does.
+bool IsWrapper(const Frame& frame);
+
+// The innermost frame that belongs to the user, or else to a package. A thread that runs only
+// PyTorch gives the function that it was started for. Null without frames.
 const Frame* UserFrame(const Stack& stack);
 
-// Where both stacks have one user frame, as in a wrapper around NCCL: the innermost caller of it
-// that tells `stack` from `other`. Else null.
-const Frame* CallerApartFrom(const Stack& stack, const Stack& other);
+// Whether it is a Python frame in a file whose path holds `file`, and, unless that is empty, in
+// `function` of any class.
+bool IsIn(const Frame& frame, std::string_view file, std::string_view function = "");
+bool PassesThrough(const Stack& stack, std::string_view file, std::string_view function = "");
+
+bool IsInBackwardPass(const Stack& stack);
+bool IsGradientBucket(const Stack& stack);    // DDP's.
+bool IsPipelineTransfer(const Stack& stack);  // By PyTorch's, Megatron's or DeepSpeed's schedule.
+
+// "step" for "Optimizer.step". Python puts the class before the name from 3.11.
+std::string_view WithoutClass(std::string_view function);
 
 // "train.py:263", or "libfoo.so+0x1a2b" without line information.
 std::string FormatLocation(const Frame& frame);
-
-// One line for a call site: "train.py:263 save_and_stop > barrier", or "DDP gradient bucket, after
-// train.py:204". Empty without frames.
-std::string DescribeSite(const Stack& stack);
 
 }  // namespace ncclspy

@@ -8,6 +8,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "absl/time/time.h"
+#include "collector/model/call_path.h"
 #include "collector/model/catalogue.h"
 #include "collector/model/names.h"
 #include "collector/model/wording.h"
@@ -127,26 +128,33 @@ std::string DescribeWaitedCall(const Job& job, const Wait& wait) {
   return absl::StrCat(text, "on \"", job.communicators[wait.communicator].name, "\"");
 }
 
-std::string DescribeSideCall(const Side& side) {
+std::string DescribeSideCall(const DiagnosedJob& diagnosed, const Side& side) {
+  if (const Wait* wait = WaitInsteadOfCall(diagnosed.diagnosis.verdict, side))
+    return "waits instead in " + DescribeWaitedCall(diagnosed.job, *wait);
   if (!side.call) return "no call";
-  return side.call->call.op == Op::kUnknown ? "a call that is not on record" : Describe(*side.call);
+  if (side.call->call.op == Op::kUnknown) return "a call that is not on record";
+  return Describe(*side.call) + (side.module.empty() ? "" : " for module " + side.module);
 }
 
-std::string DescribeSideSite(const Side& side, std::span<const Side> all) {
-  if (side.call && !side.call->stack) return "";
-  if (side.call) {
-    std::string site = DescribeSite(*side.call->stack);
-    for (const Side& other : all) {
-      if (!other.call || !other.call->stack) continue;
-      if (const Frame* caller = CallerApartFrom(*side.call->stack, *other.call->stack))
-        return absl::StrCat(site, ", from ", FormatLocation(*caller));
-    }
-    return site;
+PartingPaths DescribeSidePaths(const Verdict& verdict, std::span<const Side> sides,
+                               size_t columns) {
+  std::vector<const Stack*> stacks;
+  for (const Side& side : sides) {
+    const Wait* wait = WaitInsteadOfCall(verdict, side);
+    const std::optional<CallView>& call = wait != nullptr ? wait->call : side.call;
+    stacks.push_back(call ? call->stack.get() : nullptr);
   }
-  if (!side.last_call) return "";
-  const std::string site = DescribeSiteOf(side.last_call->stack);
-  return "last called " + (site.empty() ? Describe(*side.last_call) : "from " + site);
+  PartingPaths paths = DescribeParting(stacks, columns);
+  for (size_t i = 0; i < sides.size(); ++i) {
+    const Side& side = sides[i];
+    if (side.call || stacks[i] != nullptr || !side.last_call) continue;
+    const std::string site = DescribeSiteOf(side.last_call->stack);
+    paths.own[i] = "last called " + (site.empty() ? Describe(*side.last_call) : "from " + site);
+  }
+  return paths;
 }
+
+const char* NameAllSides(size_t count) { return count == 2 ? "both sides" : "all sides"; }
 
 std::string FormatNcclVersion(int version) {
   const int major_unit = version >= 10000 ? 10000 : 1000;  // The encoding changed in 2.9.

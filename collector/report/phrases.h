@@ -4,6 +4,7 @@
 #include <string>
 #include <string_view>
 
+#include "collector/model/call_path.h"
 #include "collector/model/diagnosis.h"
 #include "collector/report/tallies.h"
 
@@ -40,10 +41,15 @@ std::string DescribeWait(const Wait& wait, size_t most_ranges);
 // `AllReduce #7 on "world"`.
 std::string DescribeWaitedCall(const Job& job, const Wait& wait);
 
-// A side's call, or that it has none, and where that call or its last one came from. A site
-// that another of `all` shares comes with the caller that tells them apart.
-std::string DescribeSideCall(const Side& side);
-std::string DescribeSideSite(const Side& side, std::span<const Side> all);
+// A side's call, the one that it waits in instead, or that it has none.
+std::string DescribeSideCall(const DiagnosedJob& diagnosed, const Side& side);
+
+// Where the sides' calls came from, shown from where their stacks part. A side without a call gets
+// the site of its last one.
+PartingPaths DescribeSidePaths(const Verdict& verdict, std::span<const Side> sides, size_t columns);
+
+// "both sides" or "all sides".
+const char* NameAllSides(size_t count);
 
 // "2.28.3".
 std::string FormatNcclVersion(int version);

@@ -8,7 +8,9 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "collector/model/call_path.h"
 #include "collector/model/wording.h"
+#include "collector/report/selection.h"
 
 namespace ncclspy {
 namespace {
@@ -113,6 +115,33 @@ std::vector<SiteTally> TallySites(const Job& job) {
   for (size_t i = 0; i < tallies.size(); ++i) FoldIntoShares(calls[i], tallies[i]);
   std::ranges::stable_sort(tallies, std::greater(), &SiteTally::calls);
   return tallies;
+}
+
+std::vector<SiteTally> ListSites(const Job& job, size_t described, size_t columns) {
+  const std::vector<SiteTally> tallies = TallySites(job);
+  std::vector<const Stack*> stacks;
+  for (const SiteTally& tally : FirstOf(tallies, described)) stacks.push_back(tally.stack);
+  const std::vector<std::string> descriptions = DescribeSitesApart(stacks, columns);
+  std::vector<SiteTally> list;
+  std::vector<CallsByRank> calls;
+  for (size_t i = 0; i < stacks.size(); ++i) {
+    const size_t at =
+        std::ranges::find(list, descriptions[i], &SiteTally::description) - list.begin();
+    if (at == list.size()) {
+      list.push_back({.stack = stacks[i], .description = descriptions[i]});
+      calls.emplace_back();
+    }
+    for (const SiteTally::Share& share : tallies[i].shares) {
+      for (const int rank : share.ranks) calls[at][rank] += share.calls;
+    }
+  }
+  for (size_t i = 0; i < list.size(); ++i) FoldIntoShares(calls[i], list[i]);
+  std::ranges::stable_sort(list, std::greater(), &SiteTally::calls);
+  for (size_t i = stacks.size(); i < tallies.size(); ++i) {
+    list.push_back(tallies[i]);
+    list.back().description = DescribeSite(*tallies[i].stack);
+  }
+  return list;
 }
 
 std::vector<int> SiteTally::Ranks() const {

@@ -47,11 +47,17 @@ struct SiteTally {
   uint64_t calls = 0;         // Of all ranks together.
   std::vector<Share> shares;  // By ascending calls. Ranks that never called from here have none.
 
+  std::string description;  // Only from ListSites.
+
   std::vector<int> Ranks() const;
   CountSpan CallsPerRank() const { return {shares.front().calls, shares.back().calls}; }
 };
 // The busiest come first.
 std::vector<SiteTally> TallySites(const Job& job);
+
+// The same for a list that people read. The busiest `described` get descriptions that tell them
+// apart within `columns`, and those that still read alike are added up.
+std::vector<SiteTally> ListSites(const Job& job, size_t described, size_t columns);
 
 // Equal for stacks of one call site. Stacks without a site are equal where readers shared them.
 uint64_t SiteKey(const Stack* stack);

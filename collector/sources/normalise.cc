@@ -118,6 +118,17 @@ void NormaliseInspection(Inspection& inspection) {
   std::erase_if(inspection.stacks, [](const CurrentStack& s) { return s.stack == nullptr; });
 }
 
+void NormaliseTraining(Training& training) {
+  for (BackwardPass& pass : training.passes) {
+    KeepInstant(pass.began);
+    KeepInstant(pass.stepped);
+  }
+  std::ranges::sort(training.passes, {}, &BackwardPass::began);
+  std::erase_if(training.module_turns,
+                [&](const ModuleTurn& turn) { return turn.name >= training.module_names.size(); });
+  std::ranges::sort(training.module_turns, {}, &ModuleTurn::began);
+}
+
 }  // namespace
 
 std::string SkippedInput(const std::string& name, const std::string& reason) {
@@ -161,6 +172,7 @@ void Normalise(Process& process) {
   }
   if (process.signalled) KeepInstant(process.signalled->time);
   if (process.inspection) NormaliseInspection(*process.inspection);
+  NormaliseTraining(process.training);
   KeepEnum(process.output, Output::kPartial, Output::kPartial);
   SetSource(process, process.source);
 }

@@ -12,6 +12,7 @@
 #include "interpose/record/gloo.h"
 #include "interpose/record/recorder.h"
 #include "interpose/record/store.h"
+#include "interpose/record/training.h"
 
 namespace ncclspy::preload {
 
@@ -32,6 +33,9 @@ struct TorchObserver {
     kWaitForKey,
     kWaitForKeyList,
     kGetKey,
+    kServeAutograd,
+    kRunBackward,
+    kLabelCode,
   };
   Role role;
   segment::Op op = segment::Op::kNone;
@@ -39,7 +43,8 @@ struct TorchObserver {
   uint8_t peer = 0;     // The partner, or the options that begin with the root, or 0.
 
   bool returns_object() const {
-    return role == kCollective || role == kTransfer || role == kGetKey;
+    return role == kCollective || role == kTransfer || role == kGetKey || role == kRunBackward ||
+           role == kLabelCode;
   }
 };
 
@@ -146,7 +151,8 @@ void EnterKeyCall(TorchCall& call) {
     creation->open =
         EnterGlooCreation(creation->caller, creation->arguments[0], IntArgument(*creation, 2),
                           IntArgument(*creation, 3), call.arguments[0], key);
-  } else if (call.outer == nullptr && call.observer.role != kSetKey) {
+  } else if ((call.outer == nullptr || IsWithin(call, kRunBackward)) &&
+             call.observer.role != kSetKey) {
     call.open = EnterKeyWait(call.caller, key);
   }
 }
@@ -190,6 +196,15 @@ bool Enter(TorchCall& call) {
     case kGetKey:
       EnterKeyCall(call);
       break;
+    case kServeAutograd:
+      NoteAutogradThread();
+      break;
+    case kRunBackward:
+      call.open = EnterBackward(call.caller);
+      break;
+    case kLabelCode:  // Not a method: its first argument is the label.
+      NoteLabel(ContentOf<char>(object));
+      break;
   }
   return static_cast<bool>(call.open);
 }
@@ -214,6 +229,9 @@ void Leave(TorchCall& call, bool returned) {
     case kWaitForWork:
       NoteGlooWork(call.arguments[0], returned ? segment::kFinished : segment::kBroken);
       break;
+    case kRunBackward:
+      LeaveBackward(call.open);
+      break;
     default:
       LeaveStoreWait(call.open, returned);
   }
@@ -227,7 +245,8 @@ bool IsObserved(const TorchCall& call, const Library& library) {
     if (role == kCreateGroup) Recorder::CountLossOfProcess(segment::kGlooTurnedOff);
     return false;
   }
-  if (IsKnownTorch(library)) return true;
+  // The hooks on training add detail, and no verdict needs all of them.
+  if (role >= kServeAutograd || IsKnownTorch(library)) return true;
   if (role <= kWaitForWork) {
     StateUnknownTorch();
   } else {  // A launcher has a store too, and must get no segment.

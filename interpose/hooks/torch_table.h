@@ -51,5 +51,13 @@
   X(kFileGet, Role(kGetKey), _ZN4c10d9FileStore3getERKNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE) \
   X(kFileGetOldString, Role(kGetKey), _ZN4c10d9FileStore3getERKSs) \
   X(kFileWait, Role(kWaitForKeyList), _ZN4c10d9FileStore4waitERKSt6vectorINSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEESaIS7_EERKNSt6chrono8durationIlSt5ratioILl1ELl1000EEEE) \
-  X(kFileWaitOldString, Role(kWaitForKeyList), _ZN4c10d9FileStore4waitERKSt6vectorISsSaISsEERKNSt6chrono8durationIlSt5ratioILl1ELl1000EEEE)
+  X(kFileWaitOldString, Role(kWaitForKeyList), _ZN4c10d9FileStore4waitERKSt6vectorISsSaISsEERKNSt6chrono8durationIlSt5ratioILl1ELl1000EEEE) \
+  \
+  X(kAutogradThread, Role(kServeAutograd), _ZN5torch8autograd6Engine11thread_initEiRKSt10shared_ptrINS0_10ReadyQueueEEb) \
+  X(kBackward, Role(kRunBackward), _ZN5torch8autograd6Engine7executeERKSt6vectorINS0_4EdgeESaIS3_EERKS2_IN2at6TensorESaIS9_EEbbbS7_b) \
+  X(kBackwardSixParameters, Role(kRunBackward), _ZN5torch8autograd6Engine7executeERKSt6vectorINS0_4EdgeESaIS3_EERKS2_IN2at6TensorESaIS9_EEbbbS7_) \
+  X(kLabel, Role(kLabelCode), _ZN5torch8autograd8profiler25record_function_enter_newERKNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEERKSt8optionalIS7_E) \
+  X(kLabelOldString, Role(kLabelCode), _ZN5torch8autograd8profiler25record_function_enter_newERKSsRKSt8optionalISsE) \
+  X(kLabelOldOptional, Role(kLabelCode), _ZN5torch8autograd8profiler25record_function_enter_newERKNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEERKN3c108optionalIS7_EE) \
+  X(kLabelOldStringAndOptional, Role(kLabelCode), _ZN5torch8autograd8profiler25record_function_enter_newERKSsRKN3c108optionalISsEE)
 // clang-format on

@@ -47,26 +47,26 @@ torch_trampoline:
   .cfi_offset %rbp, -16
   movq %rsp, %rbp
   .cfi_def_cfa_register %rbp
-  subq $(CALL_SIZE + 16), %rsp
-  movq %rdi, 16(%rsp)
-  movq %rsi, 24(%rsp)
-  movq %rdx, 32(%rsp)
-  movq %rcx, 40(%rsp)
-  movq %r8, 48(%rsp)
-  movq %r9, 56(%rsp)
-  movq %rdi, 80(%rsp)
-  leaq 16(%rsp), %rdi
+  subq $(CALL_SIZE + 32), %rsp
+  movq %rdi, 32(%rsp)
+  movq %rsi, 40(%rsp)
+  movq %rdx, 48(%rsp)
+  movq %rcx, 56(%rsp)
+  movq %r8, 64(%rsp)
+  movq %r9, 72(%rsp)
+  movq %rdi, 96(%rsp)
+  leaq 32(%rsp), %rdi
   movl %r11d, %esi
   movq %rbp, %rdx
   call ncclspy_enter_torch_call
   movq %rax, %r11
   testq %rdx, %rdx
-  movq 16(%rsp), %rdi
-  movq 24(%rsp), %rsi
-  movq 32(%rsp), %rdx
-  movq 40(%rsp), %rcx
-  movq 48(%rsp), %r8
-  movq 56(%rsp), %r9
+  movq 32(%rsp), %rdi
+  movq 40(%rsp), %rsi
+  movq 48(%rsp), %rdx
+  movq 56(%rsp), %rcx
+  movq 64(%rsp), %r8
+  movq 72(%rsp), %r9
   jnz 1f
   .cfi_remember_state
   leave
@@ -75,12 +75,16 @@ torch_trampoline:
   jmp *%r11
 1:
   .cfi_restore_state
-  movq 16(%rbp), %rax  // The seventh argument, and no hooked function has more.
+  movq 16(%rbp), %rax  // The seventh to ninth arguments, and no hooked function has more.
   movq %rax, (%rsp)
+  movq 24(%rbp), %rax
+  movq %rax, 8(%rsp)
+  movq 32(%rbp), %rax
+  movq %rax, 16(%rsp)
   call *%r11
   movq %rax, (%rsp)
   movq %rdx, 8(%rsp)
-  leaq 16(%rsp), %rdi
+  leaq 32(%rsp), %rdi
   call ncclspy_leave_torch_call
   movq (%rsp), %rax
   movq 8(%rsp), %rdx

@@ -130,7 +130,7 @@ CallSite BeginCall(ThreadState& thread, const FrameState& caller) {
   Recorder& recorder = *thread.recorder;
   thread.call_begin = thread.pending_count;
   thread.markers.count = 0;
-  CallSite site = thread.sites.Find(caller, recorder.stacks);
+  CallSite site = thread.sites.Find(caller, recorder.stacks, Load(*thread.backward_stack));
   if (site.flags != 0 || site.stack == 0) [[unlikely]] {
     site = NoteUnusualSite(thread, site);
   }

@@ -9,6 +9,7 @@
 #include "interpose/record/graphs.h"
 #include "interpose/record/registry.h"
 #include "interpose/record/stream_ids.h"
+#include "interpose/record/training_log.h"
 #include "interpose/segment/segment_file.h"
 #include "interpose/stacks/stack_table.h"
 
@@ -48,6 +49,7 @@ struct Recorder {
   ExceptionLog exceptions;
   GlooWorks gloo_works;
   SlotPool<segment::StoreWait> store_waits;
+  TrainingLog training;
   bool has_called_nccl;  // Atomic.
   bool has_met_peers;    // Atomic.
 };

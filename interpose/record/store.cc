@@ -74,9 +74,8 @@ segment::StoreWait& WaitSlotOf(ThreadState& thread) {
 OpenCall EnterWait(ThreadState* thread, const FrameState& caller, const char* key, bool connects) {
   if (thread == nullptr) return {};
   Recorder& recorder = *thread->recorder;
-  segment::StoreWait wait = {.connects = connects,
-                             .stack = thread->sites.Find(caller, recorder.stacks).stack,
-                             .entered = Now()};
+  const CallSite site = thread->sites.Find(caller, recorder.stacks, Load(*thread->backward_stack));
+  segment::StoreWait wait = {.connects = connects, .stack = site.stack, .entered = Now()};
   CopyText(wait.key, key);
   if (thread->store_wait_slot.size == 0) {
     if (recorder.store_waits.Add(thread->store_wait_slot, wait) != nullptr) return {thread};

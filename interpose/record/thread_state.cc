@@ -30,7 +30,9 @@ ThreadState* ThreadState::Create(const Library& library, bool makes_communicator
     Warn(Cause::kMemory, "some calls are not recorded: out of memory or address space");
     return nullptr;
   }
+  static constexpr uint16_t kNoBackward = 0;
   state->recorder = recorder;
+  state->backward_stack = works_for_autograd ? recorder->training.running_stack() : &kNoBackward;
   state->id = static_cast<uint16_t>((AtomicAdd(recorder->thread_count, 1) - 1) % UINT16_MAX + 1);
   state->last_group = (state->id - 1) * kGroupNumberSpacing;
 

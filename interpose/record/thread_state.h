@@ -25,9 +25,13 @@ struct ThreadState {
 
   static void ForgetAfterFork() { current_ = nullptr; }
 
+  [[gnu::tls_model("initial-exec")]] static inline constinit thread_local bool works_for_autograd =
+      false;
+
   // What every call touches comes first, in as few cache lines as it takes.
   Recorder* recorder;
-  segment::Call* pinned;  // Thread::call in the segment, or `unlisted_call`.
+  segment::Call* pinned;           // Thread::call in the segment, or `unlisted_call`.
+  const uint16_t* backward_stack;  // Atomic: the backward() that this thread works for, or 0.
   uint64_t last_entered;
   uint32_t pending_count;
   uint32_t call_begin;  // The first of `pending` that the current call added.
@@ -41,6 +45,7 @@ struct ThreadState {
   Chain slot;
   Chain store_wait_slot;
   segment::Call unlisted_call;
+  bool is_in_backward;
 
  private:
   [[gnu::cold, gnu::noinline]] static ThreadState* Create(const Library& library,

@@ -27,7 +27,7 @@ constexpr Share kShares[segment::kSectionCount] = {
     {sizeof(segment::Sequence), 1, 67, 322},
     {sizeof(segment::Departure), 1, 241, 215},
     {sizeof(segment::Checkpoint), 1, 62, 95},
-    {sizeof(segment::Call), 1, 302, 57},
+    {sizeof(segment::Call), 1, 302, 55},
     {sizeof(segment::Thread), 1, 3, 2},
     {sizeof(segment::GpuProgress), 1, 3, 2},
     {sizeof(segment::SiteCount), 1, 63, 21},
@@ -42,6 +42,8 @@ constexpr Share kShares[segment::kSectionCount] = {
     {1, 1, 36, 27},   // Native lists
     {sizeof(segment::StoreWait), 1, 0, 0},
     {sizeof(segment::Exception), 1, 0, 0},
+    {sizeof(segment::BackwardPass), 1, 0, 0},
+    {sizeof(segment::ModuleTurn), 1, 0, 2, 1024},
 };
 
 constexpr uint32_t Total(uint32_t Share::* field) {

@@ -120,6 +120,20 @@ void ReadPythonStack(PythonStack* stack) {
   stack->truncated = frame != nullptr;
 }
 
+bool IsCalledThrough(const char* file) {
+  const PythonLayout& layout = interpreter.layout;
+  const char* frame = InnermostFrame();
+  for (uint32_t left = 2 * kMostPythonFrames; frame != nullptr && left != 0; --left) {
+    if (OwnerOf(frame) < kFirstShimOwner) {
+      TextBuffer buffer;
+      const auto* path = Field<const void*>(Untagged(frame, layout.frame_code), layout.code_file);
+      if (EndsWith(PythonText(path, buffer), file)) return true;
+    }
+    frame = Field<const char*>(frame, layout.frame_previous);
+  }
+  return false;
+}
+
 bool ReadCallerArguments(const char* file, const char* function, std::span<long> arguments) {
   const PythonLayout& layout = interpreter.layout;
   const char* frame = FindInterpreter() == PythonSupport::kSupported ? CurrentFrame() : nullptr;

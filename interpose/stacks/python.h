@@ -31,6 +31,9 @@ struct PythonStack {
 
 void ReadPythonStack(PythonStack* stack);
 
+// Whether any frame's file ends with `file`.
+bool IsCalledThrough(const char* file);
+
 // Whether the innermost frame's file ends with `file`. If it is `function` too, those of its first
 // arguments that are ints go into `arguments`. This works before AttachToPython.
 bool ReadCallerArguments(const char* file, const char* function, std::span<long> arguments);

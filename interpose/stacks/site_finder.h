@@ -11,7 +11,8 @@ namespace ncclspy::preload {
 // Finds the stack of each call that one thread makes. Ready when zeroed.
 class SiteFinder {
  public:
-  CallSite Find(const FrameState& caller, StackTable& table);
+  // `backward` is as in segment::Stack.
+  CallSite Find(const FrameState& caller, StackTable& table, uint16_t backward);
 
  private:
   static constexpr uint32_t kRows = 4096;
@@ -25,7 +26,7 @@ class SiteFinder {
   [[gnu::cold, gnu::noinline]] NativeIdentity UnwindNative(const FrameState& caller,
                                                            StackTable& table);
   [[gnu::cold, gnu::noinline]] CallSite AddSite(uint64_t key, const NativeIdentity& native,
-                                                StackTable& table);
+                                                StackTable& table, uint16_t backward);
 
   alignas(64) Remembered rows_[kRows][kWays];  // Newest first.
   NativeCache native_cache_;

@@ -137,10 +137,18 @@ NativeIdentity StackTable::AddNative(const NativeStack& stack) {
   return identity;
 }
 
-CallSite StackTable::Add(const PythonStack& python, const NativeIdentity* identity) {
+uint32_t StackTable::AddName(const char* name) {
+  const Locked locked(mutex_);
+  return strings_.AddText(name);
+}
+
+CallSite StackTable::Add(const PythonStack& python, const NativeIdentity* identity,
+                         uint16_t backward) {
   const NativeIdentity native = identity != nullptr ? *identity : NativeIdentity{};
   const Locked locked(mutex_);
-  segment::Stack stack = {.version = kStackVersion, .native = native.list};
+  segment::Stack stack = {.version = kStackVersion, .backward = backward, .native = native.list};
+  // Autograd may run a hook on the caller's thread or on its own, and the site is the same on both.
+  if (backward != 0) stack.site = stacks_.table.records[backward].site;
   if (python.truncated) stack.flags |= segment::kPythonTruncated;
   if (native.truncated) stack.flags |= segment::kNativeTruncated;
   bool stored = true;
@@ -161,7 +169,7 @@ CallSite StackTable::Add(const PythonStack& python, const NativeIdentity* identi
     stored = position != 0;
   }
   if (stored) stack.python = python_lists_.AddText(list_.text());
-  if (python.size == 0) stack.site = native.site;
+  if (python.size == 0) stack.site = backward != 0 ? Mix(stack.site, native.site) : native.site;
   const bool has_frames = (python.size != 0 ? stack.python : stack.native) != 0;
   const auto id = static_cast<uint16_t>(has_frames ? stacks_.Add(stack) : 0);
   if (id != 0 && identity != nullptr && stack.native == 0)

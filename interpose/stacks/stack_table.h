@@ -25,7 +25,9 @@ class StackTable {
 
   NativeIdentity AddNative(const NativeStack& stack);
   // `identity` is null for a traceback, which has no native frames to lose.
-  CallSite Add(const PythonStack& python, const NativeIdentity* identity);
+  CallSite Add(const PythonStack& python, const NativeIdentity* identity, uint16_t backward = 0);
+  // Its offset in the strings, or 0 when they are full.
+  uint32_t AddName(const char* name);
 
  private:
   // An append-only section, with a private index by content. Position 0 stays empty.

@@ -22,6 +22,7 @@ class Recipe:
     ranks: int
     arguments: tuple = ()
     launcher: str = "torchrun"
+    clone: str | None = None  # A package to take from a folder on PYTHONPATH.
 
 
 RECIPES = {
@@ -31,7 +32,9 @@ RECIPES = {
     "lightning": Recipe("with_lightning.py", 2, launcher="python"),
     "zero2": Recipe("with_deepspeed.py", 2, ("2",), launcher="deepspeed"),
     "zero3": Recipe("with_deepspeed.py", 2, ("3",)),
-    "megatron": Recipe("with_megatron.py", 4),
+    "megatron_clone": Recipe("with_megatron.py", 4, clone="megatron"),
+    "ddp": Recipe("with_ddp.py", 3, launcher="fork"),
+    "fsdp2": Recipe("with_fsdp2.py", 3, launcher="fork"),
     "dtensor": Recipe("with_dtensor.py", 4),
     "pipeline": Recipe("with_pipeline.py", 3),
     "gloo_and_store": Recipe("with_gloo_and_store.py", 3),
@@ -42,13 +45,27 @@ class FrameworkJob(Job):
     """Sampled whenever the test waits. No report may name a rank that is not `guilty`.
 
     `nodes` has the number of ranks of each node. Each has its own torchrun, `ncclspy run` and
-    segment folder, and they share the folder for snapshots. Only node 0 is sampled.
+    segment folder, and they share the folder for snapshots. Only node 0 is sampled. `forked` puts
+    the quick launcher in forking/ in the place of the recipe's.
     """
 
-    def __init__(self, folder, name, bug=None, guilty=(), ranks=None, nodes=None, flags=()):
+    def __init__(
+        self,
+        folder,
+        name,
+        bug=None,
+        guilty=(),
+        ranks=None,
+        nodes=None,
+        flags=(),
+        forked=False,
+        variables=None,
+    ):
         programs = FRAMEWORKS_PYTHON.parent  # py-spy is among them.
         super().__init__(folder, {"PATH": f"{programs}:{os.environ['PATH']}"}, preload=False)
         self.recipe = RECIPES[name]
+        self.launcher = "fork" if forked else self.recipe.launcher
+        self._more_variables = variables or {}
         self.ranks = ranks or self.recipe.ranks
         self.script = SCRIPTS / self.recipe.script
         self.snapshots = self.folder / "snapshots"
@@ -78,6 +95,7 @@ class FrameworkJob(Job):
             ranks, job = nodes[node], [f"--nnodes={len(nodes)}", f"--node-rank={node}", *job]
         launchers = {
             "python": [],
+            "fork": [],
             "torchrun": ["-m", "torch.distributed.run", f"--nproc-per-node={ranks}"]
             + ["--master-addr=127.0.0.1", f"--master-port={self.port}"],
             "accelerate": ["-m", "accelerate.commands.launch", "--multi_gpu"]
@@ -86,7 +104,7 @@ class FrameworkJob(Job):
             "deepspeed": ["-m", "deepspeed.launcher.runner", f"--num_gpus={ranks}"]
             + ["--hostfile=absent", "--master_addr=127.0.0.1", f"--master_port={self.port}"],
         }
-        return [FRAMEWORKS_PYTHON, *launchers[self.recipe.launcher], *job]
+        return [FRAMEWORKS_PYTHON, *launchers[self.launcher], *job]
 
     def _variables(self, bug):
         variables = {
@@ -103,9 +121,19 @@ class FrameworkJob(Job):
             "HF_HOME": None,
             "PYTHONDONTWRITEBYTECODE": None,  # Each rank would compile each framework anew.
         }
-        if self.recipe.launcher == "python":
+        if self.launcher in ("python", "fork"):
             variables |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": self.port}
-        return self.torch_environment(variables, computes=True)
+        variables = self.torch_environment(variables | self._more_variables, computes=True)
+        path = [variables["PYTHONPATH"]]
+        if self.launcher == "fork":
+            variables["FORKED_RANKS"] = self.ranks
+            path.append(SCRIPTS.with_name("forking"))
+        if package := self.recipe.clone:
+            (installed,) = FRAMEWORKS_PYTHON.parents[1].glob(f"lib/*/site-packages/{package}")
+            path.append(self.folder / "clone")
+            path[-1].mkdir()
+            (path[-1] / package).symlink_to(installed)
+        return variables | {"PYTHONPATH": ":".join(map(str, path))}
 
     def printed(self):
         """What `run` and the preload have printed, apart from where the snapshot went."""
@@ -140,13 +168,16 @@ class FrameworkJob(Job):
         self.announcements()
         assert self.run.returncode == 0, self.output()
 
-    def saved_report(self, *flags):
-        """From the snapshot that `run` saved."""
+    def saved_as(self, form, *flags):
+        """The report of the snapshot that `run` saved."""
         result = self.run_collector(
-            "--format=json", "--stall-after", self.stall_after, *flags, self.snapshots
+            "--format", form, "--stall-after", self.stall_after, *flags, self.snapshots
         )
         assert result.returncode in (0, 1), result.stderr
-        return json.loads(result.stdout)
+        return result.stdout
+
+    def saved_report(self, *flags):
+        return json.loads(self.saved_as("json", *flags))
 
 
 def is_at_line(call, label):

@@ -31,6 +31,10 @@ def test_a_healthy_job_is_left_in_peace(launch, name):
     assert problems(report) == []
     assert report["gaps"] == []
 
+    sites = re.findall(r"^  \d[\d, to]*  [\d, -]+  (\S+:\d+ .*)", job.saved_as("text"), re.M)
+    assert len(set(sites)) == len(sites) > 1, sites
+    assert any(site.startswith((job.script.name, "megatron_gpt.py")) for site in sites), sites
+
     # Processes that write checkpoints are a job of their own.
     everything = job.saved_report("--all")
     for one in (everything, *everything.get("other_jobs", [])):

@@ -121,6 +121,18 @@ def test_a_rank_before_the_rendezvous_is_named_with_its_line(start, release, lat
     assert outcome(job.collect(stall_after=2)) == ("init", [late])
 
 
+@on_each_release
+def test_the_step_is_the_optimizers(start, release):
+    job = start(release, "closures")
+    job.watch([1], stall_after=2)
+    verdict = job.wait_for_report(
+        lambda report: report["verdict"].get("advice") and report["verdict"].get("step"),
+        stall_after=2,
+    )["verdict"]
+    assert verdict["step"] == {"number": 5, "is_over": False, "counted_by": "optimizer_steps"}
+    assert is_at(verdict["first_divergence"]["calls"][0], "backward")
+
+
 def test_the_holder_of_a_lock_is_the_odd_one_out(start):
     report = start("newest", "lock").wait_for_verdict("missing", [1], stall_after=2)
     assert (report["verdict"]["code"], report["verdict"]["confidence"]) == (

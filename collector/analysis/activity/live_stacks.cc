@@ -4,6 +4,7 @@
 #include <map>
 
 #include "absl/strings/str_cat.h"
+#include "collector/model/call_path.h"
 #include "collector/model/wording.h"
 
 namespace ncclspy {
@@ -41,14 +42,14 @@ std::vector<StackFold> FoldLiveStacks(const Context& context) {
 }
 
 std::string DescribeFolds(const std::vector<StackFold>& folds) {
-  constexpr size_t kMostFolds = 4;
+  constexpr size_t kMostFolds = 4, kLongestSite = 70;
   std::string text;
   for (size_t i = 0; i < folds.size(); ++i) {
     // The odd ones come last, and are worth more than those in between.
     if (i > 0 && i + kMostFolds <= folds.size()) continue;
     absl::StrAppend(&text, text.empty() ? "" : "; ", FormatRanks(folds[i].ranks),
                     folds[i].ranks.size() == 1 ? " is at " : " are at ",
-                    DescribeSite(*folds[i].stack));
+                    DescribeStand(*folds[i].stack, kLongestSite));
   }
   if (folds.size() > kMostFolds)
     absl::StrAppend(&text, "; others are at ", Counted(folds.size() - kMostFolds, "more place"));

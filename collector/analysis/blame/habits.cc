@@ -230,4 +230,18 @@ bool RepeatedOutOfTurn(const Job& job, const Participant& participant, uint64_t 
          KeptPattern(job, participant, index) == false;
 }
 
+bool BeganStepAgain(const Job& job, const Participant& participant, uint64_t index, int length) {
+  const Process& process = job.ProcessOf(*participant.member);
+  const History& sites =
+      SequenceOrEmpty(job.MembershipOf(*participant.member), participant.key).sites;
+  const auto site_at = [&](uint64_t i) { return SiteOf(process, sites.At(i)); };
+  if (index <= static_cast<uint64_t>(length)) return false;
+  for (uint64_t i = index; i < index + length; ++i) {
+    if (site_at(i) == 0 || site_at(i) != site_at(i - length) ||
+        IsInBackwardPass(*process.StackOf(*sites.At(i))))
+      return false;
+  }
+  return site_at(index - length - 1) != site_at(index - 1);
+}
+
 }  // namespace ncclspy

@@ -33,4 +33,8 @@ std::optional<bool> KeptPattern(const Job& job, const Participant& participant, 
 // Whether it came from the same line as the call before it, where the pattern called for another.
 bool RepeatedOutOfTurn(const Job& job, const Participant& participant, uint64_t index);
 
+// Whether the `length` calls from `index` repeat, once, those just before them, outside a backward
+// pass. One more of a run of equal layers does not count.
+bool BeganStepAgain(const Job& job, const Participant& participant, uint64_t index, int length);
+
 }  // namespace ncclspy

@@ -9,6 +9,7 @@
 #include "collector/analysis/blame/habits.h"
 #include "collector/analysis/blame/same_role.h"
 #include "collector/analysis/blame/schedules.h"
+#include "collector/analysis/blame/stage_counts.h"
 #include "collector/analysis/blame/transitions.h"
 #include "collector/analysis/wait_graph/cycles.h"
 #include "collector/model/wording.h"
@@ -220,6 +221,20 @@ Ruling EarlierNewOrder(const Dispute& dispute) {
   return may_be_old ? NewOrderWithin(dispute, kFarBack) : std::nullopt;
 }
 
+// Stages that were set up differently hang in their first step, where every order is new.
+Ruling StageCount(const Dispute& dispute) {
+  const Job& job = dispute.replayed.job();
+  std::vector<int> stages;
+  for (const Party& party : dispute.parties) {
+    if (dispute.cycle == nullptr) break;
+    const Stack* stack = job.processes[party.suspect.process].StackOf(*party.suspect.call);
+    // In a schedule of the user's own, a skipped transfer would give the same counts.
+    if (stack != nullptr && IsPipelineTransfer(*stack)) stages.push_back(party.suspect.rank);
+  }
+  return Accuse(StagesWithOtherCount(dispute.replayed, stages),
+                "passed on or awaited another number of microbatches than the other stages");
+}
+
 // A log shows an exception without a rank. The side that is in a barrier is in its handler.
 Ruling BarrierAfterError(const Dispute& dispute) {
   const Event* exception = FirstCaughtException(dispute.replayed.job().events);
@@ -247,6 +262,7 @@ constexpr TieBreaker kTieBreakers[] = {
     {"exception", Raised},
     {"majority", Majority},
     {kCommonPeer, CommonPeer},
+    {kStageCount, StageCount},
     {"same_role", SameRole},
     {"due_call", DueCall},
     {"usual_arguments", UsualArguments},

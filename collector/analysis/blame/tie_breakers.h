@@ -45,6 +45,7 @@ struct Blame {
 inline constexpr size_t kMostDisputes = 16;
 
 inline constexpr std::string_view kCommonPeer = "common_peer";
+inline constexpr std::string_view kStageCount = "stage_count";
 
 // Asks the tie-breakers in their order. Empty if none can tell who left the path.
 std::optional<Blame> AssignBlame(const Dispute& dispute);

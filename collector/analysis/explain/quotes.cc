@@ -51,6 +51,10 @@ void QuoteLog(const Job& job, Verdict& verdict) {
         quoted->severity == Severity::kError ? "The first error in the log: " : "Earlier, ",
         Describe(*quoted), "."));
   }
+  if (const auto unused = std::ranges::find(job.events, Code::kDdpUnusedParameters, &Event::code);
+      unused != job.events.end()) {
+    verdict.reasons.push_back(absl::StrCat("DDP logged \"", unused->text, "\"."));
+  }
   bool launcher_explained = false;
   for (const Event& event : job.events) {
     const bool host_kill = (event.code == Code::kOomKill && event.role == Role::kDeath) ||

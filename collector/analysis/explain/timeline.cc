@@ -4,6 +4,7 @@
 #include <map>
 #include <string>
 
+#include "absl/strings/str_cat.h"
 #include "collector/model/queries.h"
 #include "collector/model/wording.h"
 
@@ -27,6 +28,25 @@ std::vector<MemberSequence> ParticipantsIn(const Job& job, const Divergence& pos
   if (sender == members.end() || receiver == members.end()) return participants;
   return {{&*sender, {SequenceKey::kSends, job.MembershipOf(*receiver).rank}},
           {&*receiver, {SequenceKey::kReceives, job.MembershipOf(*sender).rank}}};
+}
+
+// A log's counters show a call that nothing else describes. In the marked row, a stall's sides know
+// best whether it finished.
+std::optional<CallView> CellOf(const Job& job, const Verdict& verdict,
+                               const MemberSequence& participant, const Timeline::Row& row) {
+  const auto& [member, key] = participant;
+  std::optional<CallView> cell = CallAt(job, *member, key, row.index);
+  if (!cell && IssuedBy(job.MembershipOf(*member), key).Includes(row.index))
+    cell = CallView{.call = {.index = row.index}};
+  if (!cell || !row.marked || verdict.code != Code::kOperationStalled) return cell;
+  for (const Side& side : verdict.first_divergence->sides) {
+    if (side.call && !IsPending(cell->call.progress) &&
+        std::ranges::binary_search(side.ranks, member->rank)) {
+      const Progress progress = side.call->call.progress;
+      cell->call.progress = IsPending(progress) ? Progress::kUnfinished : progress;
+    }
+  }
+  return cell;
 }
 
 Divergence LatestPosition(const Job& job) {
@@ -60,12 +80,14 @@ std::optional<Timeline> DrawTimeline(const Job& job, const Verdict& verdict,
   std::ranges::stable_partition(participants, is_culprit);
   std::map<std::string, size_t> column_of_calls;
   for (const MemberSequence& participant : participants) {
-    const auto& [member, key] = participant;
+    const Member* member = participant.first;
     std::vector<std::optional<CallView>> cells;
     std::string calls = is_culprit(participant) ? "!" : "";
     for (Timeline::Row& row : timeline.rows) {
-      const auto& cell = cells.emplace_back(CallAt(job, *member, key, row.index));
-      calls += (cell ? Describe(*cell) : "") + "\n";
+      const auto& cell = cells.emplace_back(CellOf(job, verdict, participant, row));
+      const bool shows_progress = cell && (row.marked || IsPending(cell->call.progress));
+      absl::StrAppend(&calls, cell ? Describe(*cell) : "",
+                      shows_progress ? Name(cell->call.progress) : "", "\n");
       if (!cell || cell->call.entered == 0) continue;
       const Nanos time = cell->call.entered + offsets[member->process];
       row.time = std::min(row.time.value_or(time), time);
@@ -82,7 +104,9 @@ std::optional<Timeline> DrawTimeline(const Job& job, const Verdict& verdict,
 
   const std::optional<Nanos> origin = timeline.rows[position.index - first].time;
   std::erase_if(timeline.rows, [](const Timeline::Row& row) {
-    return std::ranges::none_of(row.cells, [](const auto& cell) { return cell.has_value(); });
+    return std::ranges::none_of(row.cells, [&](const auto& cell) {
+      return cell && (row.marked || cell->call.op != Op::kUnknown);
+    });
   });
   for (Timeline::Row& row : timeline.rows) {
     row.time = row.time && origin ? std::optional(*row.time - *origin) : std::nullopt;

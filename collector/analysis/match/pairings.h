@@ -69,8 +69,7 @@ int RankIndexOf(const Job& job, int rank);
 std::vector<int> RanksOf(const Job& job, const std::vector<int>& rank_indices);
 
 constexpr bool IsKnownUnfinished(const Call& call) {
-  return call.outcome != Outcome::kReturned ||
-         (call.progress != Progress::kUnknown && call.progress != Progress::kDone);
+  return call.outcome != Outcome::kReturned || IsPending(call.progress);
 }
 
 }  // namespace ncclspy

@@ -42,10 +42,11 @@ Verdict VerdictOfCycle(const ReplayedJob& replayed, const WaitComponent& compone
   verdict.summary = RanksThat(RanksOf(replayed.job(), rank_indices), "waits for itself",
                               "wait for each other in a cycle");
   if (verdict.culprits.empty()) {
-    verdict.reasons = {
-        "Neither side left an order that the job had followed, so no rank is singled out."};
+    verdict.reasons = {"Nothing shows which side left the usual order, so no rank is singled out."};
   } else {
-    absl::StrAppend(&verdict.summary, "; ", FormatRanks(verdict.culprits), " left the usual order");
+    absl::StrAppend(&verdict.summary, "; ", FormatRanks(verdict.culprits),
+                    blame.tie_breaker == kStageCount ? " ran another number of microbatches"
+                                                     : " left the usual order");
     verdict.reasons = {blame.reason};
   }
   verdict.summary += ".";
@@ -64,15 +65,6 @@ Verdict VerdictOfCycle(const ReplayedJob& replayed, const WaitComponent& compone
   });
   verdict.first_divergence = replayed.DivergenceAt(
       lacks_culprit != cycle.end() ? *lacks_culprit : cycle.front(), verdict.culprits);
-  for (const BlockedCall& blocked : cycle) {
-    const Backend backend =
-        replayed.job().communicators[replayed.PairingOf(blocked).communicator].backend;
-    if (backend == Backend::kNccl || replayed.PairingOf(blocked).kind == SequenceKey::kSends)
-      continue;
-    verdict.next_step = absl::StrCat("Some ranks wait in ", Name(backend),
-                                     " where the others do not. Make all take the same way there, "
-                                     "or agree on the condition first.");
-  }
   const bool certain = HasProvenCycle(component) && (blame.ranks.empty() || blame.is_corroborated);
   verdict.confidence = certain ? Confidence::kCertain : Confidence::kLikely;
   return verdict;

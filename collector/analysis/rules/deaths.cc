@@ -95,9 +95,10 @@ std::string DescribeEnd(const Process& process, const Failure& failure) {
 }
 
 void ExplainSignal(const Process& process, const Failure& failure, Verdict& verdict) {
+  const std::string first = FormatRanks({verdict.culprits.front()});
   if (process.out_of_memory) {
-    verdict.reasons.emplace_back(
-        "SIGKILL ended it, and its cgroup has counted an out-of-memory kill.");
+    verdict.reasons.push_back("SIGKILL ended " + first +
+                              ", and its cgroup has counted an out-of-memory kill.");
     verdict.next_step = EntryOf(Code::kOomKill).fix;
   } else if (failure.by_parent) {
     verdict.reasons.push_back(absl::StrCat("The ", SignalName(process.signalled->signal),
@@ -109,8 +110,8 @@ void ExplainSignal(const Process& process, const Failure& failure, Verdict& verd
             ? absl::StrCat("Process ", process.signalled->sender, " sent that signal.")
             : "Something outside the job sent that, or else the out-of-memory killer did.");
   } else if (process.liveness == Liveness::kDead && process.fatal_signal == 0) {
-    verdict.reasons.emplace_back(
-        "It never called exit: a signal or the out-of-memory killer ended it.");
+    verdict.reasons.push_back(Capitalised(first) +
+                              " never called exit: a signal or the out-of-memory killer ended it.");
   }
 }
 
@@ -142,8 +143,9 @@ Verdict VerdictOfCrash(const Facts& facts, const std::vector<int>& rank_indices)
   }
   if (const Nanos awaited = LongestWaitFor(replayed, rank_index, outlived_by).length;
       awaited >= std::max(kShortestHang, replayed.context.options.stall_after)) {
-    verdict.reasons.push_back(
-        absl::StrCat("By then the others had waited ", FormatDuration(awaited), " for it."));
+    verdict.reasons.push_back(absl::StrCat("By then the others had waited ",
+                                           FormatDuration(awaited), " for rank ",
+                                           job.ranks[rank_index].rank, "."));
   }
   if (!process.errors.empty() && !process.errors.back().text.empty()) {
     verdict.reasons.push_back("NCCL's last error there: " + process.errors.back().text);

@@ -87,8 +87,8 @@ class DivergenceJudge {
     verdict.code = pairing.kind == SequenceKey::kSends ? Code::kP2pMismatch : Code::kCallMismatch;
     if (Completed(pairing, mismatch.last_index.value_or(mismatch.index))) {
       verdict.code = Code::kSilentMismatch;
-      verdict.reasons.emplace_back(
-          "NCCL completed it without an error, so the data has been wrong since.");
+      verdict.reasons.emplace_back(absl::StrCat(
+          LibraryOf(pairing), " completed it without an error, so the data has been wrong since."));
     }
     return verdict;
   }
@@ -114,10 +114,25 @@ class DivergenceJudge {
         verdict.culprits.empty() ? "Only some ranks made "
                                  : RanksThat(verdict.culprits, skipped ? "skipped " : "added "),
         call, ", at ", DescribePosition(job_, *verdict.first_divergence), ".");
+    // One round more of the forward pass's calls is one backward pass less.
+    const std::optional<CallView> due =
+        CallAt(job_, *shift.ahead.front()->member, shift.ahead.front()->key, shift.index);
+    const bool skipped_backward = !shift.last_index && (!skipped || verdict.culprits.empty()) &&
+                                  due && due->stack && IsInBackwardPass(*due->stack) &&
+                                  BeganStepAgain(job_, witness, shift.index, shift.by);
+    if (skipped_backward) {
+      verdict.code = Code::kCallSkipped;
+      verdict.summary = absl::StrCat(
+          verdict.culprits.empty() ? "Only some ranks ran" : RanksThat(verdict.culprits, "skipped"),
+          " the backward pass", AtSite(due), ", at ",
+          DescribePosition(job_, *verdict.first_divergence), ".");
+    }
     verdict.reasons.insert(verdict.reasons.begin(),
-                           "The arguments matched, so NCCL went on; every call since has been "
-                           "paired with the wrong one.");
-    if (shift.is_reversible)
+                           absl::StrCat("The arguments matched, so ",
+                                        LibraryOf(facts_.replayed.pairings.pairings[shift.pairing]),
+                                        " went on; every call since has been "
+                                        "paired with the wrong one."));
+    if (shift.is_reversible && !skipped_backward)
       verdict.reasons.emplace_back(
           "The calls alternate, so skipping one looks like repeating the other.");
     if (shift.has_innocent_reading)
@@ -126,6 +141,10 @@ class DivergenceJudge {
   }
 
  private:
+  const char* LibraryOf(const Pairing& pairing) const {
+    return Name(job_.communicators[pairing.communicator].backend);
+  }
+
   // The ranks went different ways at `index`, and their arguments went on matching for a while.
   Verdict OfParting(const Mismatch& mismatch, const std::vector<CallGroup>& groups,
                     uint64_t index) const {
@@ -186,8 +205,13 @@ class DivergenceJudge {
       verdict.reasons = {blame->reason};
     } else if (kept(parties.front()) == false &&
                std::ranges::any_of(parties, [&](const Party& p) { return kept(p) == true; })) {
-      verdict.reasons = {absl::StrCat("It was the majority that did something new here, and ",
-                                      FormatRanks(verdict.culprits), " did not follow.")};
+      const Party& majority = parties.front();
+      verdict.reasons = {
+          EarlierCallsFromSite(job_, *majority.participant, index) == 0
+              ? absl::StrCat(RanksThat(majority.ranks, "called from a new line here, and "),
+                             FormatRanks(verdict.culprits), " did not follow.")
+              : RanksThat(verdict.culprits, "is", "are") +
+                    " outvoted, though the order of earlier calls does not rule that call out."};
     }
     const size_t voters = std::max<size_t>(
         pairing.participants.size(),

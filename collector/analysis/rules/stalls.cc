@@ -24,8 +24,71 @@ bool WaitsOnUnseen(const ReplayedJob& replayed, const UnfinishedCall& stuck) {
          !AllSeen(replayed.job());
 }
 
+// Ascending ranks, by what is known of one operation on each.
+struct Completion {
+  std::vector<int> finished;
+  std::vector<int> unfinished;
+};
+
+Completion CompletionOf(const ReplayedJob& replayed, const std::vector<UnfinishedCall>& stuck,
+                        const ReplayStep& step) {
+  std::set<int> held;
+  for (const UnfinishedCall& call : stuck) {
+    if (call.step.pairing == step.pairing && call.step.index <= step.index)
+      held.insert(call.rank_index);
+  }
+  Completion completion;
+  for (const Participant& participant : replayed.pairings.pairings[step.pairing].participants) {
+    if (participant.member == nullptr) continue;
+    const Member& member = *participant.member;
+    const Membership& membership = replayed.job().MembershipOf(member);
+    const Call* record = FindRecord(replayed.job(), member, participant.key, step.index);
+    const std::optional<uint64_t> completed =
+        SequenceOrEmpty(membership, participant.key).completed;
+    // A framework's counter is exact, and a segment's only a lower bound.
+    const bool lags = completed && *completed < step.index && !membership.has(Facet::kEveryCall);
+    if (held.contains(participant.rank_index) ||
+        (lags && participant.issued.Includes(step.index)) ||
+        (record != nullptr && IsKnownUnfinished(*record))) {
+      completion.unfinished.push_back(member.rank);
+    } else if (completed >= step.index || (record != nullptr && membership.has(Facet::kEveryCall) &&
+                                           (replayed.context.FinishedNormally(member.process) ||
+                                            replayed.context.LastCallsFinished(member.process)))) {
+      completion.finished.push_back(member.rank);
+    }
+  }
+  return {Ascending(std::move(completion.finished)), Ascending(std::move(completion.unfinished))};
+}
+
+void SplitSides(const Completion& completion, std::vector<Side>& sides) {
+  constexpr std::pair<Progress, const char*> kStates[] = {
+      {Progress::kUnfinished, "not finished"},
+      {Progress::kDone, "finished"},
+      {Progress::kUnknown, "not known to have finished"}};
+  const auto state_of = [&](int rank) {
+    return std::ranges::binary_search(completion.unfinished, rank) ? Progress::kUnfinished
+           : std::ranges::binary_search(completion.finished, rank) ? Progress::kDone
+                                                                   : Progress::kUnknown;
+  };
+  std::vector<Side> split;
+  for (const auto& [progress, note] : kStates) {
+    for (Side side : sides) {
+      std::erase_if(side.ranks, [&](int rank) { return state_of(rank) != progress; });
+      if (side.ranks.empty()) continue;
+      if (side.call) {
+        Progress& own = side.call->call.progress;
+        const bool is_finer = own == Progress::kQueued || own == Progress::kStarted;
+        if (progress != Progress::kUnfinished || !is_finer) own = progress;
+        side.note = note;
+      }
+      split.push_back(std::move(side));
+    }
+  }
+  sides = std::move(split);
+}
+
 Verdict VerdictOfStall(const ReplayedJob& replayed, const UnfinishedCall& first,
-                       const std::vector<int>& ranks) {
+                       const Completion& completion) {
   const auto has_started = [&](const Participant& participant) {
     const Call* call =
         FindRecord(replayed.job(), *participant.member, participant.key, first.step.index);
@@ -40,7 +103,11 @@ Verdict VerdictOfStall(const ReplayedJob& replayed, const UnfinishedCall& first,
       .code = Code::kOperationStalled,
       .summary = absl::StrCat("No calls are known to differ, yet ",
                               replayed.Position(first.step.pairing, first.step.index),
-                              " has not finished on ", FormatRanks(ranks), "."),
+                              " has not finished on ", FormatRanks(completion.unfinished),
+                              completion.finished.empty()
+                                  ? ""
+                                  : ", though it has on " + FormatRanks(completion.finished),
+                              "."),
       .reasons = {absl::StrCat(first.evidence,
                                first.time > 0 ? ", after " + FormatDuration(first.time) : "", "."),
                   "That points at the GPU, the transport or NCCL, not at the order of your calls."},
@@ -88,9 +155,10 @@ void ProposeStalls(const Facts& facts, Proposals& proposals) {
     if (s.step.pairing == first.step.pairing) here.push_back(s.rank_index);
   }
   const std::vector<int> ranks = RanksOf(facts.job, here);
+  const Completion completion = is_stall ? CompletionOf(replayed, stuck, first.step) : Completion{};
   Verdict verdict =
       is_stall
-          ? VerdictOfStall(replayed, first, ranks)
+          ? VerdictOfStall(replayed, first, completion)
           : Verdict{.kind = Kind::kUnknown,
                     .confidence = Confidence::kUnknown,
                     .code = Code::kWaitingOnUnseen,
@@ -110,6 +178,7 @@ void ProposeStalls(const Facts& facts, Proposals& proposals) {
   }
   verdict.first_divergence =
       replayed.DivergenceAt({.pairing = first.step.pairing, .index = first.step.index}, {});
+  if (is_stall) SplitSides(completion, verdict.first_divergence->sides);
   proposals.Add(is_stall    ? Rule::kStall
                 : is_logged ? Rule::kLoggedWaitOnUnseen
                             : Rule::kWaitOnUnseen,

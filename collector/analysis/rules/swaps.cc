@@ -12,10 +12,7 @@ namespace {
 // Autograd's thread works while the main one waits, so the two cannot race.
 bool IsFromBackwardPass(const Process& process, const Call& call) {
   const Stack* stack = process.StackOf(call);
-  return stack != nullptr &&
-         (stack->python_is_earlier || std::ranges::any_of(stack->native, [](const Frame& frame) {
-            return frame.function.find("torch::autograd::Engine") != std::string::npos;
-          }));
+  return stack != nullptr && (stack->python_is_earlier || IsInBackwardPass(*stack));
 }
 
 bool IsSameCall(const Job& job, const Participant& a, const Call& call_a, const CallView& b) {

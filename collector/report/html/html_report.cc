@@ -19,6 +19,7 @@ namespace {
 constexpr size_t kMostTableRows = 200;
 constexpr size_t kMostSentences = 20;
 constexpr size_t kMostCulpritsInPage = 4;
+constexpr size_t kLongestPath = 140;
 
 // Writes {"rows": [...], "leftOut": N}.
 template <typename Item>
@@ -44,15 +45,23 @@ void WritePageHead(JsonWriter& json, const DiagnosedJob& diagnosed) {
   json.Field("about", DescribeJob(diagnosed.job));
 }
 
-void WritePageSides(JsonWriter& json, const Job& job, const Divergence& divergence,
-                    StackTable& stacks) {
-  json.Field("position", DescribePosition(job, divergence));
+void WritePageSides(JsonWriter& json, const DiagnosedJob& diagnosed, StackTable& stacks) {
+  const Verdict& verdict = diagnosed.diagnosis.verdict;
+  const Divergence& divergence = *verdict.first_divergence;
+  const PartingPaths paths =
+      DescribeSidePaths(verdict, FirstOf(divergence.sides, kMostSentences), kLongestPath);
+  json.Field("position", DescribePosition(diagnosed.job, divergence));
+  json.Field("allSides", NameAllSides(divergence.sides.size()));
+  json.Field("sharedPath", paths.shared);
   WriteTable(json, "sides", divergence.sides, kMostSentences, [&](const Side& side) {
-    const std::optional<CallView>& call = side.call ? side.call : side.last_call;
+    const Wait* wait = WaitInsteadOfCall(verdict, side);
+    const std::optional<CallView>& call = wait != nullptr ? wait->call
+                                          : side.call     ? side.call
+                                                          : side.last_call;
     json.Field("ranks", FormatRanks(side.ranks));
-    json.Field("call", DescribeSideCall(side));
-    json.Field("called", side.call.has_value());
-    json.Field("site", DescribeSideSite(side, FirstOf(divergence.sides, kMostSentences)));
+    json.Field("call", DescribeSideCall(diagnosed, side));
+    json.Field("called", side.call || wait != nullptr);
+    json.Field("site", paths.own[&side - divergence.sides.data()]);
     json.Field("note", side.note);
     json.Field("diverged", side.diverged);
     json.Field("stack", stacks.PositionOf(call ? call->stack.get() : nullptr));
@@ -86,11 +95,13 @@ void WritePageCounts(JsonWriter& json, const Job& job, StackTable& stacks) {
                json.Field("sends", FormatSpan(tally.sends));
                json.Field("receives", FormatSpan(tally.receives));
              });
-  WriteTable(json, "sites", TallySites(job), kMostTableRows, [&](const SiteTally& tally) {
-    json.Field("calls", FormatSpan(tally.CallsPerRank()));
-    json.Field("ranks", FormatRanges(tally.Ranks()));
-    json.Field("stack", stacks.PositionOf(tally.stack));
-  });
+  WriteTable(json, "sites", ListSites(job, kMostTableRows, kLongestPath), kMostTableRows,
+             [&](const SiteTally& tally) {
+               json.Field("site", tally.description);
+               json.Field("calls", FormatSpan(tally.CallsPerRank()));
+               json.Field("ranks", FormatRanges(tally.Ranks()));
+               json.Field("stack", stacks.PositionOf(tally.stack));
+             });
 }
 
 void WritePageJob(JsonWriter& json, const DiagnosedJob& diagnosed) {
@@ -103,7 +114,7 @@ void WritePageJob(JsonWriter& json, const DiagnosedJob& diagnosed) {
   json.Field("code", Name(verdict.code));
   json.Field("next", NextStep(verdict));
   WriteTexts(json, "suspectHosts", diagnosis.suspect_hosts, kMostSentences);
-  if (verdict.first_divergence) WritePageSides(json, job, *verdict.first_divergence, stacks);
+  if (verdict.first_divergence) WritePageSides(json, diagnosed, stacks);
   WriteTable(json, "culprits", verdict.culprits, kMostCulpritsInPage,
              [&](int rank) { WritePageCulprit(json, diagnosed, rank, stacks); });
   WriteLanes(json, diagnosed, stacks);

@@ -2,6 +2,7 @@
 
 #include <ranges>
 
+#include "collector/model/call_path.h"
 #include "collector/report/phrases.h"
 
 namespace ncclspy {
@@ -16,15 +17,17 @@ int StackTable::PositionOf(const Stack* stack) {
 void StackTable::Write(JsonWriter& json) const {
   json.Objects("stacks", stacks_, [&](const Stack* stack) {
     const Frame* user = UserFrame(*stack);
+    const std::vector<Author> authors = AuthorsOf(*stack);
     json.Field("site", DescribeSite(*stack));
     json.Field("earlier", stack->python_is_earlier && !stack->python.empty());
     json.Objects("frames", std::views::reverse(MainFrames(*stack)), [&](const Frame& frame) {
       json.Field("place", FormatLocation(frame));
       json.Field("path", frame.file.empty() ? frame.module : frame.file);
       json.Field("function", TidyFunction(frame.function));
-      json.Field("role", &frame == user            ? "user"
-                         : IsFrameworkFrame(frame) ? "framework"
-                                                   : "caller");
+      json.Field("role", &frame == user ? "user"
+                         : authors[&frame - MainFrames(*stack).data()] == Author::kRuntime
+                             ? "framework"
+                             : "caller");
     });
   });
 }

@@ -1,5 +1,6 @@
 #include "collector/report/json/calls.h"
 
+#include "collector/model/call_path.h"
 #include "collector/model/names.h"
 #include "collector/report/phrases.h"
 

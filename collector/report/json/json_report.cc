@@ -2,6 +2,7 @@
 #include <utility>
 
 #include "collector/model/catalogue.h"
+#include "collector/model/names.h"
 #include "collector/report/formats.h"
 #include "collector/report/json/calls.h"
 #include "collector/report/json/job.h"
@@ -20,6 +21,7 @@ void WriteSides(JsonWriter& json, const Divergence& divergence, bool with_calls)
         json.Field("ranks", side.ranks);
         json.Field("diverged", side.diverged);
         json.FieldUnlessEmpty("note", side.note);
+        json.FieldUnlessEmpty("module", side.module);
         if (side.call) {
           WriteCallFields(json, *side.call);
         } else if (side.last_call) {
@@ -64,6 +66,15 @@ void WriteVerdict(JsonWriter& json, const Job& job, const Verdict& verdict) {
   json.FieldUnlessEmpty("tie_breaker", verdict.tie_breaker);
   json.Field("reasons", verdict.reasons);
   json.FieldUnlessEmpty("next_step", verdict.next_step);
+  json.FieldUnlessEmpty("advice", verdict.advice);
+  if (verdict.step) {
+    json.Object("step", [&] {
+      json.Field("number", verdict.step->number);
+      json.Field("is_over", verdict.step->is_over);
+      json.Field("counted_by", NameFrom({"optimizer_steps", "backward_passes", "rounds_of_calls"},
+                                        verdict.step->counted_by));
+    });
+  }
   json.Field("waited_seconds", ToSeconds(verdict.waited));
   if (verdict.raised) {
     json.Object("exception", [&] {

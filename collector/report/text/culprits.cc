@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
+#include "collector/model/call_path.h"
 #include "collector/model/wording.h"
 #include "collector/report/phrases.h"
 #include "collector/report/rank_facts.h"
@@ -25,12 +26,15 @@ void PrintStack(Page& page, const Stack& stack, size_t most_frames) {
   const Frame* user = UserFrame(stack);
   if (user == nullptr) return;
   const std::vector<Frame>& frames = MainFrames(stack);
+  const std::vector<Author> authors = AuthorsOf(stack);
   const size_t beneath = user - frames.data();
   std::vector<const Frame*> shown = {user};
   for (size_t i = beneath + 1; i < frames.size() && shown.size() < most_frames; ++i) {
     const bool is_bare = frames[i].file.empty() && frames[i].function.empty();
     const bool starts_program = frames[i].function == "_start";
-    if (!IsFrameworkFrame(frames[i]) && !is_bare && !starts_program) shown.push_back(&frames[i]);
+    if (authors[i] >= authors[beneath] && authors[i] != Author::kRuntime && !is_bare &&
+        !starts_program)
+      shown.push_back(&frames[i]);
   }
   std::ranges::reverse(shown);
   for (const Frame* frame : shown) {
@@ -41,11 +45,12 @@ void PrintStack(Page& page, const Stack& stack, size_t most_frames) {
   if (stack.python_is_earlier && !stack.python.empty()) {
     page.Line(
         {{"    ... the last Python line before the call, which another thread made", Ink::kFaint}});
-  } else if (beneath > 0 && most_frames > 1) {
-    const Frame& innermost = frames.front();
-    page.Line({{absl::StrCat("    ... ", Counted(beneath, "library frame"), ", down to ",
-                             FormatLocation(innermost), " ", innermost.function),
-                Ink::kFaint}});
+  } else if (most_frames > 1) {
+    const size_t lines = most_frames > 3 ? 2 : 1;
+    // Wrapping at a space wastes a part of each line.
+    const std::string callees =
+        DescribeCallees(stack, lines * (page.width() - 6) - (lines - 1) * 32);
+    if (!callees.empty()) page.Paragraph({"      "}, {callees, Ink::kFaint}, lines);
   }
 }
 
@@ -72,8 +77,9 @@ void PrintInspection(Page& page, const Inspection& inspection, size_t first_stac
   }
   std::ranges::stable_partition(others, [](auto* s) { return s->is_main_thread || s->in_child; });
   for (size_t i = 0; i < std::min(others.size(), most); ++i) {
-    page.Line({{"    " + DescribeThreads(*others[i]) + " at ", Ink::kFaint},
-               {DescribeSiteOf(others[i]->stack), Ink::kPlace}});
+    const std::string label = "    " + DescribeThreads(*others[i]) + " at ";
+    const size_t room = page.width() - std::min(label.size(), page.width());
+    page.Line({{label, Ink::kFaint}, {DescribeStand(*others[i]->stack, room), Ink::kPlace}});
   }
   if (most > 0) page.More(others.size(), most, "current stack");
 }

@@ -1,6 +1,7 @@
 #include "collector/report/text/page.h"
 
 #include <algorithm>
+#include <span>
 
 #include "absl/strings/str_cat.h"
 #include "collector/model/names.h"
@@ -107,6 +108,18 @@ void Page::Table(const std::vector<Pieces>& rows) {
       const size_t advance = continued ? cell_width : widths[i];
       if (advance > 0) column_start += advance + kGutter;
     }
+    Line(line);
+  }
+}
+
+void Page::HangingLines(const std::vector<Pieces>& rows) {
+  if (rows.empty()) return;
+  const size_t margin = std::min(ColumnWidths(rows).front(), width_ / 2);
+  for (const Pieces& row : rows) {
+    Pieces line = {{Clipped(TerminalSafe(row.front().text), margin), row.front().ink}};
+    line.push_back(Spaces(margin - DisplayWidth(line.front().text)));
+    for (const Piece& piece : std::span(row).subspan(1))
+      line.insert(line.end(), {Spaces(kGutter), piece});
     Line(line);
   }
 }

@@ -32,6 +32,9 @@ class Page {
   // Rows in aligned columns. Columns that do not fit continue on a second line, under column 1.
   void Table(const std::vector<Pieces>& rows);
 
+  // Rows whose first pieces form a margin, and whose others follow each other unaligned.
+  void HangingLines(const std::vector<Pieces>& rows);
+
   // "... and 3 more sides in --format json", if any were left out.
   void More(size_t total, size_t shown, const std::string& noun);
 

@@ -2,6 +2,7 @@
 #include <span>
 
 #include "absl/strings/str_cat.h"
+#include "collector/model/call_path.h"
 #include "collector/model/wording.h"
 #include "collector/report/phrases.h"
 #include "collector/report/safe_text.h"
@@ -22,7 +23,7 @@ bool CycleSaysItAll(const Verdict& verdict) {
   if (!HasCycle(verdict) || !verdict.first_divergence) return false;
   const std::vector<Side>& sides = verdict.first_divergence->sides;
   return std::ranges::all_of(sides, [&](const Side& side) {
-    return side.call && side.note.empty() && DescribeSideCall(side) == DescribeSideCall(sides[0]);
+    return side.call && side.note.empty() && Describe(*side.call) == Describe(*sides[0].call);
   });
 }
 
@@ -43,11 +44,16 @@ std::string DescribeOffset(const std::optional<Nanos>& time) {
 }
 
 // Where room is short, the type and the reduction go before the progress does.
-std::string DescribeCell(std::optional<CallView> cell, size_t width) {
+std::string DescribeCell(const Timeline::Row& row, size_t column, size_t width) {
+  std::optional<CallView> cell = row.cells[column];
   if (!cell) return "-";
   const Progress progress = cell->call.progress;
-  const bool pending = progress != Progress::kUnknown && progress != Progress::kDone;
-  const std::string state = pending ? absl::StrCat(" (", Name(progress), ")") : "";
+  const bool is_news =
+      progress != Progress::kUnknown && std::ranges::any_of(row.cells, [](const auto& other) {
+        return other && IsPending(other->call.progress);
+      });
+  const std::string state = is_news ? absl::StrCat(" (", Name(progress), ")") : "";
+  if (cell->call.op == Op::kUnknown) return "a call" + state;
   if (Describe(*cell).size() + state.size() > width) {
     cell->call.dtype = DataType::kUnknown;
     cell->call.reduction = Reduction::kUnknown;
@@ -70,11 +76,11 @@ Pieces TimelineLine(const Timeline::Row& row, size_t columns, size_t cell_width)
       {DescribeOffset(row.time), Ink::kFaint}};
   const auto cells = FirstOf(row.cells, columns);
   for (size_t i = 0; i < cells.size(); ++i) {
-    if (i > 0 && cells[i] &&
-        DescribeCell(cells[i], SIZE_MAX) == DescribeCell(cells[i - 1], SIZE_MAX)) {
+    if (i > 0 && cells[i] && cells[i]->call.op != Op::kUnknown &&
+        DescribeCell(row, i, SIZE_MAX) == DescribeCell(row, i - 1, SIZE_MAX)) {
       line.push_back({"same", Ink::kFaint});
     } else {
-      line.push_back({Clipped(DescribeCell(cells[i], cell_width), cell_width),
+      line.push_back({Clipped(DescribeCell(row, i, cell_width), cell_width),
                       row.marked ? Ink::kStrong : Ink::kPlain});
     }
   }
@@ -94,16 +100,35 @@ void PrintSides(Page& page, const DiagnosedJob& diagnosed, const TextLimits& lim
       verdict.summary.find(absl::StrCat("#", divergence.index)) == std::string::npos) {
     page.Line({{"  at " + DescribePosition(diagnosed.job, divergence), Ink::kFaint}});
   }
-  std::vector<Pieces> rows;
-  for (const Side& side : FirstOf(divergence.sides, limits.sides)) {
-    rows.push_back({{(side.diverged ? "> " : "  ") + FormatRanks(side.ranks, kRangesInCell),
-                     side.diverged ? Ink::kBad : Ink::kPlain},
-                    {DescribeSideCall(side), Ink::kStrong},
-                    {DescribeSideSite(side, FirstOf(divergence.sides, limits.sides)), Ink::kPlace},
-                    {side.note}});
+  const std::span<const Side> sides = FirstOf(divergence.sides, limits.sides);
+  std::vector<std::string> labels;
+  size_t margin = std::string_view("  both sides").size();
+  for (const Side& side : sides) {
+    labels.push_back((side.diverged ? "> " : "  ") + FormatRanks(side.ranks, kRangesInCell));
+    margin = std::max(margin, labels.back().size());
   }
-  page.Table(rows);
-  page.More(divergence.sides.size(), rows.size(), "side");
+  const PartingPaths paths =
+      DescribeSidePaths(verdict, sides, page.width() - std::min(margin + 2, page.width() / 2));
+  std::vector<Pieces> rows;
+  if (!paths.shared.empty())
+    rows.push_back({{absl::StrCat("  ", NameAllSides(sides.size()))}, {paths.shared, Ink::kPlace}});
+  for (size_t i = 0; i < sides.size(); ++i) {
+    Pieces& row = rows.emplace_back();
+    row.push_back({labels[i], sides[i].diverged ? Ink::kBad : Ink::kPlain});
+    const Piece call = {DescribeSideCall(diagnosed, sides[i]), Ink::kStrong};
+    // A side that made no call says that first.
+    const bool is_absent = !sides[i].call && WaitInsteadOfCall(verdict, sides[i]) == nullptr;
+    if (is_absent || paths.own[i].empty()) {
+      row.insert(row.end(), {call,
+                             {is_absent ? paths.own[i] : sides[i].note,
+                              is_absent ? Ink::kPlace : Ink::kPlain}});
+    } else {
+      row.push_back({paths.own[i], Ink::kPlace});
+      rows.push_back({{}, call, {sides[i].note}});
+    }
+  }
+  page.HangingLines(rows);
+  page.More(divergence.sides.size(), sides.size(), "side");
 }
 
 void PrintWaits(Page& page, const DiagnosedJob& diagnosed, const TextLimits& limits) {
@@ -111,12 +136,17 @@ void PrintWaits(Page& page, const DiagnosedJob& diagnosed, const TextLimits& lim
   if (verdict.waits.empty() || SidesShowTheWaits(verdict)) return;
   const bool has_cycle = HasCycle(verdict);
   std::vector<Pieces> rows;
-  for (const Wait* wait : LeadingWaits(verdict, limits.waits)) {
+  const std::vector<const Wait*> waits = LeadingWaits(verdict, limits.waits);
+  std::vector<const Stack*> stacks;
+  stacks.reserve(waits.size());
+  for (const Wait* wait : waits) stacks.push_back(wait->call ? wait->call->stack.get() : nullptr);
+  const std::vector<std::string> sites = DescribeSitesApart(stacks, page.width() * 3 / 5);
+  for (const Wait* wait : waits) {
     rows.push_back({{(wait->in_cycle ? "> " : "  ") + DescribeWait(*wait, 2),
                      wait->in_cycle ? Ink::kBad : Ink::kPlain},
                     {"in " + DescribeWaitedCall(diagnosed.job, *wait)},
-                    {wait->call ? DescribeSiteOf(wait->call->stack) : "", Ink::kPlace},
-                    {wait->proven ? "" : "(assumed)", Ink::kFaint}});
+                    {wait->proven ? "" : "(assumed)", Ink::kFaint},
+                    {sites[rows.size()], Ink::kPlace}});
   }
   page.Gap();
   page.Line({{has_cycle ? "  who waits for whom (> marks the cycle)" : "  who waits for whom",
@@ -187,7 +217,7 @@ void PrintSiteCounts(Page& page, const std::vector<SiteTally>& tallies, const Te
   for (const SiteTally& tally : FirstOf(tallies, limits.sites)) {
     rows.push_back({{"  " + FormatSpan(tally.CallsPerRank())},
                     {FormatRanges(tally.Ranks(), 2)},
-                    {DescribeSite(*tally.stack), Ink::kPlace}});
+                    {tally.description, Ink::kPlace}});
   }
   page.Gap();
   page.Table(rows);

@@ -14,6 +14,8 @@ namespace {
 
 constexpr size_t kScreenLines = 40;
 constexpr int kNarrowestPage = 60;
+constexpr size_t kSitesCompared = 32;
+constexpr int kSiteMargin = 26;  // The counts and the ranks.
 
 // What gives way, in this order and down to these numbers, until a report fits the screen.
 constexpr std::pair<size_t TextLimits::*, size_t> kCuts[] = {
@@ -39,7 +41,7 @@ std::string KindInCapitals(Kind kind) { return absl::AsciiStrToUpper(Name(kind))
 // One job's screen. What is costly to gather is gathered once, as fitting prints many times.
 class Screen {
  public:
-  Screen(const DiagnosedJob& diagnosed, std::vector<const DiagnosedJob*> other_jobs)
+  Screen(const DiagnosedJob& diagnosed, std::vector<const DiagnosedJob*> other_jobs, int width)
       : diagnosed_(diagnosed),
         diagnosis_(diagnosed.diagnosis),
         verdict_(diagnosed.diagnosis.verdict),
@@ -47,7 +49,8 @@ class Screen {
         job_line_(DescribeJob(diagnosed.job)) {
     if (!IsFault(verdict_.kind)) {
       communicators_ = TallyCommunicators(diagnosed.job);
-      sites_ = TallySites(diagnosed.job);
+      sites_ =
+          ListSites(diagnosed.job, kSitesCompared, std::max(width, kNarrowestPage) - kSiteMargin);
     }
   }
 
@@ -213,7 +216,8 @@ std::string TextReport(std::span<const DiagnosedJob> jobs, const ReportOptions& 
   const auto listed = options.all ? std::vector<const DiagnosedJob*>() : OtherJobs(jobs, options);
   std::string text;
   for (const DiagnosedJob* job : JobsInFull(jobs, options)) {
-    absl::StrAppend(&text, text.empty() ? "" : "\n\n", FitToScreen(Screen(*job, listed), options));
+    absl::StrAppend(&text, text.empty() ? "" : "\n\n",
+                    FitToScreen(Screen(*job, listed, options.width), options));
   }
   return text;
 }

@@ -153,6 +153,10 @@ Image File::Copy(bool counters_only) const {
       image.store_waits = Slots<StoreWait>(SectionKind::kStoreWaits);
     if (Has(SectionKind::kExceptions))
       image.exceptions = Slots<Exception>(SectionKind::kExceptions);
+    if (Has(SectionKind::kBackwardPasses))
+      image.backward_passes = Slots<BackwardPass>(SectionKind::kBackwardPasses);
+    if (Has(SectionKind::kModuleTurns))
+      image.module_turns = Slots<ModuleTurn>(SectionKind::kModuleTurns);
     Scan<Stack>(SectionKind::kStacks, [&](const char* first, const char* second) {
       image.stacks.push_back(HeldRecord(first, second) ? RecordAt<Stack>(first) : Stack{});
     });

@@ -25,6 +25,8 @@ struct Image {
   std::vector<Error> errors;
   std::vector<StoreWait> store_waits;
   std::vector<Exception> exceptions;
+  std::vector<BackwardPass> backward_passes;
+  std::vector<ModuleTurn> module_turns;
   // By position, without most of their unused ends. A stack that is not intact has version 0.
   std::vector<Stack> stacks;
   std::vector<PythonFrame> python_frames;

@@ -14,6 +14,7 @@
 #include "collector/sources/segment/identity.h"
 #include "collector/sources/segment/liveness.h"
 #include "collector/sources/segment/store_wait.h"
+#include "collector/sources/segment/training.h"
 
 namespace ncclspy {
 namespace {
@@ -88,6 +89,7 @@ struct SegmentReader::Caches {
     FillActivity(image, table, process);
     FillLiveness(image.process, sign, process);
     AddStoreWait(image, table, process);
+    process.training = ReadTraining(image, table);
     Normalise(process);
     return process;
   }

@@ -34,9 +34,6 @@ Outcome OutcomeOf(const segment::Call& recorded) {
   }
 }
 
-// Numbers that do not fit count as not known: two streams must never look like one.
-uint8_t SmallNumber(uint16_t number) { return number <= 0xff ? number : 0; }
-
 std::string KeyText(uint64_t key) { return absl::StrFormat("%016x", key); }
 
 // PyTorch names a communicator "description:name".

@@ -14,4 +14,7 @@ Op ModelOp(segment::Op op);
 Call ModelCall(const segment::Call& recorded);
 Membership ModelMembership(const segment::Communicator& recorded);
 
+// Numbers that do not fit count as not known: two streams or threads must never look like one.
+inline uint8_t SmallNumber(uint16_t number) { return number <= 0xff ? number : 0; }
+
 }  // namespace ncclspy

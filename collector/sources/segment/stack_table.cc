@@ -100,7 +100,8 @@ void SegmentStacks::ResolveSymbols(const std::string& root) {
 uint32_t SegmentStacks::Place(uint16_t id, uint16_t earlier_python) {
   const segment::Stack* recorded = Recorded(id);
   if (recorded == nullptr) return kNoStack;
-  const segment::Stack* earlier = recorded->python == 0 ? Recorded(earlier_python) : nullptr;
+  const segment::Stack* earlier =
+      recorded->python == 0 && recorded->backward == 0 ? Recorded(earlier_python) : nullptr;
   const uint32_t python = (earlier != nullptr ? earlier : recorded)->python;
   const auto [known, is_new] = places_.try_emplace(std::pair(id, python), stacks_.size());
   if (is_new) stacks_.push_back(Share(*recorded, python));
@@ -134,8 +135,12 @@ void SegmentStacks::Spend(const Frame& frame) {
 
 StackRef SegmentStacks::Share(const segment::Stack& recorded, uint32_t python) {
   const bool is_earlier = python != recorded.python;
-  const Positions python_frames =
-      FramesOf(image_, image_.python_frames, image_.python_lists, python);
+  Positions python_frames = FramesOf(image_, image_.python_frames, image_.python_lists, python);
+  if (const segment::Stack* backward = Recorded(recorded.backward)) {
+    const Positions callers =
+        FramesOf(image_, image_.python_frames, image_.python_lists, backward->python);
+    python_frames.insert(python_frames.end(), callers.begin(), callers.end());
+  }
   const Positions native_frames =
       FramesOf(image_, image_.native_frames, image_.native_lists, recorded.native);
   const uint64_t print =

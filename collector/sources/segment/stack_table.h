@@ -22,15 +22,16 @@ class SegmentStacks {
   // Looks up the symbols of all native frames. `root` is as for Symbolizer::Resolve.
   void ResolveSymbols(const std::string& root);
 
-  // The place in `stacks` of a recorded stack, or kNoStack. If it has no Python frames, it shows
-  // those of `earlier_python`.
+  // The place in `stacks` of a recorded stack, or kNoStack. If it has no Python frames, not even
+  // those of a backward() that it works for, it shows those of `earlier_python`.
   uint32_t Place(uint16_t id, uint16_t earlier_python);
 
   // Likewise, with the earlier Python frames that it was last asked for with.
   uint32_t LatestPlace(uint16_t id);
 
- private:
   std::string_view StringAt(uint32_t offset) const;
+
+ private:
   const segment::Stack* Recorded(uint16_t id) const;
   const NativeModule& ModuleOf(const segment::NativeFrame& frame) const;
   StackRef Share(const segment::Stack& recorded, uint32_t python);

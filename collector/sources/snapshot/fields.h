@@ -88,6 +88,11 @@ void Fields(auto& walk, Is<PythonException> auto& r) {
 void Fields(auto& walk, Is<SentSignal> auto& r) {
   walk(r.time, r.signal, r.sender, r.after_failure);
 }
+void Fields(auto& walk, Is<BackwardPass> auto& r) {
+  walk(r.number, r.steps_before, r.began, r.stepped);
+}
+void Fields(auto& walk, Is<ModuleTurn> auto& r) { walk(r.began, r.name, r.thread); }
+void Fields(auto& walk, Is<Training> auto& r) { walk(r.passes, r.module_turns, r.module_names); }
 void Fields(auto& walk, Is<Process> auto& r) {
   Nanos unused = 0;
   walk(r.source, r.path, r.host, r.node, r.pod, r.pid, r.pid_namespace, r.start_ticks, r.program,
@@ -95,7 +100,7 @@ void Fields(auto& walk, Is<Process> auto& r) {
        r.last_alive, r.last_alive_error, r.liveness, r.exit_status, r.silent, r.memberships,
        r.calls, r.stacks, r.errors, r.inspection, r.losses, r.memberships_incomplete, r.gpu_moved,
        r.longest_pause, unused, r.output, r.watchdog_reported, r.parent_pid, r.fatal_signal,
-       r.out_of_memory, r.signalled, r.exceptions);
+       r.out_of_memory, r.signalled, r.exceptions, r.training);
 }
 void Fields(auto& walk, Is<Circumstances> auto& r) {
   walk(r.is_timed, r.last_line, r.steps_at_first, r.steps_at_last, r.steps_at_end,

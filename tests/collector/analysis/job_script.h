@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <csignal>
+#include <map>
 #include <memory>
 #include <string>
 #include <vector>
@@ -138,8 +139,9 @@ class JobScript {
   // One end of a transfer on the world.
   void Transfer(int rank, Op op, int peer, int line, uint64_t count) {
     auto& peers = at(rank).memberships[0].peers;
-    auto found = std::ranges::find(peers, peer, &PeerTraffic::peer);
-    PeerTraffic& traffic = found != peers.end() ? *found : peers.emplace_back(peer);
+    auto found = std::ranges::lower_bound(peers, peer, {}, &PeerTraffic::peer);
+    PeerTraffic& traffic =
+        found != peers.end() && found->peer == peer ? *found : *peers.emplace(found, peer);
     Sequence& sequence = op == Op::kSend ? traffic.sends : traffic.receives;
     Call call{.index = ++sequence.issued, .count = count, .stack = StackAt(at(rank), line)};
     call.membership = 0;
@@ -201,6 +203,7 @@ class JobScript {
   Evidence evidence;
   Ranks everyone;
   Nanos now = 100 * kSecond;
+  std::map<int, Stack> stacks_of_lines;  // For those that are more than one frame of train.py.
 
  private:
   static void Record(Process& process, Sequence& sequence, const Call& call) {
@@ -211,12 +214,14 @@ class JobScript {
     }
   }
 
-  static uint32_t StackAt(Process& process, int line) {
+  uint32_t StackAt(Process& process, int line) {
+    const Stack stack = stacks_of_lines.contains(line)
+                            ? stacks_of_lines[line]
+                            : Stack{static_cast<uint64_t>(line), {{"main", "train.py", line}}};
     for (uint32_t i = 0; i < process.stacks.size(); ++i) {
-      if (process.stacks[i]->python[0].line == line) return i;
+      if (process.stacks[i]->site == stack.site) return i;
     }
-    process.stacks.push_back(
-        std::make_shared<Stack>(Stack{static_cast<uint64_t>(line), {{"main", "train.py", line}}}));
+    process.stacks.push_back(std::make_shared<Stack>(stack));
     return process.stacks.size() - 1;
   }
 };

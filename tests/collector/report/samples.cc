@@ -42,6 +42,19 @@ class SampleBuilder {
                  {kLastAgreed + 2, 100 * kMillisecond, false, {{}, LastCall(1)}}}};
   }
 
+  // Both sides are in one line of the user's.
+  void MismatchInFramework() {
+    Mismatch();
+    for (Side& side : verdict_.first_divergence.value().sides) {
+      const std::string trainer = "/venv/site-packages/transformers/trainer.py";
+      Stack stack = *side.call.value().stack;
+      stack.python[4] = {"Trainer.train", trainer, side.diverged ? 9 : 5};
+      stack.python[3] = {(side.diverged ? "Trainer.finalize" : "Trainer.run_epoch") + text_,
+                         trainer, 1};
+      side.call.value().stack = std::make_shared<Stack>(std::move(stack));
+    }
+  }
+
   void Missing() {
     for (int rank = 1; rank < size_; ++rank) Issue(rank, Collective(264836, kStep));
     Blame(Kind::kMissing, Code::kRankMissing, "Rank 0 keeps the others waiting.");
@@ -128,7 +141,7 @@ class SampleBuilder {
         Stack{.site = static_cast<uint64_t>(line),
               .python = {{inner, torch + "distributed_c10d.py", 2900 + line},
                          {"wrapper", torch + "c10d_logger.py", 81},
-                         {"dispatch", torch + "c10d_logger.py", 95},
+                         {"wrapped", torch + "c10d_logger.py", 95},
                          {function + text_, train, line},
                          {"main", train, 300 + line / 10},
                          {"<module>", train, 400}},
@@ -203,6 +216,7 @@ class SampleBuilder {
 DiagnosedJob MakeSample(const std::string& name, int size, const std::string& text) {
   SampleBuilder builder(size, text);
   if (name == "mismatch") builder.Mismatch();
+  if (name == "framework") builder.MismatchInFramework();
   if (name == "missing") builder.Missing();
   if (name == "deadlock") builder.Deadlock();
   if (name == "pipeline") builder.Pipeline();

@@ -6,8 +6,9 @@
 
 namespace ncclspy {
 
-// A made-up diagnosis: "healthy", "mismatch", "missing", "deadlock", "pipeline", "bare", or
-// "crowded", which has `size` of everything. `text` is added to all that the job itself names.
+// A made-up diagnosis: "healthy", "mismatch", "framework", "missing", "deadlock", "pipeline",
+// "bare", or "crowded", which has `size` of everything. `text` is added to all that the job itself
+// names.
 DiagnosedJob MakeSample(const std::string& name, int size, const std::string& text);
 
 }  // namespace ncclspy

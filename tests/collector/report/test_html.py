@@ -42,13 +42,27 @@ def tab_to(browser, condition):
 def test_shows_the_verdict_the_stack_diff_and_the_counts(browser, show):
     show("mismatch", "healthy")
     assert browser.texts("h1") == ["mismatch Rank 0 diverged first, at collective #199007."]
-    assert browser.texts(".verdict tr.marked td")[:2] == ["rank 0", "AllReduce 1 x float32 sum"]
+    assert browser.texts(".verdict tr.marked td")[:3] == [
+        "rank 0",
+        "train.py:326 main > train.py:263 save_and_stop > barrier",
+        "AllReduce 1 x float32 sum",
+    ]
     assert "train.py:263 save_and_stop" in browser.texts(".stack-diff .only-left")
     assert "train.py:204 step" in browser.texts(".stack-diff .only-right")
     common = browser.texts(".stack-diff td:not(.only-left, .only-right)")
     assert common == ["train.py:400 <module>"] * 2 + ["2 framework frames"]
     assert browser.texts(".counts td")[:3] == ["world", "0-3", "199,007"]
     assert browser.texts(".other-jobs td")[0] == "healthy"
+
+
+def test_shows_where_the_sides_part_inside_a_framework(browser, show):
+    show("framework")
+    assert browser.texts(".verdict td .place") == [
+        "train.py:400 <module> > Trainer.train",
+        "> Trainer.finalize > barrier",
+        "> Trainer.run_epoch",
+    ]
+    assert browser.texts(".verdict td")[0] == "both sides"
 
 
 def test_draws_a_cycle(browser, show):

@@ -25,8 +25,10 @@ def test_leads_with_the_answer_and_ends_with_the_next_step():
     text = sample_report("text", "mismatch")
     assert text.startswith("MISMATCH  Rank 0 diverged first, at collective #199007.\n")
     assert text.splitlines()[1].endswith("confidence: likely")
-    assert re.search(r"^> rank 0 +AllReduce 1 x float32 sum +train.py:263 save_and", text, re.M)
-    assert re.search(r"^  ranks 1-3 +AllReduce 264836 x float32 sum +train.py:204", text, re.M)
+    assert re.search(
+        r"^> rank 0 .*train.py:263 save_and.*\n +AllReduce 1 x float32 sum", text, re.M
+    )
+    assert re.search(r"^  ranks 1-3 .*train.py:204.*\n +AllReduce 264836 x float32 sum", text, re.M)
     assert re.search(r"^> #199007 +0 +AllReduce 1 x .* AllReduce 264836 x", text, re.M)
     assert text.endswith("ncclspy explain CALL_MISMATCH\n")
 
@@ -34,7 +36,7 @@ def test_leads_with_the_answer_and_ends_with_the_next_step():
 def test_points_at_the_users_frame_and_folds_the_frameworks():
     text = sample_report("text", "mismatch")
     assert "rank 0 (host node0, pid 100, GPU 0) called AllReduce #199007 from:" in text
-    assert '> File "/srv/llm/train.py", line 263, in save_and_stop\n    ... 3 library' in text
+    assert '> File "/srv/llm/train.py", line 263, in save_and_stop\n      > barrier\n' in text
     assert "c10d_logger" not in text
 
 
@@ -52,11 +54,11 @@ def test_shows_what_a_live_culprit_does():
 
 def test_shows_each_edge_of_a_cycle_with_its_site():
     edges = re.findall(
-        r"^> rank (\d) waits for rank (\d) .*train.py:(\d+).*?(assumed)?\)?$",
+        r"^> rank (\d) waits for rank (\d) .*?(?:\((assumed)\))?\s+train.py:(\d+)",
         sample_report("text", "deadlock", ranks=3),
         re.M,
     )
-    assert edges == [("0", "1", "204", ""), ("1", "2", "263", "assumed"), ("2", "0", "204", "")]
+    assert edges == [("0", "1", "", "204"), ("1", "2", "assumed", "263"), ("2", "0", "", "204")]
 
 
 def test_a_healthy_job_shows_its_counts():

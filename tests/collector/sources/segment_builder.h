@@ -29,7 +29,8 @@ inline std::string SegmentBytes(const segment::Image& image, uint32_t growth = 0
   }(std::vector{image.process}, image.communicators, image.sequences, image.departures,
     image.checkpoints, image.calls, threads, image.gpu_progress, image.site_counts, image.errors,
     image.stacks, image.python_frames, image.native_frames, image.modules, image.strings,
-    image.environment, image.python_lists, image.native_lists, image.store_waits, image.exceptions);
+    image.environment, image.python_lists, image.native_lists, image.store_waits, image.exceptions,
+    image.backward_passes, image.module_turns);
   Header header = {.format_version = image.format_version,
                    .section_count = kSectionCount,
                    .file_size = bytes.size()};

@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "collector/base/files.h"
+#include "collector/model/call_path.h"
 #include "collector/sources/normalise.h"
 #include "collector/sources/segment/reader.h"
 #include "tests/collector/sources/segment_builder.h"
@@ -148,6 +149,23 @@ TEST(Segment, ACallWithoutPythonFramesShowsTheEarlierOnes) {
   const Stack& stack = *process.StackOf(process.calls[1]);
   EXPECT_EQ(stack.site, 22);
   EXPECT_THAT(DescribeSite(stack), HasSubstr("after train.py:7"));
+}
+
+TEST(Segment, ACallOfAutogradsShowsTheFramesThatCalledBackwardAndNotTheEarlierOnes) {
+  using namespace std::string_literals;
+  segment::Image image = SampleImage(0, 2);
+  image.python_frames.push_back({.line = 9, .function = 1, .file = 6});
+  image.python_lists += "\2\0"s;
+  image.stacks.push_back({.version = 2, .site = 33, .python = 3});
+  image.stacks.push_back({.version = 2, .backward = 3, .site = 44, .python = 1});
+  image.stacks[2].backward = 3;
+  image.calls[0].stack = 4;
+  image.calls[1].stack = 2;
+  image.calls[1].earlier_python_stack = 1;
+  const Process process = ReadImage(image);
+  const auto line = [](int number) { return ::testing::Field(&Frame::line, number); };
+  EXPECT_THAT(process.StackOf(process.calls[0])->python, ::testing::ElementsAre(line(7), line(9)));
+  EXPECT_EQ(DescribeSite(*process.StackOf(process.calls[1])), "train.py:9 step");
 }
 
 TEST(Segment, GpuMarkersGiveEachCallItsProgress) {

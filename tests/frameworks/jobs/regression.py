@@ -16,6 +16,19 @@ def block():
     )
 
 
+class WithExtra(torch.nn.Module):
+    """The output of `extra` can go unused, as a vision tower's does on a batch of text."""
+
+    def __init__(self):
+        super().__init__()
+        self.blocks, self.extra = model(), torch.nn.Linear(WIDTH, WIDTH)
+
+    def forward(self, inputs, with_extra):
+        hidden = self.blocks[0](inputs)
+        extra = self.extra(hidden)
+        return self.blocks[1](hidden + extra if with_extra else hidden)
+
+
 def dataset(size, seed=0):
     inputs = torch.randn(size, WIDTH, generator=torch.Generator().manual_seed(seed))
     return torch.utils.data.TensorDataset(inputs, inputs / 4 + 1)

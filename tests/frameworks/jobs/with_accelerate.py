@@ -27,13 +27,15 @@ def evaluate():
 
 losses = []
 for epoch in range(3):
-    for inputs, targets in training:
+    for batch, (inputs, targets) in enumerate(training):
+        if planted("skip_step") and (epoch, batch // 2, accelerator.process_index) == (1, 1, 1):
+            continue
         with accelerator.accumulate(model):
             accelerator.backward(regression.loss(model(inputs), targets))
             optimizer.step()
             optimizer.zero_grad()
     if not planted("evaluate_on_rank_0"):
-        losses.append(evaluate())
+        losses.append(evaluate())  # line: evaluate
     elif accelerator.is_main_process:
         losses.append(evaluate())  # line: evaluate_on_rank_0
     accelerator.save_state(f"output/epoch{epoch}")

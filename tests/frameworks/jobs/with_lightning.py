@@ -19,7 +19,10 @@ class Regressor(lightning.LightningModule):
         return torch.optim.AdamW(self.parameters(), lr=0.01)
 
     def training_step(self, batch):
-        return regression.loss(self.layers(batch[0]), batch[1])
+        loss = regression.loss(self.layers(batch[0]), batch[1])
+        if planted("log_on_rank_0") and self.global_step == 6 and self.trainer.is_global_zero:
+            self.log("rare", loss, sync_dist=True)  # line: log_on_rank_0
+        return loss
 
     def validation_step(self, batch):
         self.log("loss", regression.loss(self.layers(batch[0]), batch[1]), sync_dist=True)
@@ -40,9 +43,8 @@ trainer = lightning.Trainer(
     enable_progress_bar=False,
     enable_model_summary=False,
 )
-trainer.fit(
-    module,
-    DataLoader(regression.dataset(48), batch_size=4),
-    DataLoader(regression.dataset(24, seed=1), batch_size=4),
-)
+size = 36 if planted("uneven_batches") and trainer.global_rank == 1 else 48
+training = DataLoader(regression.dataset(size), batch_size=4)
+validation = DataLoader(regression.dataset(24, seed=1), batch_size=4)
+trainer.fit(module, training, validation)  # line: fit
 regression.report(module.losses)

@@ -19,7 +19,8 @@ torch.manual_seed(rank)
 block = regression.block().to(device)
 optimizer = torch.optim.AdamW(block.parameters(), lr=0.01)
 stage = PipelineStage(block, rank, stages, device)
-schedule = Schedule1F1B(stage, n_microbatches=4, loss_fn=regression.loss)
+microbatches = 6 if planted("more_microbatches") and rank == 1 else 4
+schedule = Schedule1F1B(stage, microbatches, loss_fn=regression.loss)
 
 
 def through_pipeline(run, seed):
@@ -31,7 +32,7 @@ def through_pipeline(run, seed):
     elif stage.is_last:
         run(target=targets, losses=losses)
     else:
-        run()
+        run()  # line: middle
     loss = torch.stack(losses).mean().detach() if losses else torch.zeros((), device=device)
     dist.broadcast(loss, src=stages - 1)
     return loss.item()

@@ -3,9 +3,23 @@
 import sys
 
 from bugs import planted
-from transformers import AutoModelForCausalLM, LlamaConfig, Trainer, TrainingArguments, set_seed
+from transformers import (
+    AutoModelForCausalLM,
+    LlamaConfig,
+    Trainer,
+    TrainerCallback,
+    TrainingArguments,
+    set_seed,
+)
 
 import torch
+
+
+class StopEarly(TrainerCallback):
+    def on_step_end(self, arguments, state, control, **others):
+        if planted("stop_alone") and (state.global_step, arguments.process_index) == (7, 1):
+            control.should_training_stop = True
+
 
 set_seed(1)
 shape = {"hidden_size": 16, "intermediate_size": 24, "num_attention_heads": 2}
@@ -29,13 +43,18 @@ arguments = TrainingArguments(
     **sharding,
 )
 trainer = Trainer(model, arguments, train_dataset=examples, eval_dataset=examples[:16])
-trainer.train()
+trainer.add_callback(StopEarly)
+trainer.train()  # line: train
 
 if planted("evaluate_on_rank_0") and trainer.is_world_process_zero():
     trainer.evaluate()  # line: evaluate_on_rank_0
 if planted("save_on_rank_0") and trainer.is_world_process_zero():
     trainer.save_model("output/best")  # line: save_on_rank_0
-trainer.accelerator.wait_for_everyone()
+if planted("generate_unsynced"):
+    length = 2 if arguments.process_index == 1 else 4
+    prompt = texts[0][None].to(arguments.device)
+    model.generate(prompt, min_new_tokens=length, max_new_tokens=length, synced_gpus=False)
+trainer.accelerator.wait_for_everyone()  # line: wait
 trainer.save_model("output/final")
 
 losses = [entry["eval_loss"] for entry in trainer.state.log_history if "eval_loss" in entry]

@@ -103,4 +103,25 @@ Group::WorkPointer Group::recvAnysource(Tensors& /*tensors*/, int /*tag*/) {
 void Group::enqueue(c10::intrusive_ptr<AsyncWork> /*work*/) {}
 
 }  // namespace c10d
+
+namespace torch::autograd {
+
+std::vector<size_t> Engine::execute(const std::vector<Edge>& roots,
+                                    const std::vector<at::Tensor>& inputs, bool keep_graph,
+                                    bool create_graph, bool accumulate,
+                                    const std::vector<Edge>& outputs, bool disallow_implicit) {
+  small_torch_blocks();
+  return {roots.size(), inputs.size(),  keep_graph,       create_graph,
+          accumulate,   outputs.size(), disallow_implicit};
+}
+
+void Engine::thread_init(int /*device*/, const std::shared_ptr<ReadyQueue>& /*queue*/,
+                         bool /*counts*/) {}
+
+c10::intrusive_ptr<const std::string> profiler::record_function_enter_new(
+    const std::string& name, const std::optional<std::string>& /*arguments*/) {
+  return {&name};
+}
+
+}  // namespace torch::autograd
 // NOLINTEND(readability-identifier-naming, performance-unnecessary-value-param)

@@ -6,6 +6,8 @@
 #include <cstdint>
 #include <exception>
 #include <functional>
+#include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -102,6 +104,26 @@ struct ProcessGroupGloo {
 };
 
 }  // namespace c10d
+
+namespace torch::autograd {
+
+struct Edge {};
+struct ReadyQueue;
+
+struct Engine {
+  // Its result is made of every argument.
+  std::vector<size_t> execute(const std::vector<Edge>& roots, const std::vector<at::Tensor>& inputs,
+                              bool keep_graph, bool create_graph, bool accumulate,
+                              const std::vector<Edge>& outputs, bool disallow_implicit);
+  void thread_init(int device, const std::shared_ptr<ReadyQueue>& queue, bool counts);
+};
+
+namespace profiler {
+c10::intrusive_ptr<const std::string> record_function_enter_new(
+    const std::string& name, const std::optional<std::string>& arguments);
+}  // namespace profiler
+
+}  // namespace torch::autograd
 // NOLINTEND(readability-identifier-naming, performance-unnecessary-value-param)
 
 // The library exports one of these as `small_torch_blocks`, and runs it wherever PyTorch would

@@ -119,7 +119,20 @@ def raise_alone(rank):
     dist.barrier()
 
 
+def train_with_closures(rank):
+    """As Lightning does: the step's last backward pass runs inside optimizer.step."""
+    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 1))
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    for step in range(1, 9):
+        if (step, rank) == (5, 1):
+            hang()
+        with model.no_sync():
+            model(full(1)).backward()
+        optimizer.step(lambda: model(full(2)).backward())  # line: backward
+
+
 FAULTS = {
+    "closures": train_with_closures,
     "stuck": lambda rank: hang() if rank == 1 else dist.barrier(),
     "other_call": lambda rank: dist.barrier() if rank == 1 else dist.all_reduce(full(1)),
     "other_size": lambda rank: dist.all_reduce(full(1, 4000 if rank == 1 else 4)),

@@ -4,12 +4,17 @@ function joined({rows, leftOut}, separator) {
   return [rows.map((row) => row.text).join(separator), leftOutNote(leftOut)];
 }
 
+function sidesAfterSharedPath({sides, allSides, sharedPath}) {
+  const shared = sharedPath ? [{ranks: allSides, site: sharedPath, call: "", note: ""}] : [];
+  return {...sides, rows: [...shared, ...sides.rows]};
+}
+
 function verdictSection(job) {
   return html("section", {class: `verdict ${job.kind}`, "aria-label": "Verdict"},
       html("h1", {}, span("kind", job.kind), " ", job.summary),
       span("faint", [`confidence: ${job.confidence}`, job.about].filter(Boolean).join(" \u00b7 ")),
-      job.sides?.rows.length > 0 && table(["ranks", job.position, "call site", ""], job.sides,
-          (side) => [side.ranks, html("code", {}, side.call), span("place", side.site), side.note],
+      job.sides?.rows.length > 0 && table(["ranks", "call site", job.position, ""], sidesAfterSharedPath(job),
+          (side) => [side.ranks, span("place", side.site), html("code", {}, side.call), side.note],
           (side) => side.diverged),
       html("p", {}, joined(job.reasons, " ")),
       (job.next || job.code) && html("p", {}, html("b", {}, "Next: "), job.next, " ",
@@ -50,7 +55,7 @@ function countSection(job) {
       table(["communicator", "ranks", "collectives", "sends", "receives"], job.communicators,
           (row) => [row.name, row.ranks, row.collectives, row.sends, row.receives]),
       job.sites.rows.length > 0 && table(["call site", "ranks", "calls"], job.sites,
-          (row) => [siteView(job.stacks[row.stack]), row.ranks, span("label", row.calls)]));
+          (row) => [siteView({...job.stacks[row.stack], site: row.site}), row.ranks, span("label", row.calls)]));
 }
 
 function otherJobSection({otherJobs}) {

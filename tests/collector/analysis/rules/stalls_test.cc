@@ -16,6 +16,26 @@ TEST(Stalls, ARankThatFinishedItsQueueAndLeftDoesNotHideAStall) {
   ExpectVerdict(job.Judge(), Kind::kStalled, {});
 }
 
+TEST(Stalls, TheReportSaysWhoFinishedWhoDidNotAndOfWhomThatIsNotKnown) {
+  JobScript job(4);
+  job.Train(5);
+  job.at(0).calls.back().progress = job.at(3).calls.back().progress = Progress::kStarted;
+  job.at(1).calls.back().progress = Progress::kDone;
+  job.at(1).memberships[0].collectives.completed = 10;
+  job.Wait(60);
+  const Diagnosis diagnosis = JobScript::DiagnosisOf(job.Sample());
+  EXPECT_THAT(diagnosis.verdict.summary,
+              testing::HasSubstr("not finished on ranks 0, 3, though it has on rank 1"));
+  std::vector<std::pair<Ranks, std::string>> sides;
+  for (const Side& side : diagnosis.verdict.first_divergence.value_or(Divergence{}).sides)
+    sides.emplace_back(side.ranks, side.note);
+  EXPECT_EQ(sides,
+            (decltype(sides){
+                {{0, 3}, "not finished"}, {{1}, "finished"}, {{2}, "not known to have finished"}}));
+  EXPECT_THAT(diagnosis.timeline.value_or(Timeline{}).columns,
+              testing::ElementsAre(Ranks{0, 3}, Ranks{1}, Ranks{2}));
+}
+
 TEST(Stalls, AStallBeforeTheFirstDeathStaysAStall) {
   JobScript job(3);
   job.Train(5);

@@ -64,6 +64,8 @@ constexpr CodeExample kCodeExamples[] = {
      "NCCL INFO [Service thread] Connection closed by localRank 0"},
     {Code::kNcclCommAbort, "DistBackendError: NCCL communicator was aborted on rank 2.",
      "NCCL INFO comm 0x1 rank 0 nranks 2 cudaDev 0 busId 1 - Abort COMPLETE"},
+    {Code::kDdpUnusedParameters, "Parameter indices which did not receive grad for rank 1: 4 5",
+     "Parameters that did not receive a gradient are frozen."},
     {Code::kSystemError, "NCCL error in: NCCLUtils.hpp:1, unhandled system error (run with NCCL_DEBUG=INFO)",
      "A worker died by an unexpected system error."},
     {Code::kMessageTruncated, "NCCL WARN NET/Socket : peer 10.0.0.2<1> message truncated : receiving 512 bytes instead of 64.",

@@ -1,5 +1,8 @@
 """What whole logs lead to: the kind, the culprits and the code."""
 
+import re
+import subprocess
+
 import pytest
 
 from harness.logs import (
@@ -19,6 +22,7 @@ from harness.logs import (
     traceback,
     work,
 )
+from harness.paths import COLLECT
 
 OOM = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 20.00 MiB."
 LOST = "RuntimeError: NCCL error: remote process exited or there was a network error"
@@ -363,3 +367,26 @@ def test_an_unknown_warning_of_nccl_is_cited():
     findings = diagnose("-", stdin="\n".join(lines).encode())["findings"]
     [warning] = [finding for finding in findings if finding["code"] == "NCCL_WARNING"]
     assert (warning["message"], warning["ranks"], warning["line"]) == ("Something new", [1], 5)
+
+
+def text_of(lines):
+    return subprocess.run(
+        [COLLECT, "-"], input="\n".join(lines), capture_output=True, text=True
+    ).stdout
+
+
+def test_a_stall_says_who_finished_and_draws_every_ranks_call():
+    text = text_of(
+        [*timeout(1), dump_signal(2, 77, 76), dump_signal(0, 77, 77), dump_signal(3, 77, 77)]
+    )
+    assert "not finished on ranks 1-2, though it has on ranks 0, 3." in " ".join(text.split())
+    assert re.search(r"ranks 0, 3 .*  finished\n", text), text
+    wide = diagnose("-", stdin="\n".join([*timeout(1), dump_signal(0, 77, 77)]).encode())
+    [row] = wide["timeline"]["rows"]
+    assert sorted(cell["progress"] for cell in row["cells"]) == ["done", "unfinished"]
+
+
+@pytest.mark.parametrize(("size", "name"), [(3, "world"), (8, "unnamed group")])
+def test_a_group_that_the_log_does_not_name_gets_a_name_for_people(size, name):
+    lines = [f"WORLD_SIZE={size}", old_timeout(0), old_timeout(1, op="BROADCAST"), old_timeout(2)]
+    assert f'communicator "{name}"' in " ".join(text_of(lines).split())

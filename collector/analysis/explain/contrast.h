@@ -1,0 +1,37 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "collector/model/diagnosis.h"
+
+namespace ncclspy {
+
+// What one side was doing where the verdict finds it.
+struct Conduct {
+  // When one of its ranks made the call, or else when it was last seen. 0 if that is not known.
+  struct Moment {
+    const Member* member = nullptr;  // Null without a call.
+    const Process* process = nullptr;
+    Nanos time = 0;
+  };
+
+  std::vector<int> ranks;
+  std::optional<CallView> call;             // At the divergence, or else the one that it waits in.
+  std::vector<Moment> moments;              // Of the ranks that were seen.
+  std::optional<uint32_t> backward_passes;  // Begun by then, where all of its ranks agree.
+
+  const Stack* stack() const { return call ? call->stack.get() : nullptr; }
+  bool is_in_backward() const { return stack() != nullptr && IsInBackwardPass(*stack()); }
+};
+
+// The side that diverged, and the largest of the others. Either may have no ranks. Where nobody is
+// blamed, they are simply two sides.
+struct Contrast {
+  Conduct odd;
+  Conduct rest;
+};
+
+Contrast ContrastSides(const Job& job, const Verdict& verdict);
+
+}  // namespace ncclspy

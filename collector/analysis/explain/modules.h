@@ -1,0 +1,16 @@
+#pragma once
+
+#include <string>
+
+#include "collector/analysis/explain/contrast.h"
+
+namespace ncclspy {
+
+// Names the FSDP2 module of each side's call.
+void NameModules(const Job& job, Verdict& verdict);
+
+// Where one side ran a module that the other did not, makes that the summary and returns its name.
+// Else returns nothing.
+std::string TellModule(const Job& job, const Contrast& contrast, Verdict& verdict);
+
+}  // namespace ncclspy
