@@ -27,7 +27,7 @@ void ExplainSides(const Job& job, Verdict& verdict) {
   NameModules(job, verdict);
   verdict.step = FindStep(job, contrast, verdict);
   Advise(job, contrast, verdict);
-  TellStep(contrast, verdict);
+  TellStep(job, contrast, verdict);
 }
 
 }  // namespace

@@ -59,8 +59,8 @@ AdviceList ForAFrameworksFunction() {
        {{"/loops/training_epoch_loop.py", "advance"}}},
       {"save_on_every_rank",
        Advice::kUserCalled,
-       "Call {function} on every rank, at the same step and outside any test of the rank. It "
-       "communicates, and knows by itself which ranks write.",
+       "Call {function} on every rank, at the same step and outside any test of the rank. It knows "
+       "by itself which ranks write.{or early}",
        {{"/deepspeed/runtime/engine.py", "save_checkpoint"},
         {"/deepspeed/runtime/engine.py", "save_16bit_model"},
         {"/trainer/trainer.py", "save_checkpoint"},
@@ -75,7 +75,7 @@ AdviceList ForAFrameworksFunction() {
       {"gather_on_every_rank",
        Advice::kUserCalled,
        "Call {function} on every rank, since it gathers the shards. Keep only the use of its "
-       "result under a test of the rank.",
+       "result under a test of the rank.{or early}",
        {{"/distributed/tensor/_api.py", "full_tensor"},
         {"/checkpoint/state_dict.py", "get_model_state_dict"},
         {"/checkpoint/state_dict.py", "get_state_dict"},
@@ -85,7 +85,7 @@ AdviceList ForAFrameworksFunction() {
       {"evaluate_on_every_rank",
        Advice::kUserCalled,
        "Call {function} on every rank, since each takes a share of the data. Keep only the use of "
-       "its result under a test of the rank.",
+       "its result under a test of the rank.{or early}",
        {{"/transformers/trainer.py", "evaluate"},
         {"/transformers/trainer.py", "predict"},
         {"/trainer/trainer.py", "validate"},
@@ -102,9 +102,14 @@ AdviceList ForAFrameworksFunction() {
        {{"/core/module.py", "log"}, {"/core/module.py", "log_dict"}}},
       {"compute_on_every_rank",
        Advice::kUserCalled,
-       "Call the metric's compute() on every rank, or create the metric with "
-       "sync_on_compute=False.",
+       "Call the metric's compute() on every rank. A metric of one rank alone needs "
+       "sync_on_compute=False.{or early}",
        {{"/torchmetrics/metric.py", "sync"}}},
+      {"ddp_forward_alone",
+       Advice::kNewLineIn,
+       "{Ranks} ran the DDP model from {branch}, and {others} did not. Its forward pass "
+       "communicates, so on one rank alone call model.module instead.{or early}",
+       {{"/torch/nn/parallel/distributed.py", "forward"}}},
       {"models_differ",
        Advice::kBothIn,
        "The ranks gave DDP different models. Build the same parameters and buffers, in the same "
@@ -124,15 +129,19 @@ AdviceList ForAPatternOfCalls() {
        "{Ranks} went on without the backward pass at {their line}, as `continue` does on a bad "
        "loss. All-reduce the condition, so that all ranks skip the step or none does."},
       {"arrived_early", Advice::kByName,
-       "{Ranks} got to {branch} with fewer backward passes. If a step can be skipped, as for a NaN "
-       "loss, all-reduce the condition. If the data ran out, give every rank as many batches{or "
-       "join}."},
+       "{Ranks} got to {branch} while {others} still trained. All-reduce any condition that leads "
+       "there or skips a step, such as a best or a NaN loss. If the data ran out, give every rank "
+       "as many batches{or join}."},
+      {"finished_short", Advice::kByName,
+       "{Ranks} finished with fewer backward passes. If the data ran out, give every rank as many "
+       "batches{or join}. If a step can be skipped, all-reduce the condition: gradients have been "
+       "mixed across steps since."},
       {"lone_call", Advice::kByName,
-       "Only {ranks} called from {branch}. Look for a test of the rank or of its data on the way "
-       "there, and call {function} on every rank or on none."},
-      {"lone_call_or_early_end", Advice::kByName,
-       "If {branch} is under a test of the rank, call {function} on every rank. If {ranks} left "
-       "the loop early, all-reduce the condition, or give every rank as many batches{or join}."},
+       "{Ranks} called from {branch}, and {others} did not. Call {function} on every rank or on "
+       "none.{or early}"},
+      {"or_early", Advice::kByName,
+       "If all ranks already do, {ranks} left the loop early: all-reduce the condition, or give "
+       "every rank as many batches{or join}."},
       {"skipped_call", Advice::kByName,
        "{Ranks} went on without the call at {their line}. Look for a condition or a swallowed "
        "exception before it, and make all ranks take the same way."},
@@ -149,11 +158,14 @@ AdviceList ForAPatternOfCalls() {
       {"conditional_module", Advice::kByName,
        "FSDP needs the same modules to run, forward and backward, on every rank. Run {module} "
        "everywhere, on a dummy input if need be, and add its output times 0 to the loss."},
+      {"conditional_layer", Advice::kByName,
+       "A sharded model needs the same modules to run on every rank, but {ranks} called one from "
+       "{line} and {others} from {their line}. Run both everywhere, on a dummy input if need be."},
       {"shapes_differ", Advice::kByName,
        "Give the tensor at {line} one shape on all ranks: pad it, or exchange the sizes first."},
       {"pipeline_stages_differ", Advice::kByName,
-       "Give every stage the same schedule and the same number of microbatches, and step all "
-       "stages equally often."},
+       "Check that every stage has the same schedule and the same number of microbatches, and "
+       "steps equally often."},
       {"crossing_transfers", Advice::kByName,
        "Put sends and receives that cross in one group (batch_isend_irecv, or ncclGroupStart), or "
        "let one side receive first."},

@@ -20,6 +20,7 @@ struct Advice {
     kStandsIn,    // The culprit's live stack has a mark.
     kOneSideIn,   // One side has a mark, and the other one of `against`, if there are any.
     kUserCalled,  // One side has a mark, which the user's code called after the sides parted.
+    kNewLineIn,   // As kUserCalled, from a line that only this side has used, and only now.
     kBothIn,      // Both sides have a mark.
     kByName,      // The analysis recognises it from counts and calls.
   };
@@ -29,6 +30,7 @@ struct Advice {
   // {ranks} are those it concerns, {line} and {function} are what they called, and {others} and
   // {their line} are the other side's. {branch} is their first line after the sides part. {Ranks}
   // begins a sentence, and {Ranks are} brings its verb. {or join} is empty unless the job uses DDP.
+  // {or early} is the entry "or_early", if the others are still in a loop.
   std::string_view text;
   std::vector<FrameMark> marks;
   std::vector<FrameMark> against;

@@ -42,6 +42,8 @@ bool RepeatsOp(const Frame& frame) {
          frame.function != "destroy_process_group";
 }
 
+bool IsComprehension(const Frame& frame) { return frame.function.ends_with("comp>"); }
+
 bool IsShown(const PathPart& part) { return part.worth != Worth::kNone; }
 void Raise(PathPart& part, Worth worth) { part.worth = std::max(part.worth, worth); }
 
@@ -72,9 +74,8 @@ CallPath PathOf(const Stack& stack) {
                     : is_users       ? Worth::kUseful
                     : says_something ? Worth::kFiller
                                      : Worth::kNone});
-    // A comprehension has a frame of its own, on its function's line.
-    if (is_users && &frame != user && i > 0 &&
-        FormatLocation(frames[i - 1]) == FormatLocation(frame))
+    // A comprehension has a frame of its own, which stands for its function's too.
+    if (is_users && i > 0 && IsComprehension(frames[i - 1]) && frames[i - 1].file == frame.file)
       path.back() = {&frame};
     if (IsShown(path.back())) last_name = is_users ? "" : WithoutClass(frame.function);
   }
@@ -104,7 +105,8 @@ std::string_view NameOf(const Frame& frame) {
 
 enum class Style : uint8_t {
   kFull,
-  kTight,  // A frame with a line has no function.
+  kTight,  // A frame with a line has no function, nor a file that was just named; inner methods
+           // have no class.
   kSite,   // As kFull, without "...".
 };
 
@@ -114,12 +116,16 @@ std::string TextOf(const PathPart& part, const PathPart* before, Style style) {
   const std::string_view name = NameOf(*part.frame);
   if (part.has_line) {
     const bool is_named = !name.empty() && style != Style::kTight;
+    if (style == Style::kTight && before != nullptr && before->has_line &&
+        !part.frame->file.empty() && before->frame->file == part.frame->file)
+      return absl::StrCat("line ", part.frame->line);
     return FormatLocation(*part.frame) + (is_named ? " " + std::string(name) : "");
   }
   const std::string_view owner = name.substr(0, name.size() - WithoutClass(name).size());
   const bool repeats =
       before != nullptr && before->frame != nullptr && before->frame->function.starts_with(owner);
-  return std::string(repeats ? WithoutClass(name) : name);
+  const bool is_inner = before != nullptr && !before->is_users;
+  return std::string(repeats || (style == Style::kTight && is_inner) ? WithoutClass(name) : name);
 }
 
 std::string Join(std::span<const PathPart> parts, Worth least, Style style) {
@@ -330,10 +336,14 @@ std::vector<std::string> DescribeSitesApart(std::span<const Stack* const> stacks
       if (j == i || sites[j] != sites[i] || paths[j].empty()) continue;
       const size_t depth = SharedDepth(*stacks[i], *stacks[j]);
       const size_t part = NextShown(path, TellingPart(path, paths[j], depth));
-      if (part < path.size() && path[part].frame != nullptr) telling.insert(part);
+      // How a framework came to call the user's line says little about that line.
+      if (part < path.size() && path[part].frame != nullptr &&
+          (path[part].is_users || part > UserPartOf(path, path.size())))
+        telling.insert(part);
     }
     if (telling.empty()) continue;
     for (const size_t part : telling) Raise(path[part], Worth::kTelling);
+    Raise(path[*telling.rbegin()], Worth::kEssential);
     const size_t start = std::min(UserPartOf(path, path.size()), *telling.begin());
     described[i] = Fit(std::span(path).subspan(start), Worth::kTelling, columns);
   }

@@ -138,11 +138,12 @@ bool IsPythonsOwn(const Frame& frame) {
 
 bool IsWrapper(const Frame& frame) {
   const std::string_view name = WithoutClass(frame.function);
-  constexpr std::string_view kNames[] = {"__call__", "_call_impl", "_fn",       "apply",
-                                         "inner",    "no_grad",    "redispatch"};
+  constexpr std::string_view kNames[] = {"__call__", "_call_impl", "_fn",
+                                         "apply",    "inner",      "redispatch"};
   return name.starts_with('<') || std::ranges::count(kNames, name) > 0 ||
          ContainsAny(name, {"wrapper", "wrapped", "decorat"}) ||
-         ContainsAny(frame.function, {"<locals>"}) || IsIn(frame, "/torch/autograd/graph.py");
+         ContainsAny(frame.function, {"<locals>"}) || IsIn(frame, "/torch/autograd/graph.py") ||
+         IsIn(frame, "/torch/utils/_contextlib.py") || name == "no_grad" || name == "enable_grad";
 }
 
 const Frame* UserFrame(const Stack& stack) {
@@ -168,6 +169,10 @@ bool PassesThrough(const Stack& stack, std::string_view file, std::string_view f
   return !stack.python_is_earlier && std::ranges::any_of(stack.python, [&](const Frame& frame) {
     return IsIn(frame, file, function);
   });
+}
+
+bool IsModuleCall(const Frame& frame) {
+  return IsIn(frame, "/torch/nn/modules/module.py") && frame.function.ends_with("_call_impl");
 }
 
 bool IsInBackwardPass(const Stack& stack) {

@@ -65,6 +65,7 @@ const Frame* UserFrame(const Stack& stack);
 bool IsIn(const Frame& frame, std::string_view file, std::string_view function = "");
 bool PassesThrough(const Stack& stack, std::string_view file, std::string_view function = "");
 
+bool IsModuleCall(const Frame& frame);  // Where PyTorch runs a module's hooks and its forward.
 bool IsInBackwardPass(const Stack& stack);
 bool IsGradientBucket(const Stack& stack);    // DDP's.
 bool IsPipelineTransfer(const Stack& stack);  // By PyTorch's, Megatron's or DeepSpeed's schedule.

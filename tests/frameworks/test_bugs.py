@@ -42,10 +42,10 @@ BUGS = [
     Bug("trainer_fsdp2", "generate_unsynced", "mismatch", "synced_gpus",
         (r"> \w+\.generate", "synced_gpus=True"), culprit=1, ranks=3, line="wait"),
     Bug("accelerate", "evaluate_on_rank_0", "mismatch", "lone_call",
-        ("Only rank 0 called from", "call Accelerator.gather_for_metrics on every rank"), forked=False),
+        ("Rank 0 called from", "Call Accelerator.gather_for_metrics on every rank"), forked=False),
     Bug("accelerate", "skip_step", "mismatch", "arrived_early",
         ("in step 8", "rank 1 had begun 14 backward passes, and ranks 0, 2 had begun 16",
-         "Accelerator.backward > DDP gradient bucket", "all-reduce the condition", r"join\(\)"),
+         "Accelerator.backward > .*DDP gradient bucket", "all-reduce the condition", r"join\(\)"),
         culprit=1, line="evaluate"),
     Bug("lightning", "save_on_rank_0", "mismatch", "save_on_every_rank",
         ("Call Trainer.save_checkpoint on every rank",), ranks=3, forked=False),
@@ -93,12 +93,23 @@ def check_wording(job, patterns):
         assert "batch_isend_irecv" not in report
 
 
+def wait_for_whole_report(job, expected):
+    """The hosts may still be issuing the calls that follow the divergence."""
+
+    def actual():
+        return without_what_varies(job.run_collector("--node", "--no-inspect").stdout)
+
+    job.wait_for(lambda: actual() == expected, lambda: f"the expected text. It is:\n{actual()}")
+
+
 @pytest.mark.parametrize("bug", BUGS, ids=lambda bug: f"{bug.job}-{bug.name}")
 def test_run_names_the_culprit_its_line_and_the_fix(launch, bug):
     culprits = [bug.culprit]
     job = launch(bug.job, bug=bug.name, guilty=culprits, ranks=bug.ranks, forked=bug.forked)
     announced = job.wait_for_announcement(bug.kind, culprits)
     check_schema(announced)
+    if (expected := SCRIPTS / f"{bug.job}-{bug.name}.txt").exists():
+        wait_for_whole_report(job, expected.read_text())
     job.kill()
     check_wording(job, bug.says)
     for report in announced, job.saved_report(), job.collect():
@@ -106,11 +117,6 @@ def test_run_names_the_culprit_its_line_and_the_fix(launch, bug):
         assert (verdict["kind"], verdict["culprits"]) == (bug.kind, culprits), verdict
         assert verdict["advice"] == bug.advice
         assert any(is_at_line(c, bug.line or bug.name) for c in calls_of(verdict, bug.culprit))
-
-    expected = SCRIPTS / f"{bug.job}-{bug.name}.txt"
-    actual = without_what_varies(job.run_collector("--node").stdout)
-    (job.folder / expected.name).write_text(actual)  # To copy, once it has been read.
-    assert not expected.exists() or actual == expected.read_text()
 
 
 def test_a_rank_at_a_debugger_prompt_is_said_to_be(launch):

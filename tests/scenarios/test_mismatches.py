@@ -35,7 +35,7 @@ def test_of_two_ranks_the_one_that_left_the_pattern_is_blamed(job, culprit):
     assert passes_through(call_of(report, culprit), "handler")
     assert passes_through(call_of(report, 1 - culprit), "first-bucket")
     # Both calls go through one wrapper, so the text must name its callers.
-    assert ", from {}:{}".format(*location("first-bucket")) in job.text()
+    assert "{}:{} ".format(*location("first-bucket")) in job.text()
 
 
 def test_two_ranks_without_a_pattern_are_both_shown_and_neither_blamed(job):

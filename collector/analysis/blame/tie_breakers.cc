@@ -195,6 +195,13 @@ Ruling UsualPattern(const Dispute& dispute) {
 
 Ruling NewOrderWithin(const Dispute& dispute, size_t reach) {
   const Job& job = dispute.replayed.job();
+  // Where both call from a new line, both orders are new.
+  const auto is_at_new_line = [&](const Party& party) {
+    return IsCollective(party.call->call.op) &&
+           EarlierCallsFromSite(job, *party.participant, dispute.index) == 0;
+  };
+  if (dispute.cycle == nullptr && std::ranges::all_of(dispute.parties, is_at_new_line))
+    return std::nullopt;
   const std::vector<Suspect> suspects = SuspectsOf(dispute);
   const std::vector<int> ranks = TookNewTransition(job, suspects, reach);
   if (ranks.empty()) return std::nullopt;

@@ -8,8 +8,9 @@
 #include "collector/analysis/activity/occupation.h"
 #include "collector/analysis/blame/tie_breakers.h"
 #include "collector/analysis/explain/modules.h"
+#include "collector/analysis/explain/patterns.h"
+#include "collector/analysis/explain/quotes.h"
 #include "collector/analysis/explain/steps.h"
-#include "collector/analysis/match/comparison.h"
 #include "collector/model/advice.h"
 #include "collector/model/call_path.h"
 #include "collector/model/queries.h"
@@ -26,6 +27,7 @@ struct Counsel {
   const Conduct* others = nullptr;
   std::string function;  // By default, the one that the user's line called.
   std::string module;
+  bool may_be_early = false;
 };
 using MaybeCounsel = std::optional<Counsel>;
 
@@ -35,11 +37,13 @@ const FrameMark* MarkOf(const Frame& frame, const std::vector<FrameMark>& marks)
   return mark != marks.end() ? &*mark : nullptr;
 }
 
-// The outermost frame with one of the marks.
+// The outermost frame with one of the marks. The user's files may have a framework's names.
 const Frame* MarkedFrame(const Stack* stack, const std::vector<FrameMark>& marks) {
   if (stack == nullptr || stack->python_is_earlier) return nullptr;
-  for (const Frame& frame : stack->python | std::views::reverse) {
-    if (MarkOf(frame, marks) != nullptr) return &frame;
+  const std::vector<Author> authors = AuthorsOf(*stack);
+  for (size_t i = stack->python.size(); i-- > 0;) {
+    if (authors[i] != Author::kUser && MarkOf(stack->python[i], marks) != nullptr)
+      return &stack->python[i];
   }
   return nullptr;
 }
@@ -80,6 +84,8 @@ MaybeCounsel ForMarks(const Advice& advice, const Conduct& side, const Conduct& 
   const bool is_shared = MarkedFrame(others.stack(), advice.marks) != nullptr;
   const bool applies =
       advice.trigger == Advice::kBothIn ? is_shared
+      : advice.trigger == Advice::kNewLineIn
+          ? IsAloneAtLine(side, others) && UserLedTo(*side.stack(), *frame, others.stack())
       : advice.trigger == Advice::kUserCalled
           ? !is_shared && UserLedTo(*side.stack(), *frame, others.stack())
           : advice.trigger == Advice::kOneSideIn && !is_shared &&
@@ -97,100 +103,13 @@ MaybeCounsel ForFramework(const Contrast& contrast) {
     if (of_rest && LeadInPasses(contrast).value_or(0) < 0) break;
     for (const Advice& advice : AdviceCatalogue()) {
       if (auto counsel = of_rest ? ForMarks(advice, contrast.rest, contrast.odd)
-                                 : ForMarks(advice, contrast.odd, contrast.rest))
+                                 : ForMarks(advice, contrast.odd, contrast.rest)) {
+        counsel->may_be_early = !of_rest && MayHaveLeftLoop(contrast.odd, contrast.rest);
         return counsel;
+      }
     }
   }
   return std::nullopt;
-}
-
-// How often the first rank of `side` has called from there. Empty if some calls went uncounted.
-std::optional<uint64_t> CallsFrom(const Conduct& side, const Stack& stack) {
-  const Process* process = side.moments.empty() ? nullptr : side.moments.front().process;
-  if (process == nullptr || !process->has(Facet::kEveryCall) || !process->losses.empty())
-    return std::nullopt;
-  uint64_t calls = 0;
-  for (const Membership& membership : process->memberships) {
-    for (const SiteCount& count : membership.site_counts) {
-      if (count.stack != kNoStack && process->stacks[count.stack]->site == stack.site)
-        calls += count.calls;
-    }
-  }
-  return calls;
-}
-
-// Whether the side calls from its line in nearly every step.
-bool IsRoutine(const Conduct& side, const Verdict& verdict) {
-  const uint64_t steps = verdict.step ? verdict.step->number : side.backward_passes.value_or(0);
-  return side.is_in_backward() ||
-         (steps > 2 && 4 * CallsFrom(side, *side.stack()).value_or(0) >= 3 * steps);
-}
-
-// Whether its call goes on a run of calls from one line.
-bool MayBeOneMoreLayer(const Conduct& side) {
-  const Conduct::Moment& moment = side.moments.front();
-  if (moment.member == nullptr) return true;
-  const History& sites = moment.process->memberships[moment.member->membership].collectives.sites;
-  const auto repeats = [&](uint64_t back) {
-    return SiteOf(*moment.process, sites.At(side.call->call.index - back)) == side.stack()->site;
-  };
-  return repeats(1) && repeats(2);
-}
-
-// The name of the advice that the sides' counts call for, if any.
-std::string_view PatternOf(const Contrast& contrast, const Verdict& verdict) {
-  const auto& [odd, rest] = contrast;
-  if (odd.stack() == nullptr || verdict.culprits.empty()) return "";
-  const bool is_lone = CallsFrom(rest, *odd.stack()) == 0 && CallsFrom(odd, *odd.stack()) <= 2;
-  if (rest.stack() == nullptr) return is_lone ? "lone_call" : "";
-  const std::optional<int64_t> lead = LeadInPasses(contrast);
-  if (!lead) return "";
-  const bool is_routine = IsRoutine(odd, verdict);
-  if (*lead < 0) {
-    if (is_routine) {
-      const bool skipped = rest.is_in_backward() && !odd.is_in_backward() &&
-                           verdict.code != Code::kCallExtra && !MayBeOneMoreLayer(odd);
-      return skipped ? "skipped_backward" : "";
-    }
-    return is_lone ? "lone_call_or_early_end" : "arrived_early";
-  }
-  if (IsGradientBucket(*rest.stack()))
-    return *lead == 0 && !odd.is_in_backward() ? "bucket_not_reduced" : "";
-  if (is_lone) return IsRoutine(rest, verdict) ? "lone_call_or_early_end" : "lone_call";
-  if (!is_routine) return "";
-  if (rest.is_in_backward()) return "";
-  if (!IsRoutine(rest, verdict)) return "went_on_training";
-  return *lead > 0 ? "skipped_call" : "";
-}
-
-bool ShapesDiffer(const Contrast& contrast) {
-  const Stack* odd = contrast.odd.stack();
-  const Stack* rest = contrast.rest.stack();
-  return odd != nullptr && rest != nullptr && odd->site == rest->site && odd->site != 0 &&
-         !odd->python_is_earlier && !contrast.odd.is_in_backward() &&
-         !PassesThrough(*odd, "/torch/distributed/fsdp/") &&
-         Compare(contrast.odd.call->call, contrast.rest.call->call) == Difference::kCount;
-}
-
-// PyTorch puts even a single transfer in a group, so under it only the stack tells.
-bool IsUngroupedTransfer(const std::optional<CallView>& view) {
-  if (!view || !IsSendOrRecv(view->call.op)) return false;
-  if (!view->stack || !PassesThrough(*view->stack, "/distributed_c10d.py"))
-    return view->call.group == 0;
-  return !PassesThrough(*view->stack, "/distributed_c10d.py", "batch_isend_irecv");
-}
-
-std::string_view PatternOfCycle(const Job& job, const Verdict& verdict) {
-  auto cycle = verdict.waits | std::views::filter(&Wait::in_cycle);
-  const auto is_on_nccl = [&](const Wait& wait) {
-    return job.communicators[wait.communicator].backend == Backend::kNccl;
-  };
-  if (cycle.empty()) return "";
-  if (std::ranges::all_of(cycle, [](const Wait& wait) { return IsUngroupedTransfer(wait.call); }))
-    return "crossing_transfers";
-  return std::ranges::any_of(cycle, is_on_nccl) && !std::ranges::all_of(cycle, is_on_nccl)
-             ? "other_backend"
-             : "";
 }
 
 bool SidesTookDifferentWays(const Verdict& verdict) {
@@ -205,15 +124,20 @@ bool DdpMissedGradients(const Job& job, const Verdict& verdict) {
   };
   return (verdict.raised && says_so(verdict.raised->exception.message)) ||
          std::ranges::any_of(job.events, [&](const Event& event) {
-           return event.severity == Severity::kError && says_so(event.text);
+           return event.severity == Severity::kError && says_so(event.text) &&
+                  (event.ranks.empty() || verdict.culprits.empty() ||
+                   NamesACulprit(event, verdict));
          });
 }
 
 MaybeCounsel ChooseCounsel(const Job& job, const Contrast& contrast, Verdict& verdict) {
   const auto named = [&](std::string_view name) {
     return name.empty() ? MaybeCounsel()
-                        : Counsel{&AdviceNamed(name), contrast.odd.ranks, contrast.odd.stack(),
-                                  &contrast.rest};
+                        : Counsel{.advice = &AdviceNamed(name),
+                                  .ranks = contrast.odd.ranks,
+                                  .stack = contrast.odd.stack(),
+                                  .others = &contrast.rest,
+                                  .may_be_early = MayHaveLeftLoop(contrast.odd, contrast.rest)};
   };
   if (DdpMissedGradients(job, verdict)) return named("unused_parameters");
   if (auto counsel = ForLiveStack(job, verdict)) return counsel;
@@ -225,10 +149,10 @@ MaybeCounsel ChooseCounsel(const Job& job, const Contrast& contrast, Verdict& ve
       (is_in_pipeline(contrast.odd) && is_in_pipeline(contrast.rest)))
     return named("pipeline_stages_differ");
   if (auto counsel = ForFramework(contrast)) return counsel;
-  if (auto counsel = named(PatternOf(contrast, verdict))) return counsel;
   if (std::string module = TellModule(job, contrast, verdict); !module.empty())
     return Counsel{.advice = &AdviceNamed("conditional_module"), .module = std::move(module)};
-  return named(ShapesDiffer(contrast) ? "shapes_differ" : PatternOfCycle(job, verdict));
+  if (auto counsel = named(PatternOfSides(job, contrast, verdict))) return counsel;
+  return named(PatternOfCycle(job, verdict));
 }
 
 std::string LineOf(const Stack* stack) {
@@ -245,6 +169,13 @@ std::string BranchOf(const Stack* stack, const Stack* other) {
   return LineOf(stack);
 }
 
+// Calling a module leads to its hooks, which are not the user's to call.
+std::string FunctionCalledBy(const Stack* stack) {
+  const Frame* called = stack != nullptr ? CalledFrame(*stack) : nullptr;
+  if (called == nullptr) return "the collective";
+  return IsModuleCall(*(UserFrame(*stack) - 1)) ? "that module" : called->function;
+}
+
 bool UsesDdp(const Conduct* side) {
   return side != nullptr && !side->moments.empty() &&
          std::ranges::any_of(side->moments.front().process->stacks,
@@ -252,23 +183,24 @@ bool UsesDdp(const Conduct* side) {
 }
 
 std::string FillIn(const Counsel& counsel) {
-  const Frame* called = counsel.stack != nullptr ? CalledFrame(*counsel.stack) : nullptr;
+  const std::string text = absl::StrReplaceAll(
+      std::string(counsel.advice->text),
+      {{"{or early}",
+        counsel.may_be_early ? " " + std::string(AdviceNamed("or_early").text) : ""}});
   const Conduct none;
   const Conduct& others = counsel.others != nullptr ? *counsel.others : none;
   return absl::StrReplaceAll(
-      std::string(counsel.advice->text),
-      {{"{ranks}", FormatRanks(counsel.ranks)},
-       {"{Ranks}", Capitalised(FormatRanks(counsel.ranks))},
-       {"{Ranks are}", RanksThat(counsel.ranks, "is", "are")},
-       {"{others}", FormatRanks(others.ranks)},
-       {"{branch}", BranchOf(counsel.stack, others.stack())},
-       {"{line}", LineOf(counsel.stack)},
-       {"{their line}", LineOf(others.stack())},
-       {"{function}", !counsel.function.empty() ? counsel.function
-                      : called != nullptr       ? called->function
-                                                : "the collective"},
-       {"{module}", counsel.module},
-       {"{or join}", UsesDdp(counsel.others) ? ", or use DDP's join()" : ""}});
+      text, {{"{ranks}", FormatRanks(counsel.ranks)},
+             {"{Ranks}", Capitalised(FormatRanks(counsel.ranks))},
+             {"{Ranks are}", RanksThat(counsel.ranks, "is", "are")},
+             {"{others}", FormatRanks(others.ranks)},
+             {"{branch}", BranchOf(counsel.stack, others.stack())},
+             {"{line}", LineOf(counsel.stack)},
+             {"{their line}", LineOf(others.stack())},
+             {"{function}",
+              counsel.function.empty() ? FunctionCalledBy(counsel.stack) : counsel.function},
+             {"{module}", counsel.module},
+             {"{or join}", UsesDdp(counsel.others) ? ", or use DDP's join()" : ""}});
 }
 
 }  // namespace

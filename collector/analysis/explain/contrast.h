@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <vector>
 
@@ -23,6 +24,10 @@ struct Conduct {
 
   const Stack* stack() const { return call ? call->stack.get() : nullptr; }
   bool is_in_backward() const { return stack() != nullptr && IsInBackwardPass(*stack()); }
+  bool is_in_forward() const {
+    return stack() != nullptr && !is_in_backward() && !stack()->python_is_earlier &&
+           std::ranges::any_of(stack()->python, IsModuleCall);
+  }
 };
 
 // The side that diverged, and the largest of the others. Either may have no ranks. Where nobody is

@@ -22,8 +22,11 @@ std::string ModuleOfCall(const Process& process, const Call& call) {
 struct ModuleCall {
   Op op = Op::kUnknown;
   std::string module;
+  bool is_in_backward = false;
 
-  bool operator==(const ModuleCall&) const = default;
+  bool operator==(const ModuleCall& other) const {
+    return op == other.op && module == other.module;
+  }
 };
 using ModuleCalls = std::map<uint64_t, ModuleCall>;  // By index.
 
@@ -33,12 +36,26 @@ ModuleCalls ModuleCallsOf(const Job& job, const Member& member) {
   for (const Call& call : process.calls) {
     if (call.membership != member.membership || !IsCollective(call.op) || call.index == 0) continue;
     if (std::string module = ModuleOfCall(process, call); !module.empty())
-      calls[call.index] = {call.op, std::move(module)};
+      calls[call.index] = {call.op, std::move(module), IsInBackwardPass(*process.StackOf(call))};
   }
   return calls;
 }
 
+bool IsRepeated(const ModuleCalls& calls, uint64_t index) {
+  const auto call = calls.find(index);
+  if (call == calls.end() || call->second.is_in_backward) return false;
+  for (auto earlier = std::make_reverse_iterator(call);
+       earlier != calls.rend() && !earlier->second.is_in_backward; ++earlier) {
+    if (earlier->second == call->second) return true;
+  }
+  return false;
+}
+
 }  // namespace
+
+bool GathersModuleAgain(const Job& job, const Member& member, uint64_t index) {
+  return IsRepeated(ModuleCallsOf(job, member), index);
+}
 
 void NameModules(const Job& job, Verdict& verdict) {
   if (!verdict.first_divergence || verdict.first_divergence->kind != SequenceKey::kCollectives)
@@ -76,7 +93,14 @@ std::string TellModule(const Job& job, const Contrast& contrast, Verdict& verdic
   if (differs != odd.begin() ? !rest.contains(std::prev(differs)->first)
                              : index > verdict.first_divergence->index)
     return "";
+  // A call of the user's own shifts the modules too, and so does a backward pass that was skipped.
+  for (uint64_t i = verdict.first_divergence->index; i < index; ++i) {
+    if (!odd.contains(i) || !rest.contains(i)) return "";
+  }
   const ModuleCall& theirs = rest.at(index);
+  if ((theirs.is_in_backward && IsRepeated(odd, index)) ||
+      (own.is_in_backward && IsRepeated(rest, index)))
+    return "";
   // Of the two, the module that does not run in every step has had fewer turns lately. After
   // equally many, the odd side left one out.
   const auto turns_of = [&](const ModuleCall& wanted) {

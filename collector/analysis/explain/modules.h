@@ -13,4 +13,7 @@ void NameModules(const Job& job, Verdict& verdict);
 // Else returns nothing.
 std::string TellModule(const Job& job, const Contrast& contrast, Verdict& verdict);
 
+// Whether the call at `index` is for a module that has had its turn since the last backward pass.
+bool GathersModuleAgain(const Job& job, const Member& member, uint64_t index);
+
 }  // namespace ncclspy

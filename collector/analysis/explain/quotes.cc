@@ -46,7 +46,10 @@ bool NamesACulprit(const Event& event, const Verdict& verdict) {
 void QuoteLog(const Job& job, Verdict& verdict) {
   if (!IsFault(verdict.kind)) return;
   const Event* quoted = EventToQuote(job, verdict);
-  if (quoted != nullptr) {
+  const bool is_quoted_already = quoted != nullptr && verdict.raised &&
+                                 NamesACulprit(*quoted, verdict) &&
+                                 quoted->text == Describe(verdict.raised->exception);
+  if (quoted != nullptr && !is_quoted_already) {
     verdict.reasons.push_back(absl::StrCat(
         quoted->severity == Severity::kError ? "The first error in the log: " : "Earlier, ",
         Describe(*quoted), "."));

@@ -28,15 +28,35 @@ bool PassesLookLikeSteps(const Process& process, const BackwardPass& pass) {
          std::ranges::all_of(process.memberships, [](auto& m) { return m.peers.empty(); });
 }
 
+// Whether the call is a model's, from a line that also came just before the latest backward pass.
+// It then belongs to the next step's forward pass, and not to an evaluation.
+bool BeginsNextStep(const Conduct& conduct, const Process& process, const BackwardPass& pass) {
+  const auto before = LatestPassAt(process.training, pass.began - 1);
+  if (!conduct.is_in_forward() || !before) return false;
+  const auto from = [&](Nanos time) {
+    return std::ranges::lower_bound(process.calls, time, {}, &Call::entered);
+  };
+  return before->began < pass.began &&
+         std::any_of(
+             from(before->began), from(pass.began),
+             [&](const Call& call) { return SiteOf(process, &call) == conduct.stack()->site; });
+}
+
 std::optional<Step> StepByTraining(const Conduct& conduct, const Conduct::Moment& moment) {
   const Training& training = moment.process->training;
   const auto pass = LatestPassAt(training, moment.time);
   if (!pass || pass->number == 0) return std::nullopt;
-  if (OptimizerStepsOf(training) > 0)
-    return Step{uint64_t{pass->steps_before} + 1, pass->stepped != 0, Step::kOptimizerSteps};
-  if (!PassesLookLikeSteps(*moment.process, *pass) || conduct.stack() == nullptr)
+  const bool has_optimizer = OptimizerStepsOf(training) > 0;
+  if (!has_optimizer &&
+      (!PassesLookLikeSteps(*moment.process, *pass) || conduct.stack() == nullptr))
     return std::nullopt;
-  return Step{pass->number, !conduct.is_in_backward(), Step::kBackwardPasses};
+  const Step step =
+      has_optimizer
+          ? Step{uint64_t{pass->steps_before} + 1, pass->stepped != 0, Step::kOptimizerSteps}
+          : Step{pass->number, !conduct.is_in_backward(), Step::kBackwardPasses};
+  return step.is_over && BeginsNextStep(conduct, *moment.process, *pass)
+             ? Step{step.number + 1, false, step.counted_by}
+             : step;
 }
 
 // A period counts only if it has held since the start, and repeats no call within itself. Layers
@@ -88,6 +108,25 @@ const Conduct& SideThatCounts(const Contrast& contrast) {
   return contrast.rest.call ? contrast.rest : contrast.odd;
 }
 
+// The culprit's step, if it is just before or after the others'. Any other count only shows that
+// it has skipped steps. Within a model's forward pass, a new line does not mean another step.
+std::optional<Step> NeighbouringStep(const Job& job, const Contrast& contrast,
+                                     const Verdict& verdict) {
+  const auto& [odd, rest] = contrast;
+  if (!verdict.step || !odd.call || !rest.call || verdict.culprits.empty() ||
+      (odd.is_in_forward() && rest.is_in_forward()))
+    return std::nullopt;
+  const std::optional<Step> own = StepOf(job, odd);
+  const Step& step = *verdict.step;
+  const Step neighbour{step.is_over ? step.number + 1 : step.number - 1, !step.is_over,
+                       step.counted_by};
+  return own == neighbour ? own : std::nullopt;
+}
+
+std::string DescribeStep(const Step& step) {
+  return (step.is_over ? "after step " : "in step ") + FormatCount(step.number);
+}
+
 std::string WhatIsCounted(const Step& step) {
   return step.counted_by == Step::kOptimizerSteps ? "the optimizer steps"
          : step.counted_by == Step::kBackwardPasses
@@ -114,9 +153,11 @@ std::optional<Step> FindStep(const Job& job, const Contrast& contrast, const Ver
   return is_range ? std::nullopt : StepOf(job, SideThatCounts(contrast));
 }
 
-void TellStep(const Contrast& contrast, Verdict& verdict) {
+void TellStep(const Job& job, const Contrast& contrast, Verdict& verdict) {
   const bool is_transfer = verdict.first_divergence && verdict.first_divergence->sender;
-  if (!is_transfer && contrast.odd.call && LeadInPasses(contrast).value_or(0) != 0) {
+  // A rank that is merely late is bound to be behind.
+  if (!is_transfer && verdict.code != Code::kRankMissing && verdict.kind != Kind::kCrashed &&
+      LeadInPasses(contrast).value_or(0) != 0) {
     const uint32_t passes = contrast.odd.backward_passes.value_or(0);
     verdict.reasons.push_back(absl::StrCat(
         "By then ", FormatRanks(contrast.odd.ranks), " had begun ", FormatCount(passes),
@@ -125,12 +166,23 @@ void TellStep(const Contrast& contrast, Verdict& verdict) {
         FormatCount(contrast.rest.backward_passes.value_or(0)), "."));
   }
   if (!verdict.step) return;
-  if (verdict.summary.ends_with('.')) verdict.summary.pop_back();
-  absl::StrAppend(&verdict.summary, verdict.step->is_over ? ", after step " : ", in step ",
-                  FormatCount(verdict.step->number), ".");
-  verdict.reasons.push_back(absl::StrCat("Steps are ", WhatIsCounted(*verdict.step), " of ",
-                                         FormatRanks(SideThatCounts(contrast).ranks),
-                                         " in this run, counted from 1."));
+  const std::optional<Step> own = NeighbouringStep(job, contrast, verdict);
+  std::string when = ", " + DescribeStep(own.value_or(*verdict.step));
+  if (own) {
+    absl::StrAppend(
+        &when,
+        verdict.step->is_over ? "; the others had ended step " : "; the others were in step ",
+        FormatCount(verdict.step->number));
+  }
+  // What follows a crash's semicolon is about an earlier call.
+  const size_t end =
+      std::min(verdict.kind == Kind::kCrashed ? verdict.summary.find(';') : verdict.summary.npos,
+               verdict.summary.size() - verdict.summary.ends_with('.'));
+  verdict.summary.insert(end, when);
+  verdict.reasons.push_back(
+      absl::StrCat("Steps are ", WhatIsCounted(*verdict.step),
+                   own ? "" : " of " + FormatRanks(SideThatCounts(contrast).ranks),
+                   " in this run, counted from 1."));
 }
 
 }  // namespace ncclspy

@@ -43,6 +43,7 @@ std::optional<CallView> CellOf(const Job& job, const Verdict& verdict,
     if (side.call && !IsPending(cell->call.progress) &&
         std::ranges::binary_search(side.ranks, member->rank)) {
       const Progress progress = side.call->call.progress;
+      if (cell->call.op == Op::kUnknown) cell = side.call;
       cell->call.progress = IsPending(progress) ? Progress::kUnfinished : progress;
     }
   }

@@ -56,6 +56,7 @@ void JoinCommunicators(Job& job) {
 
 void NameCommunicators(Job& job) {
   bool has_world = false;
+  int unnamed = 0;
   for (Communicator& communicator : job.communicators) {
     communicator.name = job.MembershipOf(communicator.members.front()).name;
     if (communicator.backend == Backend::kStore) communicator.name = kStoreId;
@@ -65,8 +66,13 @@ void NameCommunicators(Job& job) {
       // PyTorch's name for its default group is the counter's first value.
       if (communicator.name.empty() || communicator.name == "0") communicator.name = "world";
     }
-    if (communicator.name.empty()) communicator.name = communicator.id.substr(0, kShortId);
-    if (communicator.name.empty()) communicator.name = "unnamed";
+    if (!communicator.name.empty()) continue;
+    // Readers of logs and dumps make up ids such as "pg:3" and "timeout:600000".
+    const std::string& id = communicator.id;
+    communicator.name =
+        id.starts_with("pg:") ? "group " + id.substr(3, std::min(id.find(':', 3) - 3, kShortId))
+        : id.empty() || id.find(':') != id.npos ? absl::StrCat("unnamed ", ++unnamed)
+                                                : id.substr(0, kShortId);
   }
 }
 

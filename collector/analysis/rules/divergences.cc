@@ -210,8 +210,8 @@ class DivergenceJudge {
           EarlierCallsFromSite(job_, *majority.participant, index) == 0
               ? absl::StrCat(RanksThat(majority.ranks, "called from a new line here, and "),
                              FormatRanks(verdict.culprits), " did not follow.")
-              : RanksThat(verdict.culprits, "is", "are") +
-                    " outvoted, though the order of earlier calls does not rule that call out."};
+              : "Only the vote speaks against " + FormatRanks(verdict.culprits) +
+                    ": that call has followed the same calls before."};
     }
     const size_t voters = std::max<size_t>(
         pairing.participants.size(),

@@ -28,6 +28,8 @@ struct TextLimits {
   size_t spacing = 1;  // Empty lines between sections.
 };
 
+inline constexpr int kSiteMargin = 26;  // The columns before a site in the list of them.
+
 void PrintSides(Page& page, const DiagnosedJob& diagnosed, const TextLimits& limits);
 void PrintWaits(Page& page, const DiagnosedJob& diagnosed, const TextLimits& limits);
 void PrintTimeline(Page& page, const DiagnosedJob& diagnosed, const TextLimits& limits);

@@ -215,9 +215,10 @@ void PrintSiteCounts(Page& page, const std::vector<SiteTally>& tallies, const Te
   std::vector<Pieces> rows = {
       {{"  calls per rank", Ink::kFaint}, {"ranks", Ink::kFaint}, {"call site", Ink::kFaint}}};
   for (const SiteTally& tally : FirstOf(tallies, limits.sites)) {
-    rows.push_back({{"  " + FormatSpan(tally.CallsPerRank())},
-                    {FormatRanges(tally.Ranks(), 2)},
-                    {tally.description, Ink::kPlace}});
+    rows.push_back(
+        {{"  " + FormatSpan(tally.CallsPerRank())},
+         {FormatRanges(tally.Ranks(), 2)},
+         {Clipped(TerminalSafe(tally.description), page.width() - kSiteMargin), Ink::kPlace}});
   }
   page.Gap();
   page.Table(rows);

@@ -15,7 +15,6 @@ namespace {
 constexpr size_t kScreenLines = 40;
 constexpr int kNarrowestPage = 60;
 constexpr size_t kSitesCompared = 32;
-constexpr int kSiteMargin = 26;  // The counts and the ranks.
 
 // What gives way, in this order and down to these numbers, until a report fits the screen.
 constexpr std::pair<size_t TextLimits::*, size_t> kCuts[] = {
@@ -184,7 +183,7 @@ class Screen {
     if (step.empty() && verdict_.code == Code::kNone) return;
     page.Gap();
     page.Paragraph(
-        {"  Next: ", Ink::kStrong}, {step}, 3,
+        {"  Next: ", Ink::kStrong}, {step}, 4,
         {verdict_.code == Code::kNone ? "" : absl::StrCat("ncclspy explain ", Name(verdict_.code)),
          Ink::kPlace});
   }

@@ -95,7 +95,7 @@ TEST(DescribeParting, BeginsAtTheUsersLinesThatDiffer) {
   const PartingPaths paths = PartingOf(from(10), from(20));
   EXPECT_EQ(paths.shared, "");
   EXPECT_EQ(paths.own[1], "train.py:20 main > train.py:30 reduce > all_reduce");
-  EXPECT_EQ(PartingOf(from(10), from(20), 40).own[1], "train.py:20 > train.py:30 > all_reduce");
+  EXPECT_EQ(PartingOf(from(10), from(20), 40).own[1], "train.py:20 > line 30 > all_reduce");
 }
 
 TEST(DescribeParting, SaysEqualStacksOnceWhereverTheCodeIsInstalled) {

@@ -179,7 +179,6 @@ void ProcessGroups::Fill(const SpeakerTable& speakers, LogRoster& roster) const 
     for (auto& [rank, view] : views) {
       view.sends_or_receives = mixed;
       if (is_world) view.name = "world";
-      if (view.name.empty() && id.starts_with("timeout:")) view.name = "unnamed group";
       AddMembership(siblings ? absl::StrCat(id, ":", rank) : id, view, size,
                     roster.processes[rank]);
     }

@@ -34,6 +34,41 @@ TEST_F(Advising, AFunctionThatOneRankCalledAlone) {
               StartsWith("Call DeepSpeedEngine.save_checkpoint on every rank"));
 }
 
+TEST_F(Advising, AnEarlyEndIsOfferedOnlyWhileTheOthersAreInALoop) {
+  TrainingScript after_loop = job_;
+  job_.CallThrough({0}, 30, {kSaveCheckpoint});
+  job_.Backward({1, 2});
+  EXPECT_THAT(job_.JudgeHang().next_step, HasSubstr("rank 0 left the loop early"));
+  after_loop.CallThrough({0}, 30, {kSaveCheckpoint});
+  after_loop.AllReduce({1, 2}, 40);
+  EXPECT_THAT(after_loop.JudgeHang().next_step, Not(HasSubstr("early")));
+}
+
+TEST_F(Advising, NotAFunctionOfTheUsersWithAFrameworksName) {
+  job_.CallThrough({0}, 30, {{"save_checkpoint", "/job/trainer/trainer.py", 3}});
+  job_.Backward({1, 2});
+  Expect("lone_call");
+}
+
+TEST_F(Advising, ARankThatFinishesABackwardPassShort) {
+  job_.Backward({0, 2});
+  job_.at(1).liveness = Liveness::kExited;
+  job_.at(1).last_alive = job_.now;
+  EXPECT_THAT(Expect("finished_short"), HasReason("rank 1 had begun 8 backward passes"));
+}
+
+TEST(Advice, BetweenTwoRanksAtNewLinesNobodyIsBlamedButTheFixIsGiven) {
+  TrainingScript job(2);
+  job.Steps(8);
+  const Frame forward = Installed("torch/nn/parallel/distributed.py", "forward");
+  job.CallThrough({0}, 30, {forward}, 64);
+  job.CallThrough({0}, 30, {forward}, 2);
+  job.AllReduce({1}, 40);
+  const Verdict verdict = job.JudgeHang();
+  ExpectVerdict(verdict, Kind::kMismatch, {});
+  EXPECT_THAT(verdict.next_step, StartsWith("Rank 0 ran the DDP model from train.py:30"));
+}
+
 TEST_F(Advising, AFunctionThatOneRankLeftOut) {
   job_.CallThrough({1, 2}, 30, {kSaveCheckpoint});
   job_.Backward({0});
@@ -73,7 +108,7 @@ TEST_F(Advising, JoinOnlyForAJobWithDdp) {
   }
   job_.AllReduce({1}, 30, 5);
   job_.Backward({0, 2});
-  EXPECT_THAT(Expect("lone_call_or_early_end").next_step, Not(HasSubstr("join")));
+  EXPECT_THAT(Expect("lone_call").next_step, testing::EndsWith("as many batches."));
 }
 
 TEST_F(Advising, ARankThatSkippedACallOfEveryStep) {
@@ -175,7 +210,7 @@ TEST(Advice, EveryNameIsUniqueAndEveryTextFitsTheReport) {
   std::set<std::string_view> names;
   for (const Advice& advice : AdviceCatalogue()) {
     EXPECT_TRUE(names.insert(advice.name).second) << advice.name;
-    EXPECT_LE(advice.text.size(), 200) << advice.name;
+    EXPECT_LE(advice.text.size(), 220) << advice.name;
     EXPECT_EQ(advice.marks.empty(), advice.trigger == Advice::kByName) << advice.name;
   }
 }

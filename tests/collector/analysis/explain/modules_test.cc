@@ -45,9 +45,31 @@ TEST_F(FsdpModules, SoIsOneThatRanOnOneRankAlone) {
               testing::StartsWith("Rank 1 reduced the gradients of module vision, unlike"));
 }
 
-TEST_F(FsdpModules, ACallOfTheUsersOwnHasNone) {
+TEST_F(FsdpModules, NoneIsNamedWhenARankBeginsItsForwardPassAgain) {
+  const Stack forward = job_.stacks_of_lines[5];
+  Stack backward = GradientBucketFrom(6);
+  backward.python.insert(backward.python.begin(), forward.python.front());
+  const auto run_backward = [&](const Ranks& ranks) {
+    job_.BeginBackward(ranks);
+    job_.stacks_of_lines[5] = backward;
+    Reduce(ranks, {"head", "c", "b", "a"});
+    job_.stacks_of_lines[5] = forward;
+  };
+  for (int step = 0; step < 5; ++step) {
+    run_backward(job_.everyone);
+    job_.OptimizerStep(job_.everyone);
+    Reduce(job_.everyone, {"a", "b", "c", "head"});
+  }
+  run_backward({0, 2});
+  Reduce({1}, {"a", "b", "c", "head"});
+  const Verdict verdict = job_.JudgeHang();
+  EXPECT_EQ(verdict.advice, "skipped_backward") << verdict.summary;
+}
+
+TEST_F(FsdpModules, ACallOfTheUsersOwnHasNoneAndTheShiftThatItBringsNamesNone) {
   job_.AllReduce({1}, 30, 2);
-  Reduce({0, 2}, {"a"});
+  Reduce({1}, {"a", "b"});
+  Reduce({0, 2}, {"a", "b", "c"});
   const Verdict verdict = job_.JudgeHang();
   EXPECT_EQ(verdict.first_divergence.value_or(Divergence{}).sides.at(0).module, "");
   EXPECT_THAT(verdict.summary, testing::Not(testing::HasSubstr("module")));

@@ -17,10 +17,10 @@ TEST(Steps, AreTheOptimizersEvenWhereGradientsAccumulate) {
   job.Steps(39, 4);
   for (int i = 0; i < 3; ++i) job.BeginBackward({0, 2});
   const Verdict verdict = WhenRankOneLeaves(job);
-  EXPECT_THAT(verdict.summary, EndsWith(", in step 40."));
+  EXPECT_THAT(verdict.summary, EndsWith(", after step 39; the others were in step 40."));
   EXPECT_THAT(verdict,
               HasReason("rank 1 had begun 156 backward passes, and ranks 0, 2 had begun 160"));
-  EXPECT_THAT(verdict, HasReason("Steps are the optimizer steps of ranks 0, 2"));
+  EXPECT_THAT(verdict, HasReason("Steps are the optimizer steps"));
 }
 
 TEST(Steps, AreThoseAtTheDivergenceAndNotWhereHostsHaveRunAheadTo) {
@@ -30,6 +30,20 @@ TEST(Steps, AreThoseAtTheDivergenceAndNotWhereHostsHaveRunAheadTo) {
   job.AllReduce({0, 2}, 40, 6);
   job.Steps(3);
   EXPECT_THAT(job.JudgeHang().summary, EndsWith(", after step 5."));
+}
+
+TEST(Steps, TheNextBeginsWithItsForwardPassAndNotWithAnEvaluation) {
+  const Frame module = Installed("torch/nn/modules/module.py", "Module._call_impl");
+  for (const int line : {5, 30}) {
+    TrainingScript job(3);
+    for (int step = 0; step < 5; ++step) {
+      job.CallThrough(job.everyone, 5, {module});
+      job.Steps(1);
+    }
+    job.CallThrough({0, 2}, line, {module});
+    job.CallThrough({1}, line, {module}, 8);
+    EXPECT_THAT(job.JudgeHang().summary, EndsWith(line == 5 ? ", in step 6." : ", after step 5."));
+  }
 }
 
 TEST(Steps, AreLeftOutWhenThePassesAreNoLongerOnRecord) {

@@ -386,7 +386,7 @@ def test_a_stall_says_who_finished_and_draws_every_ranks_call():
     assert sorted(cell["progress"] for cell in row["cells"]) == ["done", "unfinished"]
 
 
-@pytest.mark.parametrize(("size", "name"), [(3, "world"), (8, "unnamed group")])
+@pytest.mark.parametrize(("size", "name"), [(3, "world"), (8, "unnamed 1")])
 def test_a_group_that_the_log_does_not_name_gets_a_name_for_people(size, name):
     lines = [f"WORLD_SIZE={size}", old_timeout(0), old_timeout(1, op="BROADCAST"), old_timeout(2)]
     assert f'communicator "{name}"' in " ".join(text_of(lines).split())
