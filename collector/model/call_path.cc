@@ -291,6 +291,7 @@ PartingPaths DescribeParting(std::span<const Stack* const> stacks, size_t column
   const size_t depth = SharedDepth(first, farthest);
   size_t start = TellingPart(shared, PathOf(farthest), depth);
   std::vector<CallPath> paths;
+  paths.reserve(compared.size());
   for (const size_t i : compared) paths.push_back(PathOf(*stacks[i]));
   const auto goes_on_as_first = [&](const CallPath& path) {
     return start < path.size() && path[start].frame == nullptr;

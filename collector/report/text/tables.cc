@@ -141,6 +141,7 @@ void PrintWaits(Page& page, const DiagnosedJob& diagnosed, const TextLimits& lim
   stacks.reserve(waits.size());
   for (const Wait* wait : waits) stacks.push_back(wait->call ? wait->call->stack.get() : nullptr);
   const std::vector<std::string> sites = DescribeSitesApart(stacks, page.width() * 3 / 5);
+  rows.reserve(waits.size());
   for (const Wait* wait : waits) {
     rows.push_back({{(wait->in_cycle ? "> " : "  ") + DescribeWait(*wait, 2),
                      wait->in_cycle ? Ink::kBad : Ink::kPlain},
