@@ -41,7 +41,7 @@ AdviceList ForARankThatStandsStill() {
 
 constexpr std::string_view kLogAdvice =
     "Call self.log on every rank, with the same keys in the same order. To log on rank 0 alone, "
-    "pass rank_zero_only=True and leave out sync_dist.";
+    "pass rank_zero_only=True and leave out sync_dist.{or early}";
 
 AdviceList ForAFrameworksFunction() {
   return {

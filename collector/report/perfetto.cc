@@ -125,7 +125,10 @@ class TraceWriter {
     json_.Field("ts", Microseconds(drawn.start - origin_));
     json_.Field("dur", Microseconds(drawn.end - drawn.start));
     json_.Object("args", [&] {
-      WriteBriefCallFields(json_, ViewOf(job, slice.rank->process, *drawn.call));
+      const CallView view = ViewOf(job, slice.rank->process, *drawn.call);
+      const auto [site, is_new] = sites_.try_emplace(view.stack.get());
+      if (is_new) site->second = DescribeSiteOf(view.stack);
+      WriteBriefCallFields(json_, view, site->second);
     });
   }
 
@@ -152,6 +155,7 @@ class TraceWriter {
 
   JsonWriter& json_;
   Nanos origin_ = 0;
+  std::map<const Stack*, std::string> sites_;
   int last_id_ = 0;  // Processes and tracks share one numbering, as on Linux.
   uint64_t last_flow_ = 0;
 };

@@ -20,16 +20,15 @@ namespace ncclspy {
 namespace {
 
 // An entry of the catalogue, and what fills its blanks.
-struct Counsel {
+struct ChosenAdvice {
   const Advice* advice = nullptr;
   std::vector<int> ranks;
   const Stack* stack = nullptr;
-  const Conduct* others = nullptr;
+  const SideState* others = nullptr;
   std::string function;  // By default, the one that the user's line called.
   std::string module;
   bool may_be_early = false;
 };
-using MaybeCounsel = std::optional<Counsel>;
 
 const FrameMark* MarkOf(const Frame& frame, const std::vector<FrameMark>& marks) {
   const auto mark = std::ranges::find_if(
@@ -59,53 +58,63 @@ bool UserLedTo(const Stack& stack, const Frame& frame, const Stack* other) {
          std::ranges::count(callers.subspan(inner), Author::kUser) > 0;
 }
 
-MaybeCounsel ForLiveStack(const Job& job, const Verdict& verdict) {
+std::optional<ChosenAdvice> ForLiveStack(const Job& job, const Verdict& verdict) {
   const Process* process =
       verdict.culprits.empty() ? nullptr : job.ProcessOfRank(verdict.culprits.front());
   const Stack* stack = process != nullptr ? MainThreadOf(*process) : nullptr;
   if (stack == nullptr || verdict.raised || verdict.code == Code::kCallExtra ||
       (verdict.kind != Kind::kMissing && verdict.kind != Kind::kInit))
     return std::nullopt;
-  Counsel counsel{&AdviceNamed("stands_still"), {verdict.culprits.front()}, stack};
+  ChosenAdvice chosen{&AdviceNamed("stands_still"), {verdict.culprits.front()}, stack};
   for (const Advice& advice : AdviceCatalogue()) {
     if (advice.trigger != Advice::kStandsIn || MarkedFrame(stack, advice.marks) == nullptr)
       continue;
-    counsel.advice = &advice;
-    return counsel;
+    chosen.advice = &advice;
+    return chosen;
   }
   const bool is_at_own_line = std::ranges::count(AuthorsOf(*stack), Author::kUser) > 0;
-  return verdict.code == Code::kRankMissing && is_at_own_line ? MaybeCounsel(counsel)
+  return verdict.code == Code::kRankMissing && is_at_own_line ? std::optional(chosen)
                                                               : std::nullopt;
 }
 
-MaybeCounsel ForMarks(const Advice& advice, const Conduct& side, const Conduct& others) {
-  const Frame* frame = MarkedFrame(side.stack(), advice.marks);
-  if (frame == nullptr) return std::nullopt;
+// `frame` is the one of `side` that has a mark.
+bool IsTriggered(const Advice& advice, const Frame& frame, const SideState& side,
+                 const SideState& others) {
   const bool is_shared = MarkedFrame(others.stack(), advice.marks) != nullptr;
-  const bool applies =
-      advice.trigger == Advice::kBothIn ? is_shared
-      : advice.trigger == Advice::kNewLineIn
-          ? IsAloneAtLine(side, others) && UserLedTo(*side.stack(), *frame, others.stack())
-      : advice.trigger == Advice::kUserCalled
-          ? !is_shared && UserLedTo(*side.stack(), *frame, others.stack())
-          : advice.trigger == Advice::kOneSideIn && !is_shared &&
-                (advice.against.empty() || MarkedFrame(others.stack(), advice.against) != nullptr);
-  if (!applies) return std::nullopt;
+  switch (advice.trigger) {
+    case Advice::kOneSideIn:
+      return !is_shared &&
+             (advice.against.empty() || MarkedFrame(others.stack(), advice.against) != nullptr);
+    case Advice::kUserCalled:
+      return !is_shared && UserLedTo(*side.stack(), frame, others.stack());
+    case Advice::kNewLineIn:
+      return IsAloneAtLine(side, others) && UserLedTo(*side.stack(), frame, others.stack());
+    case Advice::kBothIn:
+      return is_shared;
+    default:
+      return false;
+  }
+}
+
+std::optional<ChosenAdvice> ForMarks(const Advice& advice, const SideState& side,
+                                     const SideState& others) {
+  const Frame* frame = MarkedFrame(side.stack(), advice.marks);
+  if (frame == nullptr || !IsTriggered(advice, *frame, side, others)) return std::nullopt;
   const std::string known_as(MarkOf(*frame, advice.marks)->known_as);
-  return Counsel{&advice, side.ranks, side.stack(), &others,
-                 known_as.empty() ? frame->function : known_as};
+  return ChosenAdvice{&advice, side.ranks, side.stack(), &others,
+                      known_as.empty() ? frame->function : known_as};
 }
 
 // What the odd side did comes first. What the rest did is beside the point if the odd side is
 // short of backward passes: they are simply still training.
-MaybeCounsel ForFramework(const Contrast& contrast) {
+std::optional<ChosenAdvice> ForFramework(const Contrast& contrast) {
   for (const bool of_rest : {false, true}) {
     if (of_rest && LeadInPasses(contrast).value_or(0) < 0) break;
     for (const Advice& advice : AdviceCatalogue()) {
-      if (auto counsel = of_rest ? ForMarks(advice, contrast.rest, contrast.odd)
-                                 : ForMarks(advice, contrast.odd, contrast.rest)) {
-        counsel->may_be_early = !of_rest && MayHaveLeftLoop(contrast.odd, contrast.rest);
-        return counsel;
+      if (auto chosen = of_rest ? ForMarks(advice, contrast.rest, contrast.odd)
+                                : ForMarks(advice, contrast.odd, contrast.rest)) {
+        chosen->may_be_early = !of_rest && MayHaveLeftLoop(contrast.odd, contrast.rest);
+        return chosen;
       }
     }
   }
@@ -130,28 +139,30 @@ bool DdpMissedGradients(const Job& job, const Verdict& verdict) {
          });
 }
 
-MaybeCounsel ChooseCounsel(const Job& job, const Contrast& contrast, Verdict& verdict) {
+std::optional<ChosenAdvice> ChooseAdvice(const Job& job, const Contrast& contrast,
+                                         Verdict& verdict) {
   const auto named = [&](std::string_view name) {
-    return name.empty() ? MaybeCounsel()
-                        : Counsel{.advice = &AdviceNamed(name),
-                                  .ranks = contrast.odd.ranks,
-                                  .stack = contrast.odd.stack(),
-                                  .others = &contrast.rest,
-                                  .may_be_early = MayHaveLeftLoop(contrast.odd, contrast.rest)};
+    return name.empty()
+               ? std::optional<ChosenAdvice>()
+               : ChosenAdvice{.advice = &AdviceNamed(name),
+                              .ranks = contrast.odd.ranks,
+                              .stack = contrast.odd.stack(),
+                              .others = &contrast.rest,
+                              .may_be_early = MayHaveLeftLoop(contrast.odd, contrast.rest)};
   };
   if (DdpMissedGradients(job, verdict)) return named("unused_parameters");
-  if (auto counsel = ForLiveStack(job, verdict)) return counsel;
+  if (auto chosen = ForLiveStack(job, verdict)) return chosen;
   if (!verdict.next_step.empty() || !SidesTookDifferentWays(verdict)) return std::nullopt;
-  const auto is_in_pipeline = [](const Conduct& side) {
+  const auto is_in_pipeline = [](const SideState& side) {
     return side.stack() != nullptr && IsPipelineTransfer(*side.stack());
   };
   if (verdict.tie_breaker == kStageCount ||
       (is_in_pipeline(contrast.odd) && is_in_pipeline(contrast.rest)))
     return named("pipeline_stages_differ");
-  if (auto counsel = ForFramework(contrast)) return counsel;
+  if (auto chosen = ForFramework(contrast)) return chosen;
   if (std::string module = TellModule(job, contrast, verdict); !module.empty())
-    return Counsel{.advice = &AdviceNamed("conditional_module"), .module = std::move(module)};
-  if (auto counsel = named(PatternOfSides(job, contrast, verdict))) return counsel;
+    return ChosenAdvice{.advice = &AdviceNamed("conditional_module"), .module = std::move(module)};
+  if (auto chosen = named(PatternOfSides(job, contrast, verdict))) return chosen;
   return named(PatternOfCycle(job, verdict));
 }
 
@@ -176,40 +187,39 @@ std::string FunctionCalledBy(const Stack* stack) {
   return IsModuleCall(*(UserFrame(*stack) - 1)) ? "that module" : called->function;
 }
 
-bool UsesDdp(const Conduct* side) {
+bool UsesDdp(const SideState* side) {
   return side != nullptr && !side->moments.empty() &&
          std::ranges::any_of(side->moments.front().process->stacks,
                              [](const StackRef& stack) { return IsGradientBucket(*stack); });
 }
 
-std::string FillIn(const Counsel& counsel) {
+std::string FillIn(const ChosenAdvice& chosen) {
   const std::string text = absl::StrReplaceAll(
-      std::string(counsel.advice->text),
-      {{"{or early}",
-        counsel.may_be_early ? " " + std::string(AdviceNamed("or_early").text) : ""}});
-  const Conduct none;
-  const Conduct& others = counsel.others != nullptr ? *counsel.others : none;
+      std::string(chosen.advice->text),
+      {{"{or early}", chosen.may_be_early ? " " + std::string(AdviceNamed("or_early").text) : ""}});
+  const SideState none;
+  const SideState& others = chosen.others != nullptr ? *chosen.others : none;
   return absl::StrReplaceAll(
-      text, {{"{ranks}", FormatRanks(counsel.ranks)},
-             {"{Ranks}", Capitalised(FormatRanks(counsel.ranks))},
-             {"{Ranks are}", RanksThat(counsel.ranks, "is", "are")},
-             {"{others}", FormatRanks(others.ranks)},
-             {"{branch}", BranchOf(counsel.stack, others.stack())},
-             {"{line}", LineOf(counsel.stack)},
-             {"{their line}", LineOf(others.stack())},
-             {"{function}",
-              counsel.function.empty() ? FunctionCalledBy(counsel.stack) : counsel.function},
-             {"{module}", counsel.module},
-             {"{or join}", UsesDdp(counsel.others) ? ", or use DDP's join()" : ""}});
+      text,
+      {{"{ranks}", FormatRanks(chosen.ranks)},
+       {"{Ranks}", Capitalised(FormatRanks(chosen.ranks))},
+       {"{Ranks are}", RanksThat(chosen.ranks, "is", "are")},
+       {"{others}", FormatRanks(others.ranks)},
+       {"{branch}", BranchOf(chosen.stack, others.stack())},
+       {"{line}", LineOf(chosen.stack)},
+       {"{their line}", LineOf(others.stack())},
+       {"{function}", chosen.function.empty() ? FunctionCalledBy(chosen.stack) : chosen.function},
+       {"{module}", chosen.module},
+       {"{or join}", UsesDdp(chosen.others) ? ", or use DDP's join()" : ""}});
 }
 
 }  // namespace
 
 void Advise(const Job& job, const Contrast& contrast, Verdict& verdict) {
-  const MaybeCounsel counsel = ChooseCounsel(job, contrast, verdict);
-  if (!counsel) return;
-  verdict.advice = counsel->advice->name;
-  verdict.next_step = FillIn(*counsel);
+  const std::optional<ChosenAdvice> chosen = ChooseAdvice(job, contrast, verdict);
+  if (!chosen) return;
+  verdict.advice = chosen->advice->name;
+  verdict.next_step = FillIn(*chosen);
 }
 
 }  // namespace ncclspy

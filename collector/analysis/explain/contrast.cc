@@ -7,18 +7,19 @@
 namespace ncclspy {
 namespace {
 
-std::vector<Conduct::Moment> MomentsOf(const Job& job, const Conduct& conduct, int communicator) {
-  std::vector<Conduct::Moment> moments;
-  if (!conduct.call || !MovesData(conduct.call->call.op)) {
-    for (const int rank : conduct.ranks) {
+std::vector<SideState::Moment> MomentsOf(const Job& job, const SideState& state, int communicator) {
+  std::vector<SideState::Moment> moments;
+  // Calls that move no data block their rank.
+  if (!state.call || (!MovesData(state.call->call.op) && state.call->call.op != Op::kUnknown)) {
+    for (const int rank : state.ranks) {
       if (const Process* process = job.ProcessOfRank(rank))
         moments.push_back({nullptr, process, std::max(process->sampled, process->last_alive)});
     }
     return moments;
   }
-  const Call& call = conduct.call->call;
+  const Call& call = state.call->call;
   for (const Member& member : job.communicators[communicator].members) {
-    if (!std::ranges::binary_search(conduct.ranks, member.rank)) continue;
+    if (!std::ranges::binary_search(state.ranks, member.rank)) continue;
     const std::optional<CallView> own =
         CallAt(job, member, SequenceKeyOf(call).value_or(SequenceKey{}), call.index);
     moments.push_back({&member, &job.ProcessOf(member), own ? own->call.entered : 0});
@@ -26,9 +27,9 @@ std::vector<Conduct::Moment> MomentsOf(const Job& job, const Conduct& conduct, i
   return moments;
 }
 
-std::optional<uint32_t> AgreedPasses(const std::vector<Conduct::Moment>& moments) {
+std::optional<uint32_t> AgreedPasses(const std::vector<SideState::Moment>& moments) {
   std::optional<uint32_t> agreed;
-  for (const Conduct::Moment& moment : moments) {
+  for (const SideState::Moment& moment : moments) {
     const auto pass = LatestPassAt(moment.process->training, moment.time);
     if (!pass || agreed.value_or(pass->number) != pass->number) return std::nullopt;
     agreed = pass->number;
@@ -36,33 +37,33 @@ std::optional<uint32_t> AgreedPasses(const std::vector<Conduct::Moment>& moments
   return agreed;
 }
 
-Conduct ConductOf(const Job& job, const Verdict& verdict, const Side& side) {
-  Conduct conduct{.ranks = side.ranks, .call = side.call};
+SideState StateOfSide(const Job& job, const Verdict& verdict, const Side& side) {
+  SideState state{.ranks = side.ranks, .call = side.call};
   int communicator = verdict.first_divergence ? verdict.first_divergence->communicator : 0;
   if (const Wait* wait = WaitInsteadOfCall(verdict, side)) {
-    conduct.call = wait->call;
+    state.call = wait->call;
     communicator = wait->communicator;
   }
-  conduct.moments = MomentsOf(job, conduct, communicator);
-  if (conduct.moments.size() == conduct.ranks.size())
-    conduct.backward_passes = AgreedPasses(conduct.moments);
-  return conduct;
+  state.moments = MomentsOf(job, state, communicator);
+  if (state.moments.size() == state.ranks.size())
+    state.backward_passes = AgreedPasses(state.moments);
+  return state;
 }
 
 }  // namespace
 
 Contrast ContrastSides(const Job& job, const Verdict& verdict) {
   if (!verdict.first_divergence || verdict.first_divergence->sides.empty())
-    return {.odd = ConductOf(job, verdict, {.ranks = verdict.culprits})};
+    return {.odd = StateOfSide(job, verdict, {.ranks = verdict.culprits})};
   const std::vector<Side>& sides = verdict.first_divergence->sides;
-  Contrast contrast{.odd = ConductOf(job, verdict, sides.front())};
+  Contrast contrast{.odd = StateOfSide(job, verdict, sides.front())};
   const auto rest = std::max_element(sides.begin() + 1, sides.end(), [](auto& a, auto& b) {
     const auto standing = [](const Side& side) {
       return std::tuple(!side.diverged, side.call.has_value(), side.ranks.size());
     };
     return standing(a) < standing(b);
   });
-  if (rest != sides.end() && !rest->diverged) contrast.rest = ConductOf(job, verdict, *rest);
+  if (rest != sides.end() && !rest->diverged) contrast.rest = StateOfSide(job, verdict, *rest);
   return contrast;
 }
 

@@ -9,7 +9,7 @@
 namespace ncclspy {
 
 // What one side was doing where the verdict finds it.
-struct Conduct {
+struct SideState {
   // When one of its ranks made the call, or else when it was last seen. 0 if that is not known.
   struct Moment {
     const Member* member = nullptr;  // Null without a call.
@@ -33,8 +33,8 @@ struct Conduct {
 // The side that diverged, and the largest of the others. Either may have no ranks. Where nobody is
 // blamed, they are simply two sides.
 struct Contrast {
-  Conduct odd;
-  Conduct rest;
+  SideState odd;
+  SideState rest;
 };
 
 Contrast ContrastSides(const Job& job, const Verdict& verdict);

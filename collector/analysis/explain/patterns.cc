@@ -13,7 +13,7 @@ namespace ncclspy {
 namespace {
 
 // How often the first rank of `side` has called from there. Empty if some calls went uncounted.
-std::optional<uint64_t> CallsFrom(const Conduct& side, const Stack* stack) {
+std::optional<uint64_t> CallsFrom(const SideState& side, const Stack* stack) {
   const Process* process = side.moments.empty() ? nullptr : side.moments.front().process;
   if (stack == nullptr || process == nullptr || !process->has(Facet::kEveryCall) ||
       !process->losses.empty())
@@ -29,15 +29,15 @@ std::optional<uint64_t> CallsFrom(const Conduct& side, const Stack* stack) {
 }
 
 // Whether the side calls from its line in nearly every step.
-bool IsRoutine(const Conduct& side, const Verdict& verdict) {
+bool IsRoutine(const SideState& side, const Verdict& verdict) {
   const uint64_t steps = verdict.step ? verdict.step->number : side.backward_passes.value_or(0);
   return side.is_in_backward() ||
          (steps > 2 && 4 * CallsFrom(side, side.stack()).value_or(0) >= 3 * steps);
 }
 
 // Whether its call goes on a run of calls from one line, other than for a module that has run.
-bool MayBeOneMoreLayer(const Job& job, const Conduct& side) {
-  const Conduct::Moment& moment = side.moments.front();
+bool MayBeOneMoreLayer(const Job& job, const SideState& side) {
+  const SideState::Moment& moment = side.moments.front();
   if (moment.member == nullptr || !side.call) return true;
   const uint64_t index = side.call->call.index;
   const History& sites = job.MembershipOf(*moment.member).collectives.sites;
@@ -104,13 +104,13 @@ bool IsUngroupedTransfer(const std::optional<CallView>& view) {
 
 }  // namespace
 
-bool IsAloneAtLine(const Conduct& side, const Conduct& others) {
+bool IsAloneAtLine(const SideState& side, const SideState& others) {
   constexpr uint64_t kCallsOfOneVisit = 2;  // As DDP broadcasts its buffers of two types.
   return CallsFrom(others, side.stack()) == 0 &&
          CallsFrom(side, side.stack()).value_or(UINT64_MAX) <= kCallsOfOneVisit;
 }
 
-bool MayHaveLeftLoop(const Conduct& side, const Conduct& others) {
+bool MayHaveLeftLoop(const SideState& side, const SideState& others) {
   return others.is_in_backward() || others.is_in_forward() ||
          CallsFrom(others, others.stack()).value_or(0) >
              2 * CallsFrom(side, side.stack()).value_or(1);

@@ -30,31 +30,30 @@ bool PassesLookLikeSteps(const Process& process, const BackwardPass& pass) {
 
 // Whether the call is a model's, from a line that also came just before the latest backward pass.
 // It then belongs to the next step's forward pass, and not to an evaluation.
-bool BeginsNextStep(const Conduct& conduct, const Process& process, const BackwardPass& pass) {
+bool BeginsNextStep(const SideState& state, const Process& process, const BackwardPass& pass) {
   const auto before = LatestPassAt(process.training, pass.began - 1);
-  if (!conduct.is_in_forward() || !before) return false;
+  if (!state.is_in_forward() || !before) return false;
   const auto from = [&](Nanos time) {
     return std::ranges::lower_bound(process.calls, time, {}, &Call::entered);
   };
   return before->began < pass.began &&
          std::any_of(
              from(before->began), from(pass.began),
-             [&](const Call& call) { return SiteOf(process, &call) == conduct.stack()->site; });
+             [&](const Call& call) { return SiteOf(process, &call) == state.stack()->site; });
 }
 
-std::optional<Step> StepByTraining(const Conduct& conduct, const Conduct::Moment& moment) {
+std::optional<Step> StepByTraining(const SideState& state, const SideState::Moment& moment) {
   const Training& training = moment.process->training;
   const auto pass = LatestPassAt(training, moment.time);
   if (!pass || pass->number == 0) return std::nullopt;
   const bool has_optimizer = OptimizerStepsOf(training) > 0;
-  if (!has_optimizer &&
-      (!PassesLookLikeSteps(*moment.process, *pass) || conduct.stack() == nullptr))
+  if (!has_optimizer && (!PassesLookLikeSteps(*moment.process, *pass) || state.stack() == nullptr))
     return std::nullopt;
   const Step step =
       has_optimizer
           ? Step{uint64_t{pass->steps_before} + 1, pass->stepped != 0, Step::kOptimizerSteps}
-          : Step{pass->number, !conduct.is_in_backward(), Step::kBackwardPasses};
-  return step.is_over && BeginsNextStep(conduct, *moment.process, *pass)
+          : Step{pass->number, !state.is_in_backward(), Step::kBackwardPasses};
+  return step.is_over && BeginsNextStep(state, *moment.process, *pass)
              ? Step{step.number + 1, false, step.counted_by}
              : step;
 }
@@ -91,20 +90,20 @@ std::optional<Step> StepByPeriod(const Job& job, const Member& member, uint64_t 
   return Step{(index - start) / period + 1, false, Step::kRoundsOfCalls, period};
 }
 
-std::optional<Step> StepOf(const Job& job, const Conduct& conduct) {
-  if (conduct.moments.empty()) return std::nullopt;
-  const Conduct::Moment& first = conduct.moments.front();
+std::optional<Step> StepOf(const Job& job, const SideState& state) {
+  if (state.moments.empty()) return std::nullopt;
+  const SideState::Moment& first = state.moments.front();
   if (first.process->training.passes.empty()) {
-    return first.member != nullptr && IsCollective(conduct.call->call.op)
-               ? StepByPeriod(job, *first.member, conduct.call->call.index)
+    return first.member != nullptr && IsCollective(state.call->call.op)
+               ? StepByPeriod(job, *first.member, state.call->call.index)
                : std::nullopt;
   }
-  const std::optional<Step> step = StepByTraining(conduct, first);
-  const auto agrees = [&](const auto& moment) { return StepByTraining(conduct, moment) == step; };
-  return std::ranges::all_of(conduct.moments, agrees) ? step : std::nullopt;
+  const std::optional<Step> step = StepByTraining(state, first);
+  const auto agrees = [&](const auto& moment) { return StepByTraining(state, moment) == step; };
+  return std::ranges::all_of(state.moments, agrees) ? step : std::nullopt;
 }
 
-const Conduct& SideThatCounts(const Contrast& contrast) {
+const SideState& SideThatCounts(const Contrast& contrast) {
   return contrast.rest.call ? contrast.rest : contrast.odd;
 }
 

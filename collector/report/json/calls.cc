@@ -63,9 +63,9 @@ void WriteExceptionFields(JsonWriter& json, const PythonException& exception) {
   WriteStackFields(json, exception.traceback.get());
 }
 
-void WriteBriefCallFields(JsonWriter& json, const CallView& view) {
+void WriteBriefCallFields(JsonWriter& json, const CallView& view, const std::string& site) {
   WriteArguments(json, view);
-  json.FieldUnlessEmpty("site", DescribeSiteOf(view.stack));
+  json.FieldUnlessEmpty("site", site);
 }
 
 void WriteCallFields(JsonWriter& json, const CallView& view) {

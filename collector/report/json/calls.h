@@ -10,7 +10,7 @@ namespace ncclspy {
 void WriteStackFields(JsonWriter& json, const Stack* stack);
 
 // A call's arguments and fate, and its "site" without the stack.
-void WriteBriefCallFields(JsonWriter& json, const CallView& view);
+void WriteBriefCallFields(JsonWriter& json, const CallView& view, const std::string& site);
 
 // The same with the whole stack.
 void WriteCallFields(JsonWriter& json, const CallView& view);

@@ -114,7 +114,8 @@ void WriteRank(JsonWriter& json, const Job& job, const Rank& rank) {
   }
   WriteProcess(json, *process);
   if (const std::optional<CallView> last = LastCallOf(job, rank.rank, Teardown::kIncluded)) {
-    json.Object("last_call", [&] { WriteBriefCallFields(json, *last); });
+    json.Object("last_call",
+                [&] { WriteBriefCallFields(json, *last, DescribeSiteOf(last->stack)); });
   }
 }
 

@@ -107,7 +107,7 @@ void WriteTimelineRow(JsonWriter& json, const Timeline::Row& row) {
   json.Array("cells", [&] {
     for (const std::optional<CallView>& cell : row.cells) {
       if (cell) {
-        json.Object("", [&] { WriteBriefCallFields(json, *cell); });
+        json.Object("", [&] { WriteBriefCallFields(json, *cell, DescribeSiteOf(cell->stack)); });
       } else {
         json.Null("");
       }
