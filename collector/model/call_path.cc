@@ -105,8 +105,7 @@ std::string_view NameOf(const Frame& frame) {
 
 enum class Style : uint8_t {
   kFull,
-  kTight,  // A frame with a line has no function, nor a file that was just named; inner methods
-           // have no class.
+  kTight,  // Leaves out the functions of lines, a file that was just named, and most classes.
   kSite,   // As kFull, without "...".
 };
 
@@ -124,8 +123,12 @@ std::string TextOf(const PathPart& part, const PathPart* before, Style style) {
   const std::string_view owner = name.substr(0, name.size() - WithoutClass(name).size());
   const bool repeats =
       before != nullptr && before->frame != nullptr && before->frame->function.starts_with(owner);
-  const bool is_inner = before != nullptr && !before->is_users;
-  return std::string(repeats || (style == Style::kTight && is_inner) ? WithoutClass(name) : name);
+  // Names such as "run" and "advance" say nothing without their class.
+  constexpr size_t kTellingName = 16;
+  const bool stands_alone =
+      before != nullptr && !before->is_users && WithoutClass(name).size() >= kTellingName;
+  return std::string(repeats || (style == Style::kTight && stands_alone) ? WithoutClass(name)
+                                                                         : name);
 }
 
 std::string Join(std::span<const PathPart> parts, Worth least, Style style) {

@@ -45,7 +45,7 @@ BUGS = [
         ("Rank 0 called from", "Call Accelerator.gather_for_metrics on every rank"), forked=False),
     Bug("accelerate", "skip_step", "mismatch", "arrived_early",
         ("in step 8", "rank 1 had begun 14 backward passes, and ranks 0, 2 had begun 16",
-         "Accelerator.backward > .*DDP gradient bucket", "all-reduce the condition", r"join\(\)"),
+         "Accelerator.backward > .*DDP gradient bucket", "All-reduce any", r"join\(\)"),
         culprit=1, line="evaluate"),
     Bug("lightning", "save_on_rank_0", "mismatch", "save_on_every_rank",
         ("Call Trainer.save_checkpoint on every rank",), ranks=3, forked=False),
@@ -71,7 +71,7 @@ BUGS = [
     Bug("pipeline", "more_microbatches", "deadlock", "pipeline_stages_differ",
         ("rank 1 ran another number of microbatches",), culprit=1, line="middle"),
     Bug("ddp", "swallowed_exception", "mismatch", "skipped_call",
-        ("after step 7", r"Rank 1 went on without the call at with_ddp.py:\d+"),
+        ("ended step 7", r"Rank 1 went on without the call at with_ddp.py:\d+"),
         culprit=1, line="backward"),
 ]
 # fmt: on
