@@ -149,7 +149,7 @@ std::string Join(std::span<const PathPart> parts, Worth least, Style style) {
 }
 
 // Drops the parts of the least worth, from the inside outwards, until the rest fits. The names of
-// the user's functions go before a telling part does.
+// the user's functions go before one of their lines or a telling part does.
 std::string Fit(std::span<const PathPart> parts, Worth least, size_t columns) {
   CallPath path(parts.begin(), parts.end());
   Style style = Style::kFull;
@@ -159,7 +159,7 @@ std::string Fit(std::span<const PathPart> parts, Worth least, size_t columns) {
       return std::pair(a.worth < least, a.worth) < std::pair(b.worth < least, b.worth);
     });
     if (text.size() <= columns || cheapest->worth < least) return text;
-    if (cheapest->worth >= Worth::kTelling && style == Style::kFull) {
+    if ((cheapest->worth >= Worth::kTelling || cheapest->is_users) && style == Style::kFull) {
       style = Style::kTight;
     } else if (cheapest->worth == Worth::kEssential) {
       return text;

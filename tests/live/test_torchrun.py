@@ -53,7 +53,7 @@ def test_a_stuck_loader_is_shown_and_the_verdict_outlives_everything(job):
         assert f"{line_of(marker, TRAIN)}" in job.output().partition("MISSING")[2]
 
     terminal = Terminal(job, f"{NCCLSPY} watch --stall-after 5")
-    terminal.wait_to_show(r"^MISSING.*waiting.*\n> 1 +\d+ +1 +0 +quiet \d+ s +after train.py:\d+")
+    terminal.wait_to_show(r"^MISSING.*waiting.*\n> 1 +\d+ +1 +0 +quiet \d+ s +train.py:\d+")
 
     job.kill()
     shutil.rmtree(job.segments)
