@@ -152,8 +152,8 @@ CatalogueEntries AbsentRankCodes() {
        .severity = Severity::kWarning},
       {.code = Code::kOperationStalled,
        .cause = "Every member issued the operation, no difference is known, and it did not finish.",
-       .confirm = "Rerun with NCCL_DEBUG=INFO, check `dmesg -T` for Xid and link errors, and run "
-                  "nccl-tests on the same hosts.",
+       .confirm = "Rerun with NCCLSPY_TRANSPORT=1 to see the link or the GPU. Check `dmesg -T` for "
+                  "Xid and link errors, and run nccl-tests on the same hosts.",
        .fix = "Check PCI ACS (does NCCL_P2P_DISABLE=1 help?), the RoCE GID index "
               "(NCCL_IB_GID_INDEX), and that all hosts run one recent NCCL version."},
       {.code = Code::kStreamStuck,
@@ -161,6 +161,19 @@ CatalogueEntries AbsentRankCodes() {
        .confirm = "Check `nvidia-smi` and `dmesg -T` on its host; rerun with "
                   "CUDA_LAUNCH_BLOCKING=1 to stop at the kernel.",
        .fix = "Fix the kernel or the event wait before the call, or replace the GPU."},
+      {.code = Code::kLinkStuck,
+       .cause =
+           "One rank had data ready and its peer had room for it, and the data did not arrive.",
+       .confirm = "On the two hosts, look at `ibstat`, `ethtool -S` and `dmesg -T`, and run "
+                  "`ib_write_bw` or nccl-tests between them.",
+       .fix = "Restart without the suspect hosts, and have their adapters, cables and the switches "
+              "between them checked."},
+      {.code = Code::kKernelStuck,
+       .cause = "NCCL's kernel on a rank has its input and room for its output, and has stopped.",
+       .confirm =
+           "Run `nvidia-smi -q` and `dmesg -T | grep Xid` on its host, and `dcgmi diag -r 2` "
+           "once the job has ended.",
+       .fix = "Restart without that host, and have its GPU reset and tested."},
       {.code = Code::kWaitingOnUnseen,
        .cause = "The ranks that were seen wait for ranks of which nothing is known.",
        .confirm = "The report's gaps list the ranks that were not seen.",
@@ -777,7 +790,8 @@ CatalogueEntries RecordingCodes() {
        .cause = "NCCL is linked into the program, so the preload cannot see its calls.",
        .confirm = "`nm PROGRAM` shows ncclAllReduce as defined.",
        .fix = "Link NCCL dynamically: PyTorch from PyPI, USE_SYSTEM_NCCL=1 USE_STATIC_NCCL=0, or "
-              "HOROVOD_NCCL_LINK=SHARED. Otherwise use logs or Flight Recorder dumps."},
+              "HOROVOD_NCCL_LINK=SHARED. Otherwise set NCCLSPY_TRANSPORT=1, which records most of "
+              "it from NCCL 2.27 on."},
       {.code = Code::kNcclNotFound,
        .cause = "The program shows no use of NCCL, as with a CPU-only PyTorch.",
        .confirm = "Run `torch.cuda.nccl.version()` in the job's Python, or `ldd PROGRAM`.",

@@ -35,6 +35,8 @@ namespace ncclspy {
   X(kStraggler, "STRAGGLER") \
   X(kOperationStalled, "OPERATION_STALLED") \
   X(kStreamStuck, "STREAM_STUCK") \
+  X(kLinkStuck, "LINK_STUCK") \
+  X(kKernelStuck, "KERNEL_STUCK") \
   X(kWaitingOnUnseen, "WAITING_ON_UNSEEN") \
   X(kNoEvidence, "NO_EVIDENCE") \
   X(kInitIncomplete, "INIT_INCOMPLETE") \

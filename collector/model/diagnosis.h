@@ -91,6 +91,14 @@ struct Step {
   bool operator==(const Step&) const = default;
 };
 
+// Data that one rank had ready, and that did not reach another that had room for it.
+struct StuckLink {
+  int sender = 0;
+  int receiver = 0;
+
+  auto operator<=>(const StuckLink&) const = default;
+};
+
 struct Verdict {
   Kind kind = Kind::kHealthy;
   std::vector<int> culprits;
@@ -108,6 +116,10 @@ struct Verdict {
 
   std::optional<RaisedException> raised;
   std::optional<Step> step;
+
+  std::vector<StuckLink> stuck_links;
+  // Ranks among whose GPUs and adapters the fault lies, where that names no culprit.
+  std::vector<int> suspects;
 
   // What decided, by the names in docs/diagnosis.md. No tie-breaker did where it is empty.
   std::string_view rule;
