@@ -96,8 +96,10 @@ enum class SectionKind : uint32_t {
   kExceptions,      // Slots of Exception.
   kBackwardPasses,  // Slots of BackwardPass.
   kModuleTurns,     // Slots of ModuleTurn.
+  kTransports,      // Slots of Transport. This and the next are empty without NCCLSPY_TRANSPORT.
+  kLinks,           // Slots of Link.
 };
-inline constexpr uint32_t kSectionCount = 22;
+inline constexpr uint32_t kSectionCount = 24;
 
 struct Section {
   SectionKind kind;
@@ -126,6 +128,14 @@ enum class Ending : uint32_t {
 enum class PythonSupport : uint32_t { kNoPython, kSupported, kUnknownVersion, kFreeThreaded };
 enum class GpuTracking : uint32_t { kOff, kOn, kFailed };  // After kFailed, ignore GpuProgress.
 
+// Whether the preload is NCCL's profiler. Only kOn has Links that can be trusted.
+enum class Profiling : uint32_t {
+  kOff,
+  kOn,             // NCCLSPY_TRANSPORT is set. A Transport shows that NCCL took the offer.
+  kOtherProfiler,  // It gave way to a profiler that it cannot run beside.
+  kMaskChanged,    // Something else, such as RAS, turned events off for a time.
+};
+
 // What could not be recorded. Indexes Process::losses, which count occurrences.
 enum Loss : uint32_t {
   kCommunicatorsDropped,   // The table was full of live ones: the process has unlisted memberships.
@@ -146,6 +156,7 @@ enum Loss : uint32_t {
   kGlooWorksDropped,       // Gloo calls of which it is not known when they finished.
   kStoreWaitsDropped,      // Waits of threads without a StoreWait slot.
   kStoresDropped,          // Gloo groups on an unlisted store. Their keys may differ from peers'.
+  kLinksDropped,           // Operations without a Link, and communicators without a Transport.
   kLossCount,
 };
 
@@ -221,6 +232,10 @@ struct Process {
   // Written once: the file in which its cgroup counts out-of-memory kills, and the count then.
   uint64_t oom_kills;
   char oom_counter[320];
+  // Live. Records of 1200 bytes end before these.
+  uint64_t links_checked;  // When the heartbeat thread last began to update each Link::moved.
+  Profiling profiling;
+  uint32_t reserved;
 };
 
 // ---- Calls
@@ -498,6 +513,67 @@ struct GpuProgress {
   uint64_t reserved2[3];
 };
 
+// ---- The network
+
+inline constexpr int kOldestProfiledNccl = 22700;
+
+// A communicator as NCCL's profiler interface shows it.
+struct Transport {
+  uint32_t version;
+  uint32_t id;    // From 1, never reused.
+  uint64_t hash;  // NCCL's own, which its log calls commId.
+  int32_t size;
+  int32_t rank;
+  int32_t nodes;
+  // Not 0 if no hook saw it being made, as with static linking. This Communicator::id then has the
+  // calls that the profiler interface showed. Otherwise see MayBeSame.
+  uint32_t unhooked_communicator;
+  uint64_t created;
+  uint64_t ended;       // Live. When it was aborted or freed. Its Links stay as they were then.
+  uint32_t incomplete;  // Live. 1 if some of its operations have no Link.
+  uint32_t reserved;
+};
+
+// How an operation uses the connections. Each pattern is counted on its own.
+enum class Pattern : uint8_t {
+  kNone,
+  kRing,
+  kTree,
+  kOtherAlgorithm,
+  kSends,     // For both ends of a link, and for a kernel's sends.
+  kReceives,  // Only for a kernel's receives.
+};
+
+enum class LinkRole : uint8_t { kSend, kReceive, kKernel, kLaunch };
+
+// Cumulative counts of the steps on one end of a network connection, or of a channel's kernels.
+//
+//   counts   kSend                     kReceive             kKernel    kLaunch
+//   0        slot offered to the GPU   receive posted       started    collectives
+//   1        filled by the GPU         arrived
+//   2        taken by the network      handed to the GPU
+//   3        completed                 released by the GPU  finished
+//
+// The counts have not changed from `moved` to Process::links_checked if CheckSum equals `checked`.
+// Otherwise they have just changed.
+struct Link {
+  uint32_t version;
+  uint32_t transport;  // Transport::id.
+  int32_t rank;        // Whose end it is. Under PXN, another rank's than the Transport's.
+  int32_t peer;        // -1 for kKernel and kLaunch.
+  uint8_t channel;
+  LinkRole role;
+  Pattern pattern;
+  uint8_t ended;  // Live. 1 from Transport::ended on.
+  // All live.
+  uint32_t checked;  // Vouches for `moved`.
+  uint64_t moved;
+  uint64_t counts[4];
+  // For an end, the steps of the operations before the latest to become active. For a kernel, the
+  // latest collective to start, as kLaunch counts them.
+  uint64_t operation;
+};
+
 // ---- Sites, stacks and errors
 
 // Calls entered on one communicator from one stack, whatever became of them. Stacks that differ
@@ -602,14 +678,15 @@ inline constexpr char kRootModuleName[] = "<root>";
 inline constexpr size_t kLongestModuleName = 255;
 
 static_assert(sizeof(BackwardPass) == 32 && sizeof(ModuleTurn) == 24);
+static_assert(sizeof(Transport) == 56 && sizeof(Link) == 72);
 static_assert(sizeof(StoreWait) == 256 && sizeof(Exception) == 512);
-static_assert(sizeof(Header) == 48 && sizeof(Section) == 24 && sizeof(Process) == 1200);
+static_assert(sizeof(Header) == 48 && sizeof(Section) == 24 && sizeof(Process) == 1216);
 static_assert(sizeof(Call) == 64 && sizeof(Thread) == 128 && sizeof(Communicator) == 256);
 static_assert(sizeof(Sequence) == 120 && sizeof(Departure) == 80 && sizeof(Checkpoint) == 32);
 static_assert(sizeof(GpuProgress) == 64 && sizeof(SiteCount) == 32 && sizeof(Error) == 512);
 static_assert(sizeof(Stack) == 24 && sizeof(PythonFrame) == 16 && sizeof(NativeFrame) == 16);
 static_assert(sizeof(Module) == 40 && kLossCount <= sizeof(Process::losses) / sizeof(uint64_t));
-static_assert(static_cast<uint32_t>(SectionKind::kModuleTurns) == kSectionCount);
+static_assert(static_cast<uint32_t>(SectionKind::kLinks) == kSectionCount);
 
 // ---- What the writer and its readers must compute alike
 
@@ -650,6 +727,25 @@ constexpr uint64_t HashExcluded(int rank) { return Mix(Mix(0, rank), 0); }
 
 constexpr uint64_t DeriveKey(uint64_t base_key, Origin origin, uint64_t ordinal, uint64_t detail) {
   return Mix(Mix(Mix(Mix(0, base_key), static_cast<uint64_t>(origin)), ordinal), detail);
+}
+
+// Links are checked four times a second. A longer interval is a suspension of the process.
+inline constexpr uint64_t kLongestLinkCheck = 1'000'000'000;
+
+// Never 0, which a Link starts with.
+constexpr uint32_t CheckSum(const Link& link) {
+  return static_cast<uint32_t>(link.counts[0] + link.counts[1] + link.counts[2] + link.counts[3])
+             << 1 |
+         1;
+}
+
+// NCCL tells its profiler of a communicator while it makes it, and gives no handle to know it by.
+constexpr bool MayBeSame(const Communicator& communicator, const Transport& transport) {
+  return (communicator.flags & kGloo) == 0 && communicator.size == transport.size &&
+         communicator.rank == transport.rank && communicator.created <= transport.created &&
+         (communicator.ready != 0
+              ? transport.created <= communicator.ready
+              : communicator.ended == 0 || transport.created <= communicator.ended);
 }
 
 // Copies a record out of a mapped segment, word by word in ascending order.

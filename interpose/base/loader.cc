@@ -25,6 +25,7 @@ constexpr char kFirstGlibcVersion[] = "GLIBC_2.17";
 
 DlsymFunction system_dlsym = nullptr;
 DlsymFunction next_dlsym = nullptr;
+DlopenFunction next_dlopen = nullptr;
 DlcloseFunction next_dlclose = nullptr;
 
 void* Quietly(void* result) {
@@ -80,7 +81,7 @@ int VisitModule(dl_phdr_info* info, size_t, void* data) {
 
 }  // namespace
 
-// A sanitizer's runtime calls dlsym before it is ready, so these two are never instrumented.
+// A sanitizer's runtime calls the loader before it is ready, so these three are never instrumented.
 [[gnu::no_sanitize("address", "thread", "undefined")]] DlsymFunction SystemDlsym() {
   DlsymFunction function = __atomic_load_n(&system_dlsym, __ATOMIC_RELAXED);
   if (function == nullptr) {
@@ -96,6 +97,15 @@ int VisitModule(dl_phdr_info* info, size_t, void* data) {
     function = reinterpret_cast<DlsymFunction>(SystemDlsym()(RTLD_NEXT, "dlsym"));
     if (function == nullptr) function = SystemDlsym();
     __atomic_store_n(&next_dlsym, function, __ATOMIC_RELAXED);
+  }
+  return function;
+}
+
+[[gnu::no_sanitize("address", "thread", "undefined")]] DlopenFunction NextDlopen() {
+  DlopenFunction function = __atomic_load_n(&next_dlopen, __ATOMIC_RELAXED);
+  if (function == nullptr) {
+    function = reinterpret_cast<DlopenFunction>(SystemDlsym()(RTLD_NEXT, "dlopen"));
+    __atomic_store_n(&next_dlopen, function, __ATOMIC_RELAXED);
   }
   return function;
 }

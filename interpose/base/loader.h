@@ -14,6 +14,17 @@ using DlsymFunction = void* (*)(void* handle, const char* name);
 DlsymFunction SystemDlsym();
 DlsymFunction NextDlsym();
 
+// The dlopen that would be called without this preload.
+using DlopenFunction = void* (*)(const char* name, int flags);
+DlopenFunction NextDlopen();
+
+// What the trampoline of dlopen or dlsym is to do. It comes back in two registers.
+template <typename Function>
+struct Route {
+  Function jump_to;  // If not null, the trampoline jumps there with the original arguments.
+  void* result;      // Otherwise it returns this.
+};
+
 // The dlclose that would be called without this preload.
 using DlcloseFunction = int (*)(void* handle);
 DlcloseFunction NextDlclose();

@@ -13,6 +13,7 @@ namespace {
 
 enum class Switch : char { kUnread, kOff, kOn };
 Switch disable_switch = Switch::kUnread;
+Switch transport_switch = Switch::kUnread;
 
 const char* Setting(const char* name) {
   const char* value = secure_getenv(name);
@@ -59,6 +60,14 @@ bool IsDisabled() {
     Store(disable_switch, disabled ? Switch::kOn : Switch::kOff);
   }
   return Load(disable_switch) == Switch::kOn;
+}
+
+bool WantsTransport() {
+  if (Load(transport_switch) == Switch::kUnread) {
+    const bool wanted = ReadSwitch("NCCLSPY_TRANSPORT", Cause::kTransportSetting) && !IsDisabled();
+    Store(transport_switch, wanted ? Switch::kOn : Switch::kOff);
+  }
+  return Load(transport_switch) == Switch::kOn;
 }
 
 bool WantsGpuProgress() { return ReadSwitch("NCCLSPY_GPU_PROGRESS", Cause::kProgressSetting); }

@@ -9,7 +9,8 @@ inline constexpr size_t kDefaultSegmentSize = size_t{16} << 20;
 inline constexpr size_t kSmallestSegmentSize = size_t{256} << 10;
 inline constexpr size_t kLargestSegmentSize = size_t{1} << 30;
 
-bool IsDisabled();  // Read once.
+bool IsDisabled();      // Read once.
+bool WantsTransport();  // Read once, since the segment's layout depends on it.
 bool WantsGpuProgress();
 bool WantsTorch();
 bool WantsExits();

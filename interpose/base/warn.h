@@ -6,6 +6,7 @@ enum class Cause {
   kDisableSetting,
   kSizeSetting,
   kProgressSetting,
+  kTransportSetting,
   kTorchSetting,
   kExceptionsSetting,
   kExitsSetting,
@@ -22,6 +23,9 @@ enum class Cause {
   kSequencesFull,
   kStacksFull,
   kGraphsFull,
+  kLinksFull,
+  kProfiler,
+  kProfilerMissing,
 };
 
 // Prints one line on standard error, the first time for each cause. It drops the line rather than

@@ -1,4 +1,4 @@
-// Decides what each dlsym call does, for the trampoline in dlsym_trampoline.S. Callers that look
+// Decides what each dlsym call does, for the trampoline in loader_trampolines.S. Callers that look
 // NCCL up by name would otherwise bypass the preload.
 #include <dlfcn.h>
 
@@ -7,16 +7,14 @@
 #include "interpose/base/host_state.h"
 #include "interpose/base/loader.h"
 #include "interpose/base/settings.h"
+#include "interpose/base/text.h"
 #include "interpose/hooks/hooks.h"
+#include "interpose/hooks/profiler_lookup.h"
 #include "interpose/hooks/targets.h"
 
 namespace ncclspy::preload {
 
-// Comes back in two registers.
-struct DlsymRoute {
-  DlsymFunction jump_to;  // If not null, the trampoline jumps there with the original arguments.
-  void* result;           // Otherwise it returns this.
-};
+using DlsymRoute = Route<DlsymFunction>;
 
 namespace {
 
@@ -36,7 +34,10 @@ DlsymRoute InPlaceOfExport(Hook hook, void* function) {
 [[gnu::noinline]] DlsymRoute RouteCandidate(void* handle, const char* name, uintptr_t caller) {
   int number = 0;
   while (number < kHookCount && std::strcmp(NameOf(static_cast<Hook>(number)), name) != 0) ++number;
-  if (number == kHookCount) return {NextDlsym()};
+  if (number == kHookCount) {
+    void* table = StartsWith(name, "nccl") ? AnswerPluginLookup(handle, name) : nullptr;
+    return table != nullptr ? DlsymRoute{.result = table} : DlsymRoute{NextDlsym()};
+  }
   const auto hook = static_cast<Hook>(number);
   const KeepHostState keep;
 

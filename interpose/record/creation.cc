@@ -5,6 +5,8 @@
 
 #include "interpose/base/clock.h"
 #include "interpose/base/host_state.h"
+#include "interpose/base/settings.h"
+#include "interpose/base/warn.h"
 #include "interpose/record/lifecycle.h"
 #include "interpose/record/recorder.h"
 #include "interpose/segment/environment.h"
@@ -50,11 +52,10 @@ const CudaDriver* DriverFor(const Library& library) {
   return library.is_rccl ? nullptr : FindCudaDriver();
 }
 
-int CurrentDevice(const CudaDriver* driver) {
-  int device = -1;
-  const bool known = driver != nullptr && driver->current_device != nullptr &&
-                     driver->current_device(&device) == 0;
-  return known ? device : -1;
+void WarnIfTooOldToProfile(int version) {
+  if (version == 0 || version >= segment::kOldestProfiledNccl || !WantsTransport()) return;
+  Warn(Cause::kProfiler, "not counting transport steps: that needs NCCL 2.27, and this is %d.%d",
+       version / 10000, version / 100 % 100);
 }
 
 }  // namespace
@@ -70,6 +71,7 @@ segment::Communicator Creation::NewRecord(const Library& library, CallSite site)
   if (HasField(arguments_.config, sizeof(CommConfig)))
     CopyText(record.name, arguments_.config->name);
   if (library.get_version != nullptr) library.get_version(&record.nccl_version);
+  WarnIfTooOldToProfile(record.nccl_version);
   return record;
 }
 
@@ -136,7 +138,7 @@ void Creation::EnterChild(const Library& library, CallSite site) {
                  ManagementArguments(
                      op, std::max(op == Op::kShrink ? arguments_.list_size : arguments_.size, 0)));
   if (op == Op::kSplit) pending.call.peer = arguments_.color;
-  if (arguments_.aborts_parent) thread_->recorder->gpu.Freeze(pending);
+  if (arguments_.aborts_parent) FreezeProgress(*thread_->recorder, pending);
 
   segment::Communicator parent;
   uint64_t ordinal = 0;

@@ -83,6 +83,13 @@ void MarkFailed(segment::Communicator& record, uint64_t now) {
   Store(record.state, CommState::kFailed);
 }
 
+void FreezeProgress(Recorder& recorder, const PendingCall& pending) {
+  recorder.gpu.Freeze(pending);
+  segment::Communicator record = {};
+  if (const LockedCommunicator held{pending}) record = segment::ReadRecord(*held->record);
+  if (record.id != 0) recorder.links.EndTransportOf(record);
+}
+
 void BeginTeardown(PendingCall& pending) {
   const LockedCommunicator held{pending};
   if (!held) return;
@@ -90,6 +97,13 @@ void BeginTeardown(PendingCall& pending) {
   if (held->record->state == CommState::kFailed) return;
   if (held->record->ended == 0) Store(held->record->ended, pending.call.entered);
   Store(held->record->state, CommState::kDestroying);
+}
+
+int CurrentDevice(const CudaDriver* driver) {
+  int device = -1;
+  const bool known = driver != nullptr && driver->current_device != nullptr &&
+                     driver->current_device(&device) == 0;
+  return known ? device : -1;
 }
 
 void DescribeGpu(const CudaDriver* driver, int device, segment::Communicator& record) {

@@ -10,12 +10,18 @@ namespace ncclspy::preload {
 [[gnu::cold, gnu::noinline]] void Describe(Recorder& recorder, Communicator& communicator,
                                            CommHandle handle);
 
+// The calling thread's, or -1.
+int CurrentDevice(const CudaDriver* driver);
+
 // Fills in the GPU's fields. `device` is CUDA's ordinal.
 void DescribeGpu(const CudaDriver* driver, int device, segment::Communicator& record);
 
 // These end a creation that is still under way. The communicator must be locked.
 void MarkReady(segment::Communicator& record, uint64_t now);
 void MarkFailed(segment::Communicator& record, uint64_t now);
+
+// An abort ends kernels that had hung, so what shows their progress must stop before it.
+void FreezeProgress(Recorder& recorder, const PendingCall& pending);
 
 // For a Finalize, Destroy or Abort that has just been entered.
 void BeginTeardown(PendingCall& pending);

@@ -87,7 +87,7 @@ void ManagementCall::Before(const Invocation& invocation) {
                                     ManagementArguments(op_, count_));
   EnterPending(thread, pending, thread.clock.Read());
   PinCall(thread, pending.call);
-  if (op_ == Op::kAbort || op_ == Op::kRevoke) thread.recorder->gpu.Freeze(pending);
+  if (op_ == Op::kAbort || op_ == Op::kRevoke) FreezeProgress(*thread.recorder, pending);
   if (IsTeardown(op_)) BeginTeardown(pending);
 }
 

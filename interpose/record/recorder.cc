@@ -43,7 +43,7 @@ bool InitTables(Recorder& recorder) {
          recorder.threads.Init(file.table<segment::Thread>(segment::SectionKind::kThreads)) &&
          recorder.store_waits.Init(
              file.table<segment::StoreWait>(segment::SectionKind::kStoreWaits)) &&
-         recorder.graphs.Init(file) && recorder.stacks.Init(file);
+         recorder.graphs.Init(file) && recorder.stacks.Init(file) && recorder.links.Init(file);
 }
 
 Recorder* CreateRecorder(const Library& library) {
@@ -51,6 +51,7 @@ Recorder* CreateRecorder(const Library& library) {
   if (recorder != nullptr) {
     segment::Process identity = IdentifyProcess();
     if (library.get_version != nullptr) library.get_version(&identity.nccl_version);
+    if (WantsTransport()) identity.profiling = segment::Profiling::kOn;
     for (size_t i = 0; i < segment::kLossCount; ++i) identity.losses[i] = Load(early_losses[i]);
     if (!recorder->file.Create(identity)) return nullptr;
     if (InitTables(*recorder)) {

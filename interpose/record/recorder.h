@@ -7,6 +7,7 @@
 #include "interpose/record/gloo_works.h"
 #include "interpose/record/gpu_progress.h"
 #include "interpose/record/graphs.h"
+#include "interpose/record/link_table.h"
 #include "interpose/record/registry.h"
 #include "interpose/record/stream_ids.h"
 #include "interpose/record/training_log.h"
@@ -50,6 +51,7 @@ struct Recorder {
   GlooWorks gloo_works;
   SlotPool<segment::StoreWait> store_waits;
   TrainingLog training;
+  LinkTable links;
   bool has_called_nccl;  // Atomic.
   bool has_met_peers;    // Atomic.
 };

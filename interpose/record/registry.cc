@@ -149,6 +149,20 @@ void Registry::UncountOccurrence(uint64_t key) {
   }
 }
 
+bool Registry::IsCreating(int size, int rank) {
+  const Locked locked(mutex_);
+  for (Communicator* one = communicators_; one != communicators_ + used_; ++one) {
+    if (one->id == 0) continue;
+    const segment::Communicator record = segment::ReadRecord(*one->record);
+    if (record.ready == 0 && record.state != CommState::kFailed &&
+        (record.flags & segment::kGloo) == 0 && (record.size == 0 || record.size == size) &&
+        (record.rank < 0 || record.rank == rank))
+      return true;
+  }
+  // One that found no room may be it.
+  return Load(pools_->file->process().losses[segment::kCommunicatorsDropped]) != 0;
+}
+
 void Registry::MarkAllUnreliable() {
   pools_->file->CountLoss(segment::kCallsOnUnknownHandle);
   const Locked locked(mutex_);

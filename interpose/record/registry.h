@@ -32,6 +32,10 @@ class Registry {
   // A non-blocking parent has finished its work, so its children exist.
   void MarkChildrenReady(uint32_t parent_id, uint64_t now);
 
+  // Whether a hook has seen the creation of an NCCL communicator begin, and not yet end, that may
+  // turn out to have this size and rank.
+  bool IsCreating(int size, int rank);
+
   // A call that may have been on any of them went unrecorded.
   void MarkAllUnreliable();
 

@@ -44,6 +44,24 @@ void NoteGpuMovement(const SegmentFile& file, uint64_t now, uint64_t& last_sum) 
   if (std::exchange(last_sum, sum) != sum) Store(file.process().gpu_moved, now);
 }
 
+// Steps are counted without a clock, so this dates them. After a suspension every link counts as
+// having moved, since none could have.
+void NoteLinkMovement(const SegmentFile& file) {
+  segment::Process& process = file.process();
+  if (Load(process.profiling) != segment::Profiling::kOn) return;
+  const uint64_t now = ReadClock(CLOCK_MONOTONIC);
+  const bool was_suspended = now - process.links_checked > segment::kLongestLinkCheck;
+  const auto links = file.table<segment::Link>(segment::SectionKind::kLinks);
+  for (uint32_t i = 0; i < links.capacity && Load(links.records[i].version) != 0; ++i) {
+    segment::Link& link = links.records[i];
+    const segment::Link copy = segment::ReadRecord(link);
+    if (copy.checked == CheckSum(copy) && (!was_suspended || copy.ended != 0)) continue;
+    Store(link.moved, ReadClock(CLOCK_MONOTONIC));
+    Store(link.checked, CheckSum(copy));
+  }
+  Store(process.links_checked, now);
+}
+
 void* Beat(void* argument) {
   const auto& file = *static_cast<const SegmentFile*>(argument);
   segment::Process& process = file.process();
@@ -68,6 +86,7 @@ void* Beat(void* argument) {
     if (IsLastThread()) return nullptr;
     WarnIfDeleted(file);
     NoteGpuMovement(file, now, marker_sum);
+    NoteLinkMovement(file);
   }
 }
 

@@ -44,7 +44,17 @@ constexpr Share kShares[segment::kSectionCount] = {
     {sizeof(segment::Exception), 1, 0, 0},
     {sizeof(segment::BackwardPass), 1, 0, 0},
     {sizeof(segment::ModuleTurn), 1, 0, 2, 1024},
+    {sizeof(segment::Transport), 0, 0, 0, kMostTransports},
+    {sizeof(segment::Link), 0, 0, 0, kMostLinks},
 };
+
+// With NCCLSPY_TRANSPORT, a sixteenth of the segment is set aside before the rest is shared out.
+size_t PagesSetAside(segment::SectionKind kind, size_t all_pages) {
+  const size_t transports = 1 + all_pages / 256;
+  return kind == segment::SectionKind::kTransports ? transports
+         : kind == segment::SectionKind::kLinks    ? all_pages / 16 - transports
+                                                   : 0;
+}
 
 constexpr uint32_t Total(uint32_t Share::* field) {
   uint32_t total = 0;
@@ -55,7 +65,7 @@ static_assert(Total(&Share::of_base) == 1000 && Total(&Share::of_rest) == 1000);
 
 }  // namespace
 
-void WriteLayout(char* base, size_t size) {
+void WriteLayout(char* base, size_t size, bool with_links) {
   auto& header = *reinterpret_cast<segment::Header*>(base);
   std::memcpy(header.magic, segment::kMagic, sizeof(header.magic));
   header.format_version = segment::kFormatVersion;
@@ -64,16 +74,18 @@ void WriteLayout(char* base, size_t size) {
   CopyText(header.writer_version, NCCLSPY_VERSION);
 
   auto* sections = reinterpret_cast<segment::Section*>(base + sizeof(header));
-  const size_t all_pages = size / kSectionAlignment;
+  const size_t file_pages = size / kSectionAlignment;
+  const size_t all_pages = file_pages - (with_links ? file_pages / 16 : 0);
   const size_t rest_pages = all_pages - std::min(all_pages, kBasePages);
   const size_t base_pages = all_pages - rest_pages - 1 - Total(&Share::least_pages);
   size_t offset = kSectionAlignment;
   for (uint32_t i = 0; i < segment::kSectionCount; ++i) {
     const Share& share = kShares[i];
-    const size_t pages =
-        share.least_pages + (base_pages * share.of_base + rest_pages * share.of_rest) / 1000;
+    const auto kind = static_cast<segment::SectionKind>(i + 1);
+    const size_t pages = (with_links ? PagesSetAside(kind, file_pages) : 0) + share.least_pages +
+                         (base_pages * share.of_base + rest_pages * share.of_rest) / 1000;
     const size_t fitting = pages * kSectionAlignment / share.record_size;
-    sections[i] = {.kind = static_cast<segment::SectionKind>(i + 1),
+    sections[i] = {.kind = kind,
                    .record_size = share.record_size,
                    .offset = offset,
                    .capacity = fitting < share.most_records ? fitting : share.most_records};

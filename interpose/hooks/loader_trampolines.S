@@ -1,14 +1,14 @@
-// The real dlsym finds its caller by its return address, for RTLD_NEXT and RTLD_DEFAULT. So this
-// one must jump to it rather than call it, which no compiler promises.
+// The real dlsym and dlopen find their caller by its return address: for RTLD_NEXT, RTLD_DEFAULT
+// and its search path. So these must jump to them rather than call them, which no compiler promises.
 #if defined(__x86_64__) && defined(__CET__)
 #include <cet.h>
 #endif
 
-  .text
-  .globl dlsym
-  .type dlsym, %function
+.macro TRAMPOLINE name, route
+  .globl \name
+  .type \name, %function
   .p2align 4
-dlsym:
+\name:
   .cfi_startproc
 #if defined(__x86_64__)
   endbr64
@@ -17,7 +17,7 @@ dlsym:
   .cfi_adjust_cfa_offset 24
   movq %rdi, (%rsp)
   movq %rsi, 8(%rsp)
-  call ncclspy_route_dlsym
+  call \route
   movq (%rsp), %rdi
   movq 8(%rsp), %rsi
   addq $24, %rsp
@@ -37,7 +37,7 @@ dlsym:
   mov x29, sp
   stp x0, x1, [sp, #16]
   mov x2, x30
-  bl ncclspy_route_dlsym
+  bl \route
   mov x16, x0
   mov x17, x1
   ldp x0, x1, [sp, #16]
@@ -52,6 +52,11 @@ dlsym:
   ret
 #endif
   .cfi_endproc
-  .size dlsym, . - dlsym
+  .size \name, . - \name
+.endm
+
+  .text
+  TRAMPOLINE dlsym, ncclspy_route_dlsym
+  TRAMPOLINE dlopen, ncclspy_route_dlopen
 
   .section .note.GNU-stack, "", %progbits
