@@ -15,7 +15,8 @@ bool MeetsNeed(const Verdict* standing, Needs needs) {
   if (needs == Needs::kNothing) return true;
   if (standing == nullptr || !IsFault(standing->kind)) return false;
   return needs == Needs::kFault ||
-         (standing->kind != Kind::kCrashed && standing->kind != Kind::kEnvironment);
+         (standing->kind != Kind::kCrashed && standing->kind != Kind::kEnvironment &&
+          standing->code != Code::kLinkStuck && standing->code != Code::kKernelStuck);
 }
 
 bool AnyOfIn(const std::vector<int>& ranks, const std::vector<int>& ascending) {
@@ -87,9 +88,12 @@ bool StandsApart(const Candidate& candidate, const std::vector<Candidate>& earli
         (other.rule == Rule::kDeadlock || other.verdict.summary == candidate.verdict.summary ||
          (candidate.verdict.tie_breaker == kCommonPeer &&
           other.verdict.culprits == candidate.verdict.culprits));
-    return repeats || other.rule == Rule::kStaleId || other.rule == Rule::kFirstNcclError ||
-           other.rule == Rule::kRendezvous || other.rule == Rule::kOmission ||
-           other.rule > candidate.rule ||
+    // Ranks behind a blockage look absent, and then die of a timeout.
+    const bool follows = (other.rule == Rule::kStuckLink || other.rule == Rule::kStuckGpu) &&
+                         candidate.rule > Rule::kStuckGpu;
+    return repeats || follows || other.rule == Rule::kStaleId ||
+           other.rule == Rule::kFirstNcclError || other.rule == Rule::kRendezvous ||
+           other.rule == Rule::kOmission || other.rule > candidate.rule ||
            (candidate.rule == Rule::kAbsence &&
             AnyOfIn(candidate.verdict.culprits, other.accounts_for));
   });
@@ -98,14 +102,21 @@ bool StandsApart(const Candidate& candidate, const std::vector<Candidate>& earli
 }  // namespace
 
 const char* Name(Rule rule) {
-  static constexpr const char* kNames[] = {
-      "stale_id",          "divergence",      "creation_conflict", "first_nccl_error",
-      "first_death",       "rendezvous",      "omission",          "deadlock",
-      "hidden_deadlock",   "absence",         "logged_error",      "logged_absence",
-      "reported_absence",  "secondary_error", "early_failure",     "unfinished_creation",
-      "nccl_error",        "stall",           "store_wait",        "wait_on_unseen",
-      "common_failure",    "vague_error",     "bare_timeouts",     "logged_wait_on_unseen",
-      "log_without_cause", "odd_one_out",     "no_fault"};
+  static constexpr const char* kNames[] = {"stale_id",          "divergence",
+                                           "creation_conflict", "stuck_link",
+                                           "stuck_gpu",         "first_nccl_error",
+                                           "first_death",       "rendezvous",
+                                           "omission",          "deadlock",
+                                           "hidden_deadlock",   "absence",
+                                           "logged_error",      "logged_absence",
+                                           "reported_absence",  "secondary_error",
+                                           "early_failure",     "unfinished_creation",
+                                           "nccl_error",        "stall",
+                                           "store_wait",        "wait_on_unseen",
+                                           "common_failure",    "vague_error",
+                                           "bare_timeouts",     "logged_wait_on_unseen",
+                                           "log_without_cause", "odd_one_out",
+                                           "no_fault"};
   static_assert(std::size(kNames) == static_cast<size_t>(Rule::kNoFault) + 1);
   return NameFrom(kNames, rule);
 }

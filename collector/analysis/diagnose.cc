@@ -16,10 +16,10 @@ namespace ncclspy {
 namespace {
 
 constexpr void (*kRules[])(const Facts&, Proposals&) = {
-    ProposeStaleIds,      ProposeDivergences, ProposeWrongPeers,     ProposeOmissions,
-    ProposeCreation,      ProposeDeaths,      ProposeDeadlocks,      ProposeStalls,
-    ProposeAbsences,      ProposeNcclErrors,  ProposeLoggedErrors,   ProposeLoggedTimeouts,
-    ProposeConfiguration, ProposeStoreWaits,  ProposeUnrecordedWaits};
+    ProposeStaleIds,      ProposeDivergences, ProposeWrongPeers,      ProposeOmissions,
+    ProposeCreation,      ProposeDeaths,      ProposeDeadlocks,       ProposeStalls,
+    ProposeAbsences,      ProposeNcclErrors,  ProposeLoggedErrors,    ProposeLoggedTimeouts,
+    ProposeConfiguration, ProposeStoreWaits,  ProposeUnrecordedWaits, ProposeBlockages};
 
 void ExplainSides(const Job& job, Verdict& verdict) {
   if (!IsFault(verdict.kind)) return;
@@ -49,6 +49,7 @@ Diagnosis Diagnose(const Job& job, const DiagnosisOptions& options) {
               FindUnfinishedCalls(replayed)};
   facts.cycles = FindStoppedCycles(replayed, !facts.unfinished.empty());
   facts.deaths = FindFirstDeaths(replayed);
+  facts.standstill = FindStandstill(replayed, notes);
 
   Proposals proposals{notes};
   for (const auto propose : kRules) propose(facts, proposals);

@@ -13,6 +13,12 @@ const char* Name(Kind kind) {
                   kind);
 }
 
+const char* Name(Hop::State state) {
+  static constexpr const char* kNames[] = {"idle", "stuck", "nothing_to_send", "not_taken",
+                                           "within_host"};
+  return NameFrom(kNames, state);
+}
+
 const char* Name(Confidence confidence) {
   return NameFrom({"certain", "likely", "unknown"}, confidence);
 }

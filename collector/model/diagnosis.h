@@ -99,6 +99,22 @@ struct StuckLink {
   auto operator<=>(const StuckLink&) const = default;
 };
 
+// One leg of the path that a stalled operation's data takes.
+struct Hop {
+  enum State : uint8_t {
+    kIdle,
+    kStuck,
+    kNothingToSend,  // The receiver waits for data that the sender does not have.
+    kNotTaken,       // The sender has data that the receiver does not take.
+    kWithinHost,     // It takes no network steps, so nothing is known of it.
+  };
+
+  int sender = 0;
+  int receiver = 0;
+  State state = kIdle;
+};
+const char* Name(Hop::State state);
+
 struct Verdict {
   Kind kind = Kind::kHealthy;
   std::vector<int> culprits;
@@ -120,6 +136,8 @@ struct Verdict {
   std::vector<StuckLink> stuck_links;
   // Ranks among whose GPUs and adapters the fault lies, where that names no culprit.
   std::vector<int> suspects;
+  // On one channel, those near the fault. A ring's are in their order.
+  std::vector<Hop> hops;
 
   // What decided, by the names in docs/diagnosis.md. No tie-breaker did where it is empty.
   std::string_view rule;

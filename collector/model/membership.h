@@ -10,6 +10,7 @@
 #include "collector/model/facet.h"
 #include "collector/model/history.h"
 #include "collector/model/time.h"
+#include "collector/model/transport.h"
 
 namespace ncclspy {
 
@@ -125,6 +126,7 @@ struct Membership {
   // Of a shrunk communicator: the ranks of its parent that it leaves out. Empty when not known.
   std::vector<int> excluded;
   Backend backend = Backend::kNccl;
+  std::optional<Transport> transport;
   // Sources number calls differently, so a process with several has memberships from each.
   Facets facets;
 

@@ -163,6 +163,13 @@ const char* LibrariesOf(const Job& job) {
   return !uses(Backend::kGloo) ? "NCCL" : uses(Backend::kNccl) ? "NCCL or Gloo" : "Gloo";
 }
 
+bool HasTransportCounters(const Job& job) {
+  return std::ranges::any_of(job.processes, [](const Process& process) {
+    return std::ranges::any_of(process.memberships,
+                               [](const Membership& m) { return m.transport.has_value(); });
+  });
+}
+
 bool AnyHas(const Job& job, Facet facet) {
   return std::ranges::any_of(job.processes, [&](const Process& p) { return p.has(facet); });
 }

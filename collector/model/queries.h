@@ -55,6 +55,8 @@ bool AllSeen(const Job& job);
 // "NCCL", "Gloo" or "NCCL or Gloo".
 const char* LibrariesOf(const Job& job);
 
+bool HasTransportCounters(const Job& job);
+
 bool AnyHas(const Job& job, Facet facet);
 
 // Every member's global rank, ascending.

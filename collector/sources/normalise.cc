@@ -76,6 +76,27 @@ void NormaliseSequence(const Process& process, Sequence& sequence) {
   NormaliseHistory(process, sequence.issued, sequence.sites);
 }
 
+void NormaliseTransport(int size, Transport& transport) {
+  KeepSize(transport.nodes);
+  KeepIndex(transport.launched);
+  for (Nanos* time : {&transport.last_launch, &transport.watched_until, &transport.ended})
+    KeepInstant(*time);
+  const auto is_unsound = [&](const LinkEnd& end) {
+    return !IsRank(end.rank, size) || !IsRank(end.peer, size) || end.pattern > Pattern::kSends ||
+           end.moved < 0 || end.moved > kLatestInstant;
+  };
+  // CollNet's operations name a peer beyond the ranks, and never take a step.
+  const auto is_unused = [](const LinkEnd& end) { return end.posted == 0; };
+  for (auto* ends : {&transport.sends, &transport.receives}) {
+    std::erase_if(*ends, is_unused);
+    transport.is_incomplete |= std::erase_if(*ends, is_unsound) != 0;
+  }
+  transport.is_incomplete |= std::erase_if(transport.kernels, [](const KernelCount& kernel) {
+                               return kernel.pattern > Pattern::kReceives || kernel.moved < 0 ||
+                                      kernel.moved > kLatestInstant;
+                             }) != 0;
+}
+
 void NormaliseMembership(const Process& process, Membership& membership) {
   KeepSize(membership.size);
   if (!IsRank(membership.rank, membership.size)) membership.rank = -1;
@@ -92,6 +113,8 @@ void NormaliseMembership(const Process& process, Membership& membership) {
     KeepInstant(*time);
   }
   NormaliseSequence(process, membership.collectives);
+  if (membership.size == 0 || membership.rank < 0) membership.transport.reset();
+  if (membership.transport) NormaliseTransport(membership.size, *membership.transport);
 
   auto& peers = membership.peers;
   std::erase_if(peers, [&](const PeerTraffic& p) { return !IsRank(p.peer, membership.size); });

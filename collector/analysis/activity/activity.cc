@@ -52,6 +52,23 @@ Nanos LastMove(const Process& process, const Activity& activity) {
                     : std::clamp(process.gpu_moved, activity.last_call, activity.end);
 }
 
+bool EndedBeforeLastCall(const Transport& transport, const Activity& activity) {
+  return transport.ended != 0 && transport.ended < activity.last_call;
+}
+
+void ReadTransports(const Process& process, Activity& activity) {
+  for (const Membership& membership : process.memberships) {
+    if (!membership.transport || EndedBeforeLastCall(*membership.transport, activity)) continue;
+    const Transport& transport = *membership.transport;
+    const Nanos moved = transport.last_move();
+    activity.last_move = std::clamp(moved, activity.last_move, activity.end);
+    // A process may end before its proxy has noticed that its last kernel did.
+    const bool has_ended = transport.ended != 0 || process.ended();
+    activity.in_kernel |= transport.has_running_kernel() &&
+                          (!has_ended || transport.watched_until - moved >= kShortestHang);
+  }
+}
+
 Activity ActivityOf(const Process& process, Nanos stall_after) {
   Activity activity{.is_final = !process.has(Facet::kHeartbeat)};
   activity.end = process.ended() ? process.last_alive : process.sampled;
@@ -79,6 +96,7 @@ Activity ActivityOf(const Process& process, Nanos stall_after) {
   activity.exception = CurrentException(process);
   activity.occupation = OccupationOf(process);
   activity.last_move = LastMove(process, activity);
+  ReadTransports(process, activity);
   ReadPolls(process, stall_after, activity);
   return activity;
 }
@@ -94,6 +112,10 @@ Nanos UsualPause(const Process& process) {
     if (call.stack == last->stack) longest = std::max(longest, next->entered - ReturnTime(call));
   }
   return longest;
+}
+
+Nanos PatienceOnceOver(const Process& process, Nanos stall_after) {
+  return std::min(stall_after, std::max(kShortestHang, UsualPause(process) / 2 * 3));
 }
 
 }  // namespace
@@ -131,8 +153,16 @@ Context::Context(const Job& job, const DiagnosisOptions& options)
 Nanos Context::Patience(int process, bool is_over) const {
   if (activities[process].is_final) return 0;
   if (!is_over || activities[process].quiet() >= options.stall_after) return options.stall_after;
-  return std::min(options.stall_after,
-                  std::max(kShortestHang, UsualPause(job.processes[process]) / 2 * 3));
+  return PatienceOnceOver(job.processes[process], options.stall_after);
+}
+
+Nanos Context::PatienceWithLinks(int process) const {
+  return IsOver(process) ? PatienceOnceOver(job.processes[process], options.stall_after)
+                         : options.stall_after;
+}
+
+bool Context::WentOnWithout(int process, const Transport& transport) const {
+  return EndedBeforeLastCall(transport, activities[process]);
 }
 
 bool Context::IsOver(int process) const {
@@ -155,6 +185,8 @@ bool Context::HasStopped(int process) const {
 
 bool Context::IsDraining(int process) const {
   const Activity& activity = activities[process];
+  if (activity.in_kernel)
+    return activity.still() < std::max(PatienceWithLinks(process), kShortestHang);
   return activity.last_move - activity.last_call >= kShortestDrain &&
          activity.still() < Patience(process, IsOver(process));
 }
@@ -213,7 +245,8 @@ bool Context::LastCallsFinished(int process) const {
 
 bool Context::WaitsForOwnCalls(int process) const {
   const std::optional<Inspection>& inspection = job.processes[process].inspection;
-  return inspection && inspection->in_cuda_synchronize && !LastCallsFinished(process);
+  return activities[process].in_kernel ||
+         (inspection && inspection->in_cuda_synchronize && !LastCallsFinished(process));
 }
 
 bool Context::IsFrozen(int process) const {

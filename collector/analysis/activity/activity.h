@@ -18,11 +18,12 @@ struct Activity {
   bool is_final = false;
   Nanos end = 0;         // When it ended or was sampled, less a suspension of the whole job.
   Nanos last_call = 0;   // When it last entered or left a call, teardown aside.
-  Nanos last_move = 0;   // That, or when its GPU later finished an operation.
+  Nanos last_move = 0;   // That, or when its GPU later finished an operation or a step.
   Nanos aborted = 0;     // When it aborted a communicator after its last call.
   Nanos unfinished = 0;  // For how long its watchdog kept finding work unfinished after that call.
   int unfinished_membership = -1;
 
+  bool in_kernel = false;  // Its transport counters show an NCCL kernel that has not finished.
   const Call* in_teardown = nullptr;
   const PythonException* exception = nullptr;  // Its own error, which it is handling or died of.
   Occupation occupation = Occupation::kOther;
@@ -38,6 +39,10 @@ struct Context {
   // How long the process must have been quiet to count as stopped: --stall-after while the job
   // lives, and once that is over, clearly longer than it used to pause at the same place.
   Nanos Patience(int process, bool is_over) const;
+  // The same for its transport counters, which may stand still from later than its last call.
+  Nanos PatienceWithLinks(int process) const;
+  // Whether it has made calls since that communicator ended.
+  bool WentOnWithout(int process, const Transport& transport) const;
   // Whether it ended or gave up, so that more patience would change nothing.
   bool IsOver(int process) const;
   // Whether it failed, and the job did not go on without it.
@@ -55,7 +60,8 @@ struct Context {
   bool WatchdogCovers(int process, const Call& call) const;
   // Whether the calls of its last burst are known to have finished, so that it is not stuck in one.
   bool LastCallsFinished(int process) const;
-  // Whether it was seen in a CUDA synchronisation that may be waiting for one of those.
+  // Whether it was seen in an NCCL kernel, or in a CUDA synchronisation that may be waiting for
+  // one.
   bool WaitsForOwnCalls(int process) const;
   // Alive, but its heartbeat has stopped while others run: SIGSTOP, a debugger or a frozen cgroup.
   bool IsFrozen(int process) const;

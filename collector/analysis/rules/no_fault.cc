@@ -79,6 +79,10 @@ Verdict Idle(const Context& context, const std::string& match, Nanos quiet) {
     if (all_seen) verdict.confidence = Confidence::kCertain;
     return verdict;
   }
+  if (std::ranges::any_of(context.activities, &Activity::in_kernel)) {
+    verdict.reasons.emplace_back("An operation is under way, and has not stood still for long.");
+    return verdict;
+  }
   verdict.reasons.emplace_back("Nothing shows that an operation is unfinished.");
   if (!all_seen)
     verdict.reasons.emplace_back("They may be waiting for ranks on other nodes or not recorded.");

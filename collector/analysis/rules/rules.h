@@ -7,6 +7,7 @@
 
 #include "collector/analysis/match/mismatches.h"
 #include "collector/analysis/notes.h"
+#include "collector/analysis/transport/standstill.h"
 #include "collector/analysis/wait_graph/first_deaths.h"
 #include "collector/analysis/wait_graph/roots.h"
 #include "collector/analysis/wait_graph/unfinished.h"
@@ -23,6 +24,7 @@ struct Facts {
   std::vector<UnfinishedCall> unfinished;
   StoppedCycles cycles;
   FirstDeaths deaths;
+  Standstill standstill;
 };
 
 // In order of precedence: a cause comes before what it brings about, and of two accounts of one
@@ -31,6 +33,8 @@ enum class Rule : uint8_t {
   kStaleId,
   kDivergence,
   kCreationConflict,
+  kStuckLink,
+  kStuckGpu,
   kFirstNcclError,
   kFirstDeath,
   kRendezvous,
@@ -97,6 +101,7 @@ void ProposeStoreWaits(const Facts& facts, Proposals& proposals);
 void ProposeDeaths(const Facts& facts, Proposals& proposals);
 void ProposeDeadlocks(const Facts& facts, Proposals& proposals);
 void ProposeAbsences(const Facts& facts, Proposals& proposals);
+void ProposeBlockages(const Facts& facts, Proposals& proposals);
 void ProposeStalls(const Facts& facts, Proposals& proposals);
 void ProposeUnrecordedWaits(const Facts& facts, Proposals& proposals);
 void ProposeNcclErrors(const Facts& facts, Proposals& proposals);

@@ -87,6 +87,23 @@ void SplitSides(const Completion& completion, std::vector<Side>& sides) {
   sides = std::move(split);
 }
 
+// A process that is stopped runs no proxy thread, so its data stays where it is.
+void NameFrozenRanks(const ReplayedJob& replayed, const Pairing& pairing, Verdict& verdict) {
+  for (const Participant& participant : pairing.participants) {
+    if (participant.member != nullptr && replayed.context.IsFrozen(participant.member->process) &&
+        replayed.context.activities[participant.member->process].in_kernel)
+      verdict.culprits.push_back(participant.member->rank);
+  }
+  if (verdict.culprits.empty()) return;
+  verdict.culprits = Ascending(std::move(verdict.culprits));
+  verdict.confidence = Confidence::kLikely;
+  verdict.reasons.resize(1);
+  verdict.reasons.push_back(
+      RanksThat(verdict.culprits, "was", "were") +
+      " stopped in the middle of it, as by SIGSTOP, a debugger or a frozen cgroup.");
+  verdict.next_step = "Let it continue, with kill -CONT or by leaving the debugger.";
+}
+
 Verdict VerdictOfStall(const ReplayedJob& replayed, const UnfinishedCall& first,
                        const Completion& completion) {
   const auto has_started = [&](const Participant& participant) {
@@ -111,10 +128,13 @@ Verdict VerdictOfStall(const ReplayedJob& replayed, const UnfinishedCall& first,
       .reasons = {absl::StrCat(first.evidence,
                                first.time > 0 ? ", after " + FormatDuration(first.time) : "", "."),
                   "That points at the GPU, the transport or NCCL, not at the order of your calls."},
-      .next_step =
-          "Check PCIe ACS (lspci -vvv | grep ACSCtl), NCCL_IB_GID_INDEX on RoCE, Xid lines in "
-          "dmesg, "
-          "and whether a newer NCCL version fixes it."};
+      .next_step = absl::StrCat(
+          HasTransportCounters(replayed.job())
+              ? "Check"
+              : "Run with NCCLSPY_TRANSPORT=1 (ncclspy run --transport) to see which link or GPU "
+                "it is. Meanwhile, check",
+          " PCIe ACS (lspci -vvv | grep ACSCtl), NCCL_IB_GID_INDEX on RoCE, Xid lines in dmesg, "
+          "and whether a newer NCCL version fixes it.")};
   const Pairing& pairing = replayed.pairings.pairings[first.step.pairing];
   if (replayed.job().communicators[pairing.communicator].backend == Backend::kGloo) {
     verdict.confidence = Confidence::kLikely;
@@ -122,7 +142,10 @@ Verdict VerdictOfStall(const ReplayedJob& replayed, const UnfinishedCall& first,
         "That points at the network, or at what is not recorded of Gloo's calls, such as tags.";
     verdict.next_step =
         "Check that tags and split sizes agree, then GLOO_SOCKET_IFNAME and the network.";
+  } else if (HasTransportCounters(replayed.job())) {
+    verdict.reasons.emplace_back("The transport counters single out no link or GPU.");
   }
+  NameFrozenRanks(replayed, pairing, verdict);
   return verdict;
 }
 

@@ -60,7 +60,8 @@ std::optional<UnfinishedCall> UnfinishedAt(const ReplayedJob& replayed, int rank
       context.HasStopped(
           context.last_to_call[replayed.pairings.pairings[step->pairing].communicator])) {
     return UnfinishedCall{rank_index, *step, activity.quiet(),
-                          "The host is waiting in a CUDA synchronisation"};
+                          activity.in_kernel ? "NCCL's kernel is running and takes no steps"
+                                             : "The host is waiting in a CUDA synchronisation"};
   }
   return std::nullopt;
 }

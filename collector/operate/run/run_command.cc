@@ -51,6 +51,7 @@ absl::StatusOr<int> RunUnderWatch(RunOptions options) {
   const RunIdentity identity = IdentifyRun(environment, RandomNonce());
   Variables variables = PreloadVariables(environment, *preload);
   variables[kRunVariable] = identity.variable;
+  if (options.transport) variables["NCCLSPY_TRANSPORT"] = "1";
   return Supervise(options.command, variables,
                    [&](const WatcherLink& link) { WatchRun(options, identity, link); });
 }
@@ -63,31 +64,35 @@ Command RunCommand() {
       .name = "run",
       .summary =
           "Run a job with the preload, watch it, and print the verdict if it hangs or fails.",
-      .flags = {{"--stall-after", "SECONDS",
-                 "How long a rank may keep others waiting before that is a fault (default 10).",
-                 &options->stall_after},
-                {"--kill-after", "SECONDS",
-                 "Save, then kill a job that is still stuck this long after its verdict; exit 124.",
-                 &options->kill_after},
-                {"--save-dir", "DIR",
-                 "Where snapshots go (default ./ncclspy-snapshots). Nodes that share it give one "
-                 "verdict.",
-                 &options->save_dir},
-                {"--save-every", "SECONDS", "How often to save a snapshot (default 60).",
-                 &options->save_every},
-                {"--log", "PATH",
-                 "A log of the job, read to explain a fault; may be repeated (default: standard "
-                 "error, if that is a file).",
-                 &options->logs},
-                {"--on-verdict", "COMMAND",
-                 "A shell command that gets the JSON report on its input, once per incident and on "
-                 "recovery.",
-                 &options->on_verdict},
-                {"--verdict-file", "FILE",
-                 "Write the verdict in a few lines here too, as for /dev/termination-log.",
-                 &options->verdict_file},
-                {"--no-inspect", "", "Never look at live processes or at the host's state.",
-                 &options->no_inspect}},
+      .flags =
+          {{"--stall-after", "SECONDS",
+            "How long a rank may keep others waiting before that is a fault (default 10).",
+            &options->stall_after},
+           {"--kill-after", "SECONDS",
+            "Save, then kill a job that is still stuck this long after its verdict; exit 124.",
+            &options->kill_after},
+           {"--save-dir", "DIR",
+            "Where snapshots go (default ./ncclspy-snapshots). Nodes that share it give one "
+            "verdict.",
+            &options->save_dir},
+           {"--save-every", "SECONDS", "How often to save a snapshot (default 60).",
+            &options->save_every},
+           {"--log", "PATH",
+            "A log of the job, read to explain a fault; may be repeated (default: standard "
+            "error, if that is a file).",
+            &options->logs},
+           {"--on-verdict", "COMMAND",
+            "A shell command that gets the JSON report on its input, once per incident and on "
+            "recovery.",
+            &options->on_verdict},
+           {"--verdict-file", "FILE",
+            "Write the verdict in a few lines here too, as for /dev/termination-log.",
+            &options->verdict_file},
+           {"--transport", "",
+            "Count the network's steps, to name a stuck link or GPU (sets NCCLSPY_TRANSPORT=1).",
+            &options->transport},
+           {"--no-inspect", "", "Never look at live processes or at the host's state.",
+            &options->no_inspect}},
       .operands = {.usage = "-- COMMAND...",
                    .target = &options->command,
                    .least = 1,

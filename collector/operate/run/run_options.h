@@ -16,6 +16,7 @@ struct RunOptions {
   std::string on_verdict;
   std::string verdict_file;
   bool no_inspect = false;
+  bool transport = false;
   std::vector<std::string> command;
 };
 

@@ -1,5 +1,6 @@
 // One offline file: the page in page/, and the data that its scripts show. The job's text reaches
 // the page only as JSON strings, and the scripts set it only as text.
+#include <algorithm>
 #include <utility>
 
 #include "absl/strings/str_replace.h"
@@ -86,6 +87,22 @@ void WritePageCulprit(JsonWriter& json, const DiagnosedJob& diagnosed, int rank,
                });
 }
 
+void WritePageHops(JsonWriter& json, const Job& job, const Verdict& verdict) {
+  const auto write_end = [&](std::string_view key, int rank) {
+    json.Object(key, [&] {
+      json.Field("name", FormatRanks({rank}));
+      json.Field("host", job.ProcessOfRank(rank)->host);
+      json.Field("blamed", std::ranges::binary_search(verdict.culprits, rank) ||
+                               std::ranges::binary_search(verdict.suspects, rank));
+    });
+  };
+  json.Objects("hops", verdict.hops, [&](const Hop& hop) {
+    write_end("from", hop.sender);
+    write_end("to", hop.receiver);
+    json.Field("state", Name(hop.state));
+  });
+}
+
 void WritePageCounts(JsonWriter& json, const Job& job, StackTable& stacks) {
   WriteTable(json, "communicators", TallyCommunicators(job), kMostTableRows,
              [&](const auto& tally) {
@@ -119,6 +136,7 @@ void WritePageJob(JsonWriter& json, const DiagnosedJob& diagnosed) {
              [&](int rank) { WritePageCulprit(json, diagnosed, rank, stacks); });
   WriteLanes(json, diagnosed, stacks);
   WriteWaitGraph(json, diagnosed);
+  WritePageHops(json, job, verdict);
   WritePageCounts(json, job, stacks);
   WriteTable(json, "findings", diagnosis.findings, kMostTableRows, [&](const Finding& finding) {
     json.Field("severity", Name(finding.severity));

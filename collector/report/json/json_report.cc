@@ -75,6 +75,20 @@ void WriteVerdict(JsonWriter& json, const Job& job, const Verdict& verdict) {
                                         verdict.step->counted_by));
     });
   }
+  json.Objects("stuck_links", verdict.stuck_links, [&](const StuckLink& link) {
+    json.Field("sender", link.sender);
+    json.Field("receiver", link.receiver);
+    json.Field("sender_host", job.ProcessOfRank(link.sender)->host);
+    json.Field("receiver_host", job.ProcessOfRank(link.receiver)->host);
+  });
+  if (!verdict.suspects.empty()) json.Field("suspects", verdict.suspects);
+  if (!verdict.hops.empty()) {
+    json.Objects("hops", verdict.hops, [&](const Hop& hop) {
+      json.Field("sender", hop.sender);
+      json.Field("receiver", hop.receiver);
+      json.Field("state", Name(hop.state));
+    });
+  }
   json.Field("waited_seconds", ToSeconds(verdict.waited));
   if (verdict.raised) {
     json.Object("exception", [&] {

@@ -9,6 +9,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "collector/sources/segment/exclusions.h"
 #include "collector/sources/segment/records.h"
+#include "collector/sources/segment/transports.h"
 
 namespace ncclspy {
 namespace {
@@ -99,6 +100,8 @@ class ActivityBuilder {
     AddSiteCounts();
     AddErrors();
     AddExceptions();
+    AddTransports(
+        image_, [&](uint32_t communicator) { return MembershipOf(communicator); }, process_);
   }
 
  private:

@@ -157,6 +157,10 @@ Image File::Copy(bool counters_only) const {
       image.backward_passes = Slots<BackwardPass>(SectionKind::kBackwardPasses);
     if (Has(SectionKind::kModuleTurns))
       image.module_turns = Slots<ModuleTurn>(SectionKind::kModuleTurns);
+    if (Has(SectionKind::kLinks)) {
+      image.transports = Slots<Transport>(SectionKind::kTransports);
+      image.links = Slots<Link>(SectionKind::kLinks);
+    }
     Scan<Stack>(SectionKind::kStacks, [&](const char* first, const char* second) {
       image.stacks.push_back(HeldRecord(first, second) ? RecordAt<Stack>(first) : Stack{});
     });
@@ -174,6 +178,7 @@ Image File::Copy(bool counters_only) const {
   const Process latest = ReadProcess();  // It tells what was lost during the copy.
   std::ranges::copy(latest.losses, image.process.losses);
   image.process.gpu_tracking = latest.gpu_tracking;
+  image.process.profiling = latest.profiling;
   return image;
 }
 

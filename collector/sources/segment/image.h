@@ -27,6 +27,8 @@ struct Image {
   std::vector<Exception> exceptions;
   std::vector<BackwardPass> backward_passes;
   std::vector<ModuleTurn> module_turns;
+  std::vector<Transport> transports;
+  std::vector<Link> links;
   // By position, without most of their unused ends. A stack that is not intact has version 0.
   std::vector<Stack> stacks;
   std::vector<PythonFrame> python_frames;

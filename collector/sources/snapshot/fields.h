@@ -62,11 +62,22 @@ void Fields(auto& walk, Is<Sequence> auto& r) {
 void Fields(auto& walk, Is<PeerTraffic> auto& r) { walk(r.peer, r.sends, r.receives); }
 void Fields(auto& walk, Is<SiteCount> auto& r) { walk(r.stack, r.calls); }
 void Fields(auto& walk, Is<Gpu> auto& r) { walk(r.device, r.uuid, r.pci_address); }
+void Fields(auto& walk, Is<LinkEnd> auto& r) {
+  walk(r.rank, r.peer, r.channel, r.pattern, r.posted, r.ready, r.passed_on, r.done,
+       r.before_operation, r.moved);
+}
+void Fields(auto& walk, Is<KernelCount> auto& r) {
+  walk(r.channel, r.pattern, r.started, r.finished, r.collective, r.moved);
+}
+void Fields(auto& walk, Is<Transport> auto& r) {
+  walk(r.hash, r.nodes, r.sends, r.receives, r.kernels, r.launched, r.last_launch, r.watched_until,
+       r.ended, r.is_incomplete);
+}
 void Fields(auto& walk, Is<Membership> auto& r) {
   walk(r.id, r.name, r.parent_id, r.created_by, r.size, r.rank, r.global_ranks, r.gpu, r.state,
        r.created, r.ended, r.collectives, r.peers, r.splits, r.site_counts, r.polls_began,
        r.last_poll, r.timed_out, r.unseen_graph_launches, r.peers_incomplete, r.alias_id,
-       r.id_is_stale, r.has_watchdog, r.polled_by_caller, r.excluded, r.backend);
+       r.id_is_stale, r.has_watchdog, r.polled_by_caller, r.excluded, r.backend, r.transport);
 }
 void Fields(auto& walk, Is<RankClaim> auto& r) { walk(r.rank, r.world_size); }
 void Fields(auto& walk, Is<Launch> auto& r) {

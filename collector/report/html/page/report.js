@@ -18,6 +18,8 @@ function verdictSection(job) {
             side.note],
           (side) => side.diverged),
       html("p", {}, joined(job.reasons, " ")),
+      job.suspectHosts.rows.length > 0 &&
+          html("p", {}, span("faint", "Suspect hosts: "), joined(job.suspectHosts, ", ")),
       (job.next || job.code) && html("p", {}, html("b", {}, "Next: "), job.next, " ",
           job.code && span("place label", `ncclspy explain ${job.code}`)));
 }
@@ -32,9 +34,7 @@ function culpritSection(job) {
         culprit.activity && html("p", {}, `${culprit.when} ${culprit.activity}.`),
         culprit.threads?.map((thread) => siteView(job.stacks[thread.stack], `${thread.name} at `)),
       ]),
-      leftOutNote(leftOut),
-      job.suspectHosts.rows.length > 0 &&
-          html("p", {}, span("faint", "Suspect hosts: "), joined(job.suspectHosts, ", ")));
+      leftOutNote(leftOut));
 }
 
 function findingSection({findings}) {
@@ -79,8 +79,8 @@ function themeButton() {
 }
 
 function showReport(report) {
-  const parts = [verdictSection, timelineSection, stackDiffSection, waitSection, culpritSection,
-    findingSection, gapSection, countSection];
+  const parts = [verdictSection, hopSection, timelineSection, stackDiffSection, waitSection,
+    culpritSection, findingSection, gapSection, countSection];
   document.title = visible(`${report.jobs[0].kind}: ${report.jobs[0].summary}`);
   fill(document.body, {}, [
     html("header", {}, html("b", {}, "ncclspy"),

@@ -38,7 +38,7 @@ function boxEdge(node, towards) {
   return {x: node.x + dx * share, y: node.y + dy * share};
 }
 
-function arrow({from, to, edge, number}, bend) {
+function arrow({from, to, className, title, label}, bend) {
   const length = Math.hypot(to.x - from.x, to.y - from.y);
   const control = {
     x: (from.x + to.x) / 2 + (to.y - from.y) / length * bend,
@@ -47,25 +47,15 @@ function arrow({from, to, edge, number}, bend) {
   const [start, end] = [boxEdge(from, control), boxEdge(to, control)];
   const middle = {x: (start.x + end.x) / 4 + control.x / 2, y: (start.y + end.y) / 4 + control.y / 2};
   const degrees = Math.atan2(end.y - control.y, end.x - control.x) * 180 / Math.PI;
-  return svg("g", {class: `edge ${edge.inCycle ? "cycle" : ""} ${edge.proven ? "" : "assumed"}`},
-      svg("title", {}, `${edge.who} in ${edge.call}`),
+  return svg("g", {class: `edge ${className}`},
+      svg("title", {}, title),
       svg("path", {d: `M${start.x},${start.y} Q${control.x},${control.y} ${end.x},${end.y}`}),
       svg("polygon", {points: "0,0 -10,-5 -10,5", transform: `translate(${end.x},${end.y}) rotate(${degrees})`}),
-      svg("circle", {cx: middle.x, cy: middle.y, r: 10}), svg("text", middle, String(number)));
+      svg("circle", {cx: middle.x, cy: middle.y, r: 10}), svg("text", middle, label));
 }
 
-function graphPicture({nodes, edges}) {
-  const links = edges.flatMap((edge, i) => edge.from.flatMap((from) => edge.to
-      .filter((to) => to !== from)
-      .map((to) => ({from: nodes[from], to: nodes[to], edge, number: i + 1}))));
-  const hasCycle = edges.some((edge) => edge.inCycle);
-  (hasCycle ? placeInRing : placeInLayers)(nodes, links);
-  // Arrows bend to pass each other, and nodes that lie between their ends.
-  const bendOf = (link, i) => {
-    const parallel = links.slice(0, i).filter(({from, to}) => from === link.from && to === link.to);
-    const detours = hasCycle || link.from.depth - link.to.depth > 1;
-    return (detours ? 56 : 0) + 44 * parallel.length;
-  };
+// The nodes must have been placed.
+function picture(description, nodes, links, bendOf) {
   const left = Math.min(...nodes.map((node) => node.x - nodeWidth(node) / 2)) - 30;
   const right = Math.max(...nodes.map((node) => node.x + nodeWidth(node) / 2)) + 30;
   const reach = Math.max(...nodes.map((node) => Math.abs(node.y))) + 22 +
@@ -74,12 +64,33 @@ function graphPicture({nodes, edges}) {
     viewBox: `${left} ${-reach} ${right - left} ${2 * reach}`,
     width: right - left,
     role: "img",
-    "aria-label": "The wait-for graph, which the table below lists",
+    "aria-label": `${description}, which the table below lists`,
   }, links.map((link, i) => arrow(link, bendOf(link, i))), nodes.map((node) =>
     svg("g", {class: node.blamed ? "node blamed" : "node"},
         svg("rect", {x: node.x - nodeWidth(node) / 2, y: node.y - NODE_HEIGHT / 2,
           width: nodeWidth(node), height: NODE_HEIGHT, rx: 7}),
         svg("text", {x: node.x, y: node.y}, node.name))));
+}
+
+function graphPicture({nodes, edges}) {
+  const links = edges.flatMap((edge, i) => edge.from.flatMap((from) => edge.to
+      .filter((to) => to !== from)
+      .map((to) => ({
+        from: nodes[from],
+        to: nodes[to],
+        className: `${edge.inCycle ? "cycle" : ""} ${edge.proven ? "" : "assumed"}`,
+        title: `${edge.who} in ${edge.call}`,
+        label: String(i + 1),
+      }))));
+  const hasCycle = edges.some((edge) => edge.inCycle);
+  (hasCycle ? placeInRing : placeInLayers)(nodes, links);
+  // Arrows bend to pass each other, and nodes that lie between their ends.
+  const bendOf = (link, i) => {
+    const parallel = links.slice(0, i).filter(({from, to}) => from === link.from && to === link.to);
+    const detours = hasCycle || link.from.depth - link.to.depth > 1;
+    return (detours ? 56 : 0) + 44 * parallel.length;
+  };
+  return picture("The wait-for graph", nodes, links, bendOf);
 }
 
 function waitSection({graph}) {

@@ -1,0 +1,19 @@
+#include "collector/model/transport.h"
+
+#include <algorithm>
+
+namespace ncclspy {
+
+bool Transport::has_running_kernel() const {
+  return std::ranges::any_of(kernels, &KernelCount::is_running);
+}
+
+Nanos Transport::last_move() const {
+  Nanos last = 0;
+  for (const LinkEnd& end : sends) last = std::max(last, end.moved);
+  for (const LinkEnd& end : receives) last = std::max(last, end.moved);
+  for (const KernelCount& kernel : kernels) last = std::max(last, kernel.moved);
+  return last;
+}
+
+}  // namespace ncclspy
