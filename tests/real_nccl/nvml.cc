@@ -28,6 +28,8 @@ int nvmlDeviceGetIndex(char*, unsigned* index) { return Give(index, 0U); }
 int nvmlDeviceGetP2PStatus(char*, char*, int, int* status) { return Give(status, 0); }
 int nvmlDeviceGetNvLinkCapability() { return kNotSupported; }
 int nvmlDeviceGetFieldValues() { return kNotSupported; }
+int nvmlDeviceGetPciInfo() { return kNotSupported; }
+int nvmlDeviceGetPciInfo_v3() { return kNotSupported; }
 int nvmlDeviceGetCudaComputeCapability(char*, int* major, int* minor) {
   *major = 8;
   return Give(minor, 0);
