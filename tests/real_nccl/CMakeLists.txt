@@ -17,7 +17,7 @@ set_target_properties(rig_library PROPERTIES UNITY_BUILD ${NCCLSPY_TEST_UNITY} U
 
 # The simulator's libnccl only satisfies the linker. It is named by file, and found through a
 # RUNPATH, so that LD_LIBRARY_PATH can put NVIDIA's in its place.
-foreach(name IN ITEMS traffic)
+foreach(name IN ITEMS traffic lifetimes)
   add_executable(rig_${name} programs/${name}.cc)
   target_compile_options(rig_${name} PRIVATE -g)
   target_link_options(rig_${name} PRIVATE LINKER:--enable-new-dtags LINKER:--no-as-needed

@@ -1,10 +1,13 @@
 """Starts ranks on NVIDIA's own NCCL with no GPU. See docs/real-nccl.md."""
 
+import json
 import re
+import socket
 from pathlib import Path
 
 from harness.job import Job, free_port
 from harness.paths import BUILD, CACHE
+from harness.waiting import DEADLINE
 
 PROGRAMS = BUILD / "tests/real_nccl"
 
@@ -69,3 +72,12 @@ class Rig(Job):
 
     def wait_for_fault(self):
         self.wait_for_output("rig: fault struck")
+
+    def ras_status(self):
+        """What NCCL's RAS says of this job."""
+        address = ("127.0.0.1", self.ras_port)
+        with socket.create_connection(address, DEADLINE) as ras, ras.makefile() as answers:
+            ras.sendall(b"SET FORMAT json\n")
+            assert answers.readline() == "OK\n"
+            ras.sendall(b"STATUS\n")
+            return json.load(answers)

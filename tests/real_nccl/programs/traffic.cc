@@ -98,7 +98,7 @@ int main() {
       }
     }
     SIM_CHECK(cudaStreamSynchronize(stream));
-    if (round > 0) {  // The first call also connects.
+    if (round > 0) {  // The first calls connect and touch new memory.
       busy += Clock::now() - began;
       timed_rounds += calls;
     }
