@@ -14,6 +14,7 @@ pytestmark = pytest.mark.suite("real-nccl")
         ("all-reduce", 2, 4),
         ("all-reduce", 5, 100_004),
         ("all-reduce", 3, 15_000_004),  # More than one lap of the ring.
+        ("exchange", 1, 100_004),  # A copy.
         ("exchange", 2, 4),
         ("exchange", 3, 5_000_004),
     ],
