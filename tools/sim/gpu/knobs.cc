@@ -46,6 +46,76 @@ CollectiveFault FaultKnob(const char* name) {
   return fault;
 }
 
+OperationIndex ParseIndex(std::string_view text, const char* name, const char* expected) {
+  const bool of_transfers = text.starts_with('t');
+  const int number = ParseNumber(text.substr(of_transfers ? 1 : 0), name, expected);
+  if (number == 0) RejectKnob(name, "an index that counts from 1");
+  return {of_transfers, static_cast<uint64_t>(number)};
+}
+
+KernelFault KernelFaultKnob(const char* name, bool has_step) {
+  const char* expected = has_step ? "[t]INDEX:STEP:RANK[,RANK...], such as 5:3:2"
+                                  : "[t]INDEX:RANK[,RANK...], such as 5:2";
+  if (Variable(name).empty()) return {};
+  const auto parts = Split(Variable(name), ':');
+  if (parts.size() != (has_step ? 3 : 2)) RejectKnob(name, expected);
+  KernelFault fault{.index = ParseIndex(parts[0], name, expected),
+                    .step = has_step ? ParseNumber(parts[1], name, expected) : 0};
+  for (const auto rank : Split(parts.back(), ',')) {
+    fault.ranks.push_back(ParseNumber(rank, name, expected));
+  }
+  return fault;
+}
+
+std::vector<LinkFault> LinkKnob() {
+  constexpr char kName[] = "NCCLSPY_SIM_LINK";
+  constexpr char kExpected[] =
+      "MODE:[t]INDEX:STEP:FROM:TO[,...], such as lose:5:0:2:3, where MODE is lose, block, refuse, "
+      "refuse-receive or slow=MS, and an end is RANK, hRANK or any";
+  const auto number = [&](std::string_view text) { return ParseNumber(text, kName, kExpected); };
+  const auto effect = [&](std::string_view mode, int step) -> LinkEffect {
+    if (mode == "lose") return {LinkMode::kLose, step};
+    if (mode == "block") return {LinkMode::kBlock, step};
+    if (mode == "refuse") return {LinkMode::kRefuse, step};
+    if (mode == "refuse-receive") return {LinkMode::kRefuseReceive, step};
+    if (!mode.starts_with("slow=")) RejectKnob(kName, kExpected);
+    return {LinkMode::kSlow, step, number(mode.substr(mode.find('=') + 1))};
+  };
+  const auto end = [&](std::string_view text) -> LinkEnd {
+    if (text == "any") return {};
+    const bool whole_host = text.starts_with('h');
+    return {number(text.substr(whole_host ? 1 : 0)), whole_host};
+  };
+  std::vector<LinkFault> faults;
+  if (Variable(kName).empty()) return faults;
+  for (const auto item : Split(Variable(kName), ',')) {
+    const auto parts = Split(item, ':');
+    if (parts.size() != 5) RejectKnob(kName, kExpected);
+    faults.push_back({effect(parts[0], number(parts[2])), ParseIndex(parts[1], kName, kExpected),
+                      end(parts[3]), end(parts[4])});
+  }
+  return faults;
+}
+
+// Like NCCL, this passes over a value of its own variables that it cannot use.
+int NcclSize(const char* name, int fallback) {
+  const long bytes = std::strtol(std::string(Variable(name)).c_str(), nullptr, 0);
+  return bytes >= 64 && bytes <= 1 << 30 ? static_cast<int>(bytes) : fallback;
+}
+
+StepKnobs ReadStepKnobs() {
+  return {
+      .links = LinkKnob(),
+      .freeze = KernelFaultKnob("NCCLSPY_SIM_FREEZE", /*has_step=*/true),
+      .no_start = KernelFaultKnob("NCCLSPY_SIM_NO_START", /*has_step=*/false),
+      .network_buffer = NumberKnob("NCCLSPY_SIM_NET_BUFFER", 8),
+      .pxn = NumberKnob("NCCLSPY_SIM_PXN", 0) != 0,
+      .without_data = NumberKnob("NCCLSPY_SIM_STEPS_ONLY", 0) != 0,
+      .buffer_bytes = NcclSize("NCCL_BUFFSIZE", 4 << 20),
+      .transfer_chunk_bytes = NcclSize("NCCL_P2P_NET_CHUNKSIZE", 128 << 10),
+  };
+}
+
 bool MismatchCompletes() {
   constexpr char kName[] = "NCCLSPY_SIM_MISMATCH";
   const std::string_view text = Variable(kName);
@@ -80,6 +150,14 @@ bool CollectiveFault::Hits(uint64_t collective, int rank) const {
   return collective == index && std::find(ranks.begin(), ranks.end(), rank) != ranks.end();
 }
 
+bool KernelFault::Hits(OperationIndex operation, int rank) const {
+  return operation == index && std::ranges::count(ranks, rank) != 0;
+}
+
+bool StepKnobs::NeedSteps() const {
+  return !links.empty() || !freeze.ranks.empty() || !no_start.ranks.empty() || without_data;
+}
+
 const Knobs& GetKnobs() {
   // Process-wide state is never destroyed, here and elsewhere: stream threads outlive main.
   static const Knobs* const knobs = [] {
@@ -94,6 +172,7 @@ const Knobs& GetKnobs() {
         .stall = FaultKnob("NCCLSPY_SIM_STALL"),
         .async_error = FaultKnob("NCCLSPY_SIM_ASYNC_ERROR"),
         .faulty_communicator = NumberKnob("NCCLSPY_SIM_FAULTY_COMM", 0),
+        .steps = ReadStepKnobs(),
     };
   }();
   return *knobs;

@@ -69,7 +69,11 @@ ncclResult_t SubmitCollective(const char* function, Collective call, ncclComm_t 
     }
     if (call.count == 0 && GetKnobs().nccl_version >= 22000) return ncclSuccess;
     if (comm->fabric.size() == 1) return RunAlone(*comm, call, stream);
-    return Submit(comm, stream, [&](Batch& batch) { batch.collectives.push_back(call); });
+    return Submit(comm, stream, [&](Batch& batch) {
+      call.api = ReportCall(*comm, {abi::kCollApi, FunctionName(call.kind), call.count, call.type,
+                                    call.root, stream});
+      batch.collectives.push_back(call);
+    });
   });
 }
 
@@ -77,7 +81,10 @@ ncclResult_t SubmitTransfer(const char* function, bool is_send, const void* buff
                             ncclDataType_t type, int peer, ncclComm_t handle, cudaStream_t stream) {
   return Checked(function, handle, type, peer, [&](const SharedCommunicator& comm) {
     return Submit(comm, stream, [&](Batch& batch) {
-      batch.transfers.push_back({is_send, peer, const_cast<void*>(buffer), count * SizeOf(type)});
+      const ApiCall api =
+          ReportCall(*comm, {abi::kP2pApi, is_send ? "Send" : "Recv", count, type, peer, stream});
+      batch.transfers.push_back(
+          {is_send, peer, const_cast<void*>(buffer), count * SizeOf(type), type, api});
     });
   });
 }
@@ -94,17 +101,24 @@ ncclResult_t SubmitSpread(const char* function, Spread kind, const void* input, 
     const auto flows = [&](int from, int to) {
       return kind == Spread::kAlltoAll || (kind == Spread::kGather ? to : from) == root;
     };
+    const auto report = [&] {
+      constexpr const char* kNames[] = {"AlltoAll", "Gather", "Scatter"};
+      return ReportCall(*comm,
+                        {abi::kP2pApi, kNames[static_cast<int>(kind)], count, type, root, stream});
+    };
     return Submit(comm, stream, [&](Batch& batch) {
       for (int peer = 0; peer < comm->fabric.size(); ++peer) {
         if (flows(comm->fabric.rank(), peer)) {
           char* from = static_cast<char*>(const_cast<void*>(input));
-          batch.transfers.push_back(
-              {true, peer, from + (kind == Spread::kGather ? 0 : peer * bytes), bytes});
+          batch.transfers.push_back({true, peer,
+                                     from + (kind == Spread::kGather ? 0 : peer * bytes), bytes,
+                                     type, report()});
         }
         if (flows(peer, comm->fabric.rank())) {
           char* to = static_cast<char*>(output);
-          batch.transfers.push_back(
-              {false, peer, to + (kind == Spread::kScatter ? 0 : peer * bytes), bytes});
+          batch.transfers.push_back({false, peer,
+                                     to + (kind == Spread::kScatter ? 0 : peer * bytes), bytes,
+                                     type, report()});
         }
       }
     });

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <cstring>
 #include <memory>
+#include <optional>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -42,9 +44,18 @@ bool IsBlocking(const ncclConfig_t* config, bool inherited = true) {
   return config->blocking == NCCL_CONFIG_UNDEF_INT || config->blocking != 0;
 }
 
+std::optional<std::string> LabelOf([[maybe_unused]] const ncclConfig_t* config) {
+#if NCCL_VERSION_CODE >= 22700
+  if (config != nullptr && config->version >= 22700 && config->commName != nullptr) {
+    return config->commName;
+  }
+#endif
+  return std::nullopt;
+}
+
 // The handle is stored at once, even if the rendezvous has to wait for the end of a group.
 ncclResult_t Initialise(const char* function, ncclComm_t* handle, uint64_t name, int size, int rank,
-                        int device, bool blocking) {
+                        int device, bool blocking, const ncclConfig_t* config = nullptr) {
   if (const ncclResult_t error = InjectedError(function)) return error;
   if (size < 1 || rank < 0 || rank >= size) {
     return FailGroup(Warn(ncclInvalidArgument, "Invalid rank requested : %d/%d", rank, size));
@@ -52,7 +63,7 @@ ncclResult_t Initialise(const char* function, ncclComm_t* handle, uint64_t name,
   if (!IsDevice(device)) {
     return FailGroup(Warn(ncclUnhandledCudaError, "Cuda failure 'invalid device ordinal'"));
   }
-  const auto communicator = std::make_shared<Communicator>(device, blocking);
+  const auto communicator = std::make_shared<Communicator>(device, blocking, LabelOf(config));
   *handle = NewHandle(communicator);
   return Submit({communicator, [=] {
                    const ncclResult_t result = communicator->Join(name, size, rank);
@@ -73,11 +84,12 @@ ncclResult_t Derive(const SharedCommunicator& parent, ncclComm_t* handle,
                     const ncclConfig_t* config, std::function<Place()> find_place) {
   *handle = nullptr;
   const bool blocking = IsBlocking(config, parent->blocking);
+  const auto label = config == nullptr ? parent->label : LabelOf(config);
   const auto child = std::make_shared<SharedCommunicator>();
   const auto create = [=, find_place = std::move(find_place)] {
     const Place place = find_place();
     if (place.size == 0) return ncclSuccess;
-    auto joined = std::make_shared<Communicator>(parent->device, blocking);
+    auto joined = std::make_shared<Communicator>(parent->device, blocking, label);
     const ncclResult_t result = joined->Join(place.name, place.size, place.rank);
     if (result == ncclSuccess) *child = std::move(joined);
     return result;
@@ -133,7 +145,7 @@ NCCL_API(ncclResult_t, ncclCommInitRankConfig, ncclComm_t* newcomm, int size, nc
          int rank, ncclConfig_t* config) {
   REQUIRE_POINTER(newcomm);
   return sim::Initialise(__func__, newcomm, sim::NameOf(id), size, rank, sim::BindDevice(),
-                         sim::IsBlocking(config));
+                         sim::IsBlocking(config), config);
 }
 
 NCCL_API(ncclResult_t, ncclCommInitRankScalable, ncclComm_t* newcomm, int size, int rank,
@@ -146,7 +158,7 @@ NCCL_API(ncclResult_t, ncclCommInitRankScalable, ncclComm_t* newcomm, int size, 
                                     id_count, size));
   }
   return sim::Initialise(__func__, newcomm, sim::NameOf(ids[0]), size, rank, sim::BindDevice(),
-                         sim::IsBlocking(config));
+                         sim::IsBlocking(config), config);
 }
 
 NCCL_API(ncclResult_t, ncclCommInitAll, ncclComm_t* comms, int size, const int* devices) {
@@ -208,7 +220,7 @@ NCCL_API(ncclResult_t, ncclCommGrow, ncclComm_t comm, int size, const ncclUnique
   if (comm == nullptr) {
     REQUIRE_POINTER(id);
     return sim::Initialise(__func__, newcomm, sim::NameOf(*id), size, rank, sim::BindDevice(),
-                           sim::IsBlocking(config));
+                           sim::IsBlocking(config), config);
   }
   READY_COMMUNICATOR(comm);
   if (rank != -1 || size <= communicator->fabric.size()) {
@@ -217,7 +229,8 @@ NCCL_API(ncclResult_t, ncclCommGrow, ncclComm_t comm, int size, const ncclUnique
   const uint64_t name = sim::NextGrowName(*communicator);
   ++communicator->children[sim::kGrow];
   return sim::Initialise(__func__, newcomm, name, size, communicator->fabric.rank(),
-                         communicator->device, sim::IsBlocking(config, communicator->blocking));
+                         communicator->device, sim::IsBlocking(config, communicator->blocking),
+                         config);
 }
 
 NCCL_API(ncclResult_t, ncclCommFinalize, ncclComm_t comm) {
@@ -236,7 +249,7 @@ NCCL_API(ncclResult_t, ncclCommDestroy, ncclComm_t comm) {
   const auto destroy = [comm, communicator] {
     communicator->AwaitKernels();
     communicator->AwaitGraphs();
-    communicator->fabric.Depart(/*wait=*/true);
+    communicator->Leave(/*wait=*/true);
     sim::ReleaseHandle(comm);
     return ncclSuccess;
   };
@@ -250,7 +263,7 @@ NCCL_API(ncclResult_t, ncclCommAbort, ncclComm_t comm) {
   communicator->Interrupt();
   // Blocks for as long as one of its kernels is queued behind another communicator's.
   communicator->AwaitKernels();
-  communicator->fabric.Depart(/*wait=*/false);
+  communicator->Leave(/*wait=*/false);
   sim::ReleaseHandle(comm);
   return ncclSuccess;
 }

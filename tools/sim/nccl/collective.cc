@@ -152,6 +152,12 @@ class Exchange {
 
 }  // namespace
 
+const char* FunctionName(CollectiveKind kind) {
+  constexpr const char* kNames[] = {"AllReduce", "Reduce", "ReduceScatter", "Broadcast",
+                                    "AllGather"};
+  return kNames[static_cast<int>(kind)];
+}
+
 bool RunCollective(Fabric& fabric, uint64_t index, const Collective& call) {
   return Exchange(fabric, index, call).Run();
 }

@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "tools/sim/nccl/fabric.h"
+#include "tools/sim/nccl/profiler.h"
 
 namespace ncclspy::sim {
 
@@ -23,7 +24,10 @@ struct Collective {
   ncclRedOp_t op = ncclSum;
   int root = 0;
   std::optional<Scalar> factor;  // Of a PreMulSum.
+  ApiCall api;
 };
+
+const char* FunctionName(CollectiveKind kind);
 
 // Runs this rank's part of the communicator's collective number `index`. It waits only for the
 // ranks whose data it needs, and hangs if one of them made another call. False if interrupted.

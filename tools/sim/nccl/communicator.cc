@@ -4,6 +4,7 @@
 
 #include "tools/sim/gpu/errors.h"
 #include "tools/sim/gpu/knobs.h"
+#include "tools/sim/nccl/api_events.h"
 #include "tools/sim/nccl/log.h"
 
 struct ncclComm {};
@@ -47,14 +48,28 @@ struct Communicator::Plan {
 
   SharedCommunicator owner;
   Batch batch;
+  const bool captured = owner->transport() != nullptr && IsCapturing(batch.streams[0]);
 };
 
-Communicator::Communicator(int device, bool blocking)
-    : device(device), blocking(blocking), ordinal_(++communicators_created) {}
+Communicator::Communicator(int device, bool blocking, std::optional<std::string> label)
+    : device(device),
+      blocking(blocking),
+      label(std::move(label)),
+      ordinal_(++communicators_created) {}
 
 ncclResult_t Communicator::Join(uint64_t rendezvous, int size, int rank) {
   name = rendezvous;
-  return fabric.Join(rendezvous, size, rank, device);
+  std::shared_ptr<const Plugin> plugin = LoadPlugin();
+  const bool wants_steps = plugin || GetKnobs().steps.NeedSteps();
+  if (const ncclResult_t error = fabric.Join(rendezvous, size, rank, device, wants_steps)) {
+    return error;
+  }
+  if (!fabric.takes_steps()) return ncclSuccess;
+  owned_transport_ = std::make_unique<Transport>(fabric, std::move(plugin), name,
+                                                 label ? label->c_str() : nullptr, IsFaulty());
+  transport_ = owned_transport_.get();
+  if (fabric.interrupted()) transport()->Interrupt();
+  return ncclSuccess;
 }
 
 void Communicator::OfferConnections(const Batch& batch) {
@@ -90,6 +105,7 @@ ncclResult_t Communicator::Launch(Batch batch) {
   for (size_t i = 1; i < streams.size() && !error; ++i) error = JoinStreams(streams[0], streams[i]);
   if (!error) error = sim::Launch(streams[0], [plan] { return plan->owner->Issue(plan); });
   for (size_t i = 1; i < streams.size() && !error; ++i) error = JoinStreams(streams[i], streams[0]);
+  if (transport() != nullptr) transport()->PlanIssued();
   if (!error) return ncclSuccess;
   return Warn(ncclUnhandledCudaError, "Cuda failure '%s'", DescribeError(error).description);
 }
@@ -97,31 +113,48 @@ ncclResult_t Communicator::Launch(Batch batch) {
 // A communicator's kernels run in the order of issue, whatever their streams.
 Work Communicator::Issue(const std::shared_ptr<const Plan>& plan) {
   const std::lock_guard issuing(mutex_);
-  return [this, plan, turn = kernels_issued_++] {
+  const Batch& batch = plan->batch;
+  // A collective of one rank is a plain copy.
+  const bool has_steps =
+      !batch.transfers.empty() || (!batch.collectives.empty() && fabric.size() > 1);
+  const auto launch = transport() != nullptr && has_steps
+                          ? transport()->Issue(batch.collectives, batch.transfers, plan->captured)
+                          : nullptr;
+  return [this, plan, launch, turn = kernels_issued_++] {
     std::unique_lock lock(mutex_);
     changed_.wait(lock, [&] { return kernels_finished_ == turn || fabric.interrupted(); });
     lock.unlock();
-    if (!fabric.interrupted()) Run(plan->batch);
+    if (!fabric.interrupted()) Run(plan->batch, launch.get());
     lock.lock();
     ++kernels_finished_;
     changed_.notify_all();
   };
 }
 
-void Communicator::Run(const Batch& batch) {
+void Communicator::Run(const Batch& batch, Transport::Launch* launch) {
+  size_t works = 0;
+  const auto run = [&](const auto& move_data) {
+    return launch == nullptr ? move_data() : transport()->Run(*launch, works++, move_data);
+  };
   for (const Collective& call : batch.collectives) {
-    if (!RunWithFaults(call)) return;
+    if (!run([&] { return RunWithFaults(call); })) return;
   }
-  if (!batch.transfers.empty() && !RunTransfers(fabric, batch.transfers)) return;
+  if (!batch.transfers.empty() && !run([&] { return RunTransfers(fabric, batch.transfers); })) {
+    return;
+  }
   for (const auto& call : batch.one_sided_calls) {
     if (!call()) return;
   }
 }
 
+bool Communicator::IsFaulty() const {
+  return GetKnobs().faulty_communicator == 0 || GetKnobs().faulty_communicator == ordinal_;
+}
+
 bool Communicator::RunWithFaults(const Collective& call) {
   const Knobs& knobs = GetKnobs();
   const uint64_t index = ++collectives_run_;
-  const bool faulty = knobs.faulty_communicator == 0 || knobs.faulty_communicator == ordinal_;
+  const bool faulty = IsFaulty();
   if (faulty && knobs.async_error.Hits(index, fabric.rank())) {
     state = Warn(ncclRemoteError, "socketProgress: Connection closed by remote peer (simulated)");
     return fabric.Hang();
@@ -132,6 +165,7 @@ bool Communicator::RunWithFaults(const Collective& call) {
 
 void Communicator::Interrupt() {
   fabric.Interrupt();
+  if (transport() != nullptr) transport()->Interrupt();
   const std::lock_guard lock(mutex_);
   changed_.notify_all();
 }
@@ -144,6 +178,12 @@ void Communicator::AwaitKernels() {
 void Communicator::AwaitGraphs() {
   std::unique_lock lock(mutex_);
   changed_.wait(lock, [this] { return plans_ == 0 || fabric.interrupted(); });
+}
+
+void Communicator::Leave(bool wait) {
+  if (transport() != nullptr && wait) transport()->Drain();
+  fabric.Depart(wait);
+  if (transport() != nullptr) transport()->Close();
 }
 
 ncclComm_t NewHandle(SharedCommunicator communicator) {

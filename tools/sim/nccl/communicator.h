@@ -7,6 +7,8 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
+#include <string>
 #include <vector>
 
 #include "tools/sim/gpu/stream.h"
@@ -14,6 +16,7 @@
 #include "tools/sim/nccl/fabric.h"
 #include "tools/sim/nccl/one_sided.h"
 #include "tools/sim/nccl/transfer.h"
+#include "tools/sim/nccl/transport.h"
 
 namespace ncclspy::sim {
 
@@ -27,7 +30,7 @@ struct Batch {
 
 class Communicator : public std::enable_shared_from_this<Communicator> {
  public:
-  Communicator(int device, bool blocking);
+  Communicator(int device, bool blocking, std::optional<std::string> label);
 
   ncclResult_t Join(uint64_t rendezvous, int size, int rank);
 
@@ -41,9 +44,15 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   void AwaitKernels();
   // Also waits until no graph holds one of its kernels.
   void AwaitGraphs();
+  // Once its kernels have ended. With `wait`, waits for its proxy and the other ranks of its host.
+  void Leave(bool wait);
+
+  // Null unless some rank has a profiler plugin or a fault that needs steps.
+  Transport* transport() const { return transport_; }
 
   const int device;
   const bool blocking;
+  const std::optional<std::string> label;  // The configuration's commName.
   uint64_t name = 0;
   Fabric fabric;
   OneSided one_sided{fabric};
@@ -57,7 +66,8 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   struct Plan;
 
   Work Issue(const std::shared_ptr<const Plan>& plan);
-  void Run(const Batch& batch);
+  void Run(const Batch& batch, Transport::Launch* launch);
+  bool IsFaulty() const;
   bool RunWithFaults(const Collective& call);
 
   const int ordinal_;
@@ -67,6 +77,8 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   uint64_t kernels_issued_ = 0;
   uint64_t kernels_finished_ = 0;
   int plans_ = 0;
+  std::unique_ptr<Transport> owned_transport_;
+  std::atomic<Transport*> transport_ = nullptr;  // Abort may look while Join sets it.
 };
 
 using SharedCommunicator = std::shared_ptr<Communicator>;

@@ -23,6 +23,7 @@ struct Fabric::Header {
   Word arrived;
   Word complete;
   Word broken;
+  Word takes_steps;
 };
 
 namespace {
@@ -59,7 +60,8 @@ Fabric::~Fabric() {
 // job that was killed during its rendezvous.
 ncclResult_t Fabric::Map(const char* path) {
   const size_t ranks = size_;
-  mapped_bytes_ = sizeof(Header) + ranks * sizeof(Member) + 2 * ranks * ranks * sizeof(Channel);
+  mapped_bytes_ = sizeof(Header) + ranks * sizeof(Member) +
+                  2 * ranks * ranks * (sizeof(Channel) + kChannels * sizeof(Wire));
   const int file = open(path, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600);
   bool ready = file >= 0;
   if (ready && LockFile(file, F_OFD_SETLK, F_WRLCK)) {
@@ -81,7 +83,7 @@ ncclResult_t Fabric::Map(const char* path) {
   return ncclSuccess;
 }
 
-ncclResult_t Fabric::Join(uint64_t name, int size, int rank, int device) {
+ncclResult_t Fabric::Join(uint64_t name, int size, int rank, int device, bool wants_steps) {
   size_ = size;
   rank_ = rank;
   const std::string path = GetKnobs().rendezvous_folder + "/ncclspy-sim-" + std::to_string(name);
@@ -104,7 +106,9 @@ ncclResult_t Fabric::Join(uint64_t name, int size, int rank, int device) {
   }
 
   channels_ = reinterpret_cast<Channel*>(members + size);
+  wires_ = reinterpret_cast<Wire*>(channels_ + size_t{2} * size * size);
   members_ = members;
+  if (wants_steps) header_->takes_steps = 1;
   self().host = HostHash();
   self().pid = getpid();
   self().pci_bus = DeviceAttribute(CU_DEVICE_ATTRIBUTE_PCI_BUS_ID, device);
@@ -117,6 +121,8 @@ ncclResult_t Fabric::Join(uint64_t name, int size, int rank, int device) {
   if (!Await(kAnyPeer, [this] { return header_->complete != 0; })) return ncclInternalError;
   return CheckMembers();
 }
+
+bool Fabric::takes_steps() const { return header_->takes_steps != 0; }
 
 ncclResult_t Fabric::CheckMembers() const {
   for (int peer = 0; peer < size_; ++peer) {

@@ -8,13 +8,13 @@
 #include <cstdint>
 #include <vector>
 
+#include "tools/sim/nccl/wire.h"
+
 namespace ncclspy::sim {
 
 // As in NCCL, a sender can run this many slots ahead of its receivers.
 inline constexpr size_t kSlots = 8;
 inline constexpr size_t kSlotBytes = 32 << 10;
-
-using Word = std::atomic<uint64_t>;
 
 struct Slot {
   Word position;       // In a collective: which piece of which one. Written last.
@@ -48,6 +48,7 @@ struct Member {
   Word collectives_connected;
   Word departed;
   Word consumed;  // Every piece of a collective before this position is finished with.
+  StepMember steps;
   Slot board[kSlots];
 };
 
@@ -61,7 +62,7 @@ class Fabric {
   ~Fabric();
 
   // Blocks until all ranks have joined under this name, or until Interrupt.
-  ncclResult_t Join(uint64_t name, int size, int rank, int device);
+  ncclResult_t Join(uint64_t name, int size, int rank, int device, bool wants_steps);
 
   int size() const { return size_; }
   int rank() const { return rank_; }
@@ -69,6 +70,12 @@ class Fabric {
   Member& self() const { return member(rank_); }
   Channel& messages(int from, int to) const { return channels_[2 * (from * size_ + to)]; }
   Channel& puts(int from, int to) const { return channels_[2 * (from * size_ + to) + 1]; }
+  Wire& wire(const Route& route) const {
+    const size_t pair = static_cast<size_t>(route.from) * size_ + route.to;
+    return wires_[2 * (pair * kChannels + route.channel) + (route.for_transfers ? 1 : 0)];
+  }
+  // The step protocol needs every rank, so all take part if one asked for it.
+  bool takes_steps() const;
 
   // Sleeps until `ready`, which `peer` will bring about. False if interrupted first.
   template <typename Ready>
@@ -111,6 +118,7 @@ class Fabric {
   size_t mapped_bytes_ = 0;
   std::atomic<Member*> members_ = nullptr;
   Channel* channels_ = nullptr;
+  Wire* wires_ = nullptr;
   std::atomic<bool> interrupted_ = false;
 };
 

@@ -15,6 +15,7 @@ struct Group {
   std::vector<HostJob> jobs;
   std::vector<std::pair<SharedCommunicator, Batch>> batches;
   std::vector<SharedCommunicator> members;
+  ApiEvents events;
 
   void AddMember(const SharedCommunicator& communicator) {
     if (std::ranges::count(members, communicator) == 0) members.push_back(communicator);
@@ -83,23 +84,7 @@ void FinishJobs(const Group& group) {
   }
 }
 
-}  // namespace
-
-void StartGroup() { ++group_depth; }
-
-ncclResult_t FailGroup(ncclResult_t error) {
-  if (group_depth > 0) group_error = error;
-  return error;
-}
-
-ncclResult_t EndGroup(bool simulate) {
-  if (group_depth == 0) return Warn(ncclInvalidUsage, "ncclGroupEnd: not in a group call.");
-  if (--group_depth > 0) return ncclSuccess;
-  const ncclResult_t error = std::exchange(group_error, ncclSuccess);
-  if (open_group == nullptr) return error;
-  const std::shared_ptr<Group> group(std::exchange(open_group, nullptr));
-  if (error != ncclSuccess || simulate) return error;
-
+ncclResult_t RunOrStartGroup(const std::shared_ptr<Group>& group) {
   const bool blocking = group->members[0]->blocking;
   if (std::ranges::any_of(group->members, [&](auto& one) { return one->blocking != blocking; })) {
     return Warn(ncclInvalidArgument,
@@ -122,6 +107,27 @@ ncclResult_t EndGroup(bool simulate) {
   return ncclInProgress;
 }
 
+}  // namespace
+
+void StartGroup() { ++group_depth; }
+
+ncclResult_t FailGroup(ncclResult_t error) {
+  if (group_depth > 0) group_error = error;
+  return error;
+}
+
+ncclResult_t EndGroup(bool simulate) {
+  if (group_depth == 0) return Warn(ncclInvalidUsage, "ncclGroupEnd: not in a group call.");
+  if (--group_depth > 0) return ncclSuccess;
+  const ncclResult_t error = std::exchange(group_error, ncclSuccess);
+  if (open_group == nullptr) return error;
+  const std::shared_ptr<Group> group(std::exchange(open_group, nullptr));
+  group->events.ReportGroupClosing();
+  const ncclResult_t result = error != ncclSuccess || simulate ? error : RunOrStartGroup(group);
+  group->events.ReportGroupEnd();
+  return result;
+}
+
 ncclResult_t Submit(HostJob job) {
   StartGroup();
   OpenGroup().AddMember(job.communicator);
@@ -141,6 +147,12 @@ ncclResult_t Submit(const SharedCommunicator& communicator, cudaStream_t stream,
   if (std::ranges::count(batch.streams, stream) == 0) batch.streams.push_back(stream);
   add(batch);
   return EndGroup();
+}
+
+ApiCall ReportCall(const Communicator& communicator, const CallArguments& call) {
+  const Transport* transport = communicator.transport();
+  if (transport == nullptr || !transport->profiler().loaded()) return {};
+  return OpenGroup().events.ReportCall(transport->profiler(), group_depth, call);
 }
 
 }  // namespace ncclspy::sim

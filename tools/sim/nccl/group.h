@@ -3,6 +3,7 @@
 
 #include <functional>
 
+#include "tools/sim/nccl/api_events.h"
 #include "tools/sim/nccl/communicator.h"
 
 namespace ncclspy::sim {
@@ -24,5 +25,7 @@ ncclResult_t FailGroup(ncclResult_t error);
 ncclResult_t Submit(HostJob job);
 ncclResult_t Submit(const SharedCommunicator& communicator, cudaStream_t stream,
                     const std::function<void(Batch&)>& add);
+// From within `add`: tells the profiler of a call.
+ApiCall ReportCall(const Communicator& communicator, const CallArguments& call);
 
 }  // namespace ncclspy::sim

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "tools/sim/nccl/fabric.h"
+#include "tools/sim/nccl/profiler.h"
 
 namespace ncclspy::sim {
 
@@ -13,6 +14,8 @@ struct Transfer {
   int peer;
   void* buffer;
   size_t bytes;
+  ncclDataType_t type;
+  ApiCall api;
 };
 
 // Transfers with one peer in one direction go in order; the others progress independently.
