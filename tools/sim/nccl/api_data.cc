@@ -101,10 +101,8 @@ ncclResult_t SubmitSpread(const char* function, Spread kind, const void* input, 
     const auto flows = [&](int from, int to) {
       return kind == Spread::kAlltoAll || (kind == Spread::kGather ? to : from) == root;
     };
-    const auto report = [&] {
-      constexpr const char* kNames[] = {"AlltoAll", "Gather", "Scatter"};
-      return ReportCall(*comm,
-                        {abi::kP2pApi, kNames[static_cast<int>(kind)], count, type, root, stream});
+    const auto report = [&](const char* name) {
+      return ReportCall(*comm, {abi::kP2pApi, name, count, type, root, stream});
     };
     return Submit(comm, stream, [&](Batch& batch) {
       for (int peer = 0; peer < comm->fabric.size(); ++peer) {
@@ -112,13 +110,13 @@ ncclResult_t SubmitSpread(const char* function, Spread kind, const void* input, 
           char* from = static_cast<char*>(const_cast<void*>(input));
           batch.transfers.push_back({true, peer,
                                      from + (kind == Spread::kGather ? 0 : peer * bytes), bytes,
-                                     type, report()});
+                                     type, report("Send")});
         }
         if (flows(peer, comm->fabric.rank())) {
           char* to = static_cast<char*>(output);
           batch.transfers.push_back({false, peer,
                                      to + (kind == Spread::kScatter ? 0 : peer * bytes), bytes,
-                                     type, report()});
+                                     type, report("Recv")});
         }
       }
     });

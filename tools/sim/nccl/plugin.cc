@@ -56,7 +56,8 @@ Library OpenNetworkPlugin() {
 
 std::shared_ptr<const Plugin> SearchForPlugin() {
   const std::string name(Variable("NCCL_PROFILER_PLUGIN"));
-  if (NewestInterface() == 0 || IsNone(name)) return nullptr;
+  // Before 2.28, "none" is a suffix like any other.
+  if (NewestInterface() == 0 || (IsNone(name) && GetKnobs().nccl_version >= 22800)) return nullptr;
   Library library = OpenByNameOrSuffix("libnccl-profiler", name);
   if (!library) library = OpenNetworkPlugin();
   for (int version = NewestInterface(); library && version >= 1; --version) {
