@@ -135,7 +135,9 @@ cudaGraphExec_t Capture(const Job& job, Pattern pattern, size_t count) {
 }
 
 void SleepMs(long milliseconds) {
-  while (milliseconds < 0) pause();
+  if (milliseconds < 0) {
+    for (;;) pause();
+  }
   const timespec time = {milliseconds / 1000, milliseconds % 1000 * 1'000'000};
   if (milliseconds > 0) nanosleep(&time, nullptr);
 }
