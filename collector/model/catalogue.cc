@@ -518,18 +518,51 @@ CatalogueEntries GpuCodes() {
        .patterns = {{"uncorrectable ECC error encountered"},
                     {"uncorrectable NVLink error detected"}}},
       {.code = Code::kGpuXid,
-       .cause = "The driver reported a GPU fault. Xid 13, 31 and 43 usually come from the program; "
-                "48, 74, 79, 94 and 95 from hardware.",
+       .cause =
+           "The driver reported a GPU fault. Xid 13, 31 and 43 usually come from the program; "
+           "48, 74, 79, 94 and 95 from hardware; 62, 64, 109, 119, 120 and others need a reset.",
        .confirm = "Run `dmesg -T | grep Xid` on that host, and look the number up in NVIDIA's Xid "
                   "catalogue.",
        .fix = "For a hardware Xid, drain the host and reset or replace the GPU; otherwise debug "
               "the kernel.",
        .role = Role::kEnvironment,
        .weight = Weight::kSecondary,
-       // 45 is the clean-up after a kill; 63 and 92 report errors that were handled.
-       .patterns = {{"NVRM: Xid", R"(Xid \([^)]*\): (45|63|92),)", Role::kNote},
+       // 45 is the clean-up after a kill; the others need no action. See also xid.cc.
+       .patterns = {{"NVRM: Xid", R"(Xid \([^)]*\): (45|63|92|106|107),)", Role::kNote},
                     {"NVRM: Xid", R"(Xid \([^)]*\): \d)"},
                     {"GPU has fallen off the bus"}}},
+      {.code = Code::kNvswitchXid,
+       .cause =
+           "The NVSwitch driver reported an error on an NVLink. Only a fatal one stops traffic.",
+       .confirm = "Run `dmesg -T | grep SXid` on that host, and look the number up in NVIDIA's "
+                  "Fabric Manager guide.",
+       .fix = "After a fatal one, drain the host and have its GPUs and NVSwitches reset.",
+       .severity = Severity::kWarning},
+      {.code = Code::kGpuLost,
+       .cause = "NVML cannot reach one of the job's GPUs, as when it has fallen off the bus.",
+       .confirm = "Run `nvidia-smi` on that host, and look for Xid 79 in `dmesg -T`.",
+       .fix = "Drain and reboot the host. If it recurs, have the GPU's power, cooling and seating "
+              "checked.",
+       .severity = Severity::kWarning},
+      {.code = Code::kGpuNeedsReset,
+       .cause = "NVML says that one of the job's GPUs needs a reset, or its host a reboot.",
+       .confirm = "Read GPU Recovery Action in `nvidia-smi -q` on that host.",
+       .fix = "Drain the host, then run `nvidia-smi --gpu-reset` or reboot it.",
+       .severity = Severity::kWarning},
+      {.code = Code::kGpuEccHistory,
+       .cause = "One of the job's GPUs has had memory errors, which may be older than the job.",
+       .confirm = "Run `nvidia-smi -q -d ECC,ROW_REMAPPER` on that host, and see when `dmesg -T` "
+                  "shows Xid 48, 63, 64, 94 or 95.",
+       .fix = "Reset the GPU when it is free, which remaps pending rows. If remapping has failed, "
+              "have it tested.",
+       .severity = Severity::kWarning},
+      {.code = Code::kDriverTimeout,
+       .cause = "The GPUs' or the adapters' driver did not answer in time, so their state is not "
+                "known.",
+       .confirm = "See whether `nvidia-smi` or `ibstat` hangs on that host. Without persistence "
+                  "mode, the first is merely slow.",
+       .fix = "If it hangs, drain and reboot the host.",
+       .severity = Severity::kWarning},
       {.code = Code::kCudaError,
        .cause =
            "A CUDA call or kernel failed. The line that reports it may come well after the fault.",
@@ -629,6 +662,15 @@ CatalogueEntries NetworkCodes() {
        .patterns = {{"async event",
                      "NET/IB.*async event ?: (port error|local catastrophic|device fatal)"},
                     {"async fatal event", "NET/IB"}}},
+      {.code = Code::kIbErrorsRose,
+       .cause = "Error counters of an InfiniBand or RoCE port rose. Timeouts and retries also rise "
+                "when the peer is at fault.",
+       .confirm = "Watch the port's counters and hw_counters in /sys/class/infiniband, and compare "
+                  "with other hosts.",
+       .fix =
+           "For link, symbol and receive errors, have the cable and the switch port checked. For "
+           "timeouts alone, look at the peer too.",
+       .severity = Severity::kWarning},
       {.code = Code::kIbSetupFail,
        .cause = "An InfiniBand or RoCE connection could not be set up.",
        .confirm = "Compare `ibv_devinfo` and `show_gids` on the two hosts, and try `ib_write_bw` "
@@ -790,8 +832,7 @@ CatalogueEntries RecordingCodes() {
        .cause = "NCCL is linked into the program, so the preload cannot see its calls.",
        .confirm = "`nm PROGRAM` shows ncclAllReduce as defined.",
        .fix = "Link NCCL dynamically: PyTorch from PyPI, USE_SYSTEM_NCCL=1 USE_STATIC_NCCL=0, or "
-              "HOROVOD_NCCL_LINK=SHARED. Otherwise set NCCLSPY_TRANSPORT=1, which records most of "
-              "it from NCCL 2.27 on."},
+              "HOROVOD_NCCL_LINK=SHARED. Or, from NCCL 2.27 on, set NCCLSPY_TRANSPORT=1."},
       {.code = Code::kNcclNotFound,
        .cause = "The program shows no use of NCCL, as with a CPU-only PyTorch.",
        .confirm = "Run `torch.cuda.nccl.version()` in the job's Python, or `ldd PROGRAM`.",

@@ -75,6 +75,11 @@ namespace ncclspy {
   X(kNodeFailure, "NODE_FAILURE") \
   X(kGpuEcc, "GPU_ECC") \
   X(kGpuXid, "GPU_XID") \
+  X(kNvswitchXid, "NVSWITCH_XID") \
+  X(kGpuLost, "GPU_LOST") \
+  X(kGpuNeedsReset, "GPU_NEEDS_RESET") \
+  X(kGpuEccHistory, "GPU_ECC_HISTORY") \
+  X(kDriverTimeout, "DRIVER_TIMEOUT") \
   X(kCudaError, "CUDA_ERROR") \
   X(kCudaAlignErr, "CUDA_ALIGN_ERR") \
   X(kCudaVisDev, "CUDA_VIS_DEV") \
@@ -84,6 +89,7 @@ namespace ncclspy {
   X(kIfaceNotFound, "IFACE_NOT_FOUND") \
   X(kIbCompletionError, "IB_COMPLETION_ERROR") \
   X(kIbPortDown, "IB_PORT_DOWN") \
+  X(kIbErrorsRose, "IB_ERRORS_ROSE") \
   X(kIbSetupFail, "IB_SETUP_FAIL") \
   X(kRdmaRegFail, "RDMA_REG_FAIL") \
   X(kEfaInitFail, "EFA_INIT_FAIL") \
