@@ -21,7 +21,7 @@ ncclspy_layer(model absl::strings absl::str_format absl::flat_hash_map absl::fla
               absl::statusor absl::cleanup absl::time Threads::Threads)
 ncclspy_layer(base ncclspy_model)
 ncclspy_layer(sources ncclspy_base PkgConfig::dw PkgConfig::re2 PkgConfig::zlib PkgConfig::zstd
-              nlohmann_json::nlohmann_json)
+              nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 ncclspy_layer(analysis ncclspy_model)
 ncclspy_layer(report ncclspy_model)
 ncclspy_layer(operate ncclspy_sources ncclspy_analysis ncclspy_report ${CMAKE_DL_LIBS})

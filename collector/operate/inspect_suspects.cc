@@ -1,14 +1,10 @@
 #include "collector/operate/inspect_suspects.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <set>
 
-#include "absl/strings/str_cat.h"
 #include "collector/analysis/join/jobs.h"
 #include "collector/operate/activity.h"
-#include "collector/sources/live/host_facts.h"
 #include "collector/sources/live/inspector.h"
 #include "collector/sources/live/unstarted.h"
 #include "collector/sources/segment/reader.h"
@@ -163,53 +159,6 @@ void InspectChosen(Evidence& evidence, const Suspects& suspects, const ProcessTa
   }
 }
 
-std::optional<Event> OomEvent(const Job& job, const ProcessTable& table,
-                              std::optional<uint64_t> kills_at_start) {
-  int member = getpid();
-  for (const Process& process : job.processes) {
-    if (!kills_at_start) member = table.Find(process).value_or(member);
-  }
-  const uint64_t kills = CgroupOomKills(member);
-  if (kills <= kills_at_start.value_or(0)) return std::nullopt;
-  const bool explains_death =
-      kills_at_start && std::ranges::count(job.processes, Liveness::kDead, &Process::liveness) > 0;
-  return Event{
-      .code = Code::kCgroupOomKill,
-      .role = explains_death ? Role::kDeath : Role::kNote,
-      .severity = explains_death ? Severity::kError : Severity::kWarning,
-      .text = absl::StrCat("the cgroup's oom_kill count ", kills_at_start ? "rose by " : "is ",
-                           kills - kills_at_start.value_or(0),
-                           kills_at_start ? " during this run" : ", since it was created")};
-}
-
-// Empty if a process is in a container, where it has another pid.
-std::set<uint64_t> PidsAsTheKernelLogsThem(const Job& job, const std::string& clock) {
-  constexpr uint64_t kInitialPidNamespace = 0xEFFFFFFC;  // PROC_PID_INIT_INO
-  std::set<uint64_t> pids;
-  for (const Process& process : job.processes) {
-    if (process.clock != clock) continue;
-    if (process.pid_namespace != kInitialPidNamespace) return {};
-    pids.insert(process.pid);
-  }
-  return pids;
-}
-
-std::vector<Event> HostEvents(const Job& job, const ProcessTable& table,
-                              const SuspectOptions& options) {
-  const Process& first = *std::ranges::min_element(job.processes, {}, &Process::start_ticks);
-  if (!first.clock.starts_with(OwnBootId())) return {};
-  const double began = static_cast<double>(first.start_ticks) / sysconf(_SC_CLK_TCK);
-  std::vector<Event> events =
-      XidEvents(ReadKernelLog(), began, PidsAsTheKernelLogsThem(job, first.clock));
-  for (Event& event : InactivePortEvents()) events.push_back(std::move(event));
-  if (auto event = OomEvent(job, table, options.oom_kills_at_start)) events.push_back(*event);
-  for (Event& event : events) {
-    event.host = first.host;
-    event.job_of_process = KeyOf(first);
-  }
-  return events;
-}
-
 }  // namespace
 
 void InspectSuspects(Evidence& evidence, const DiagnosisOptions& diagnosis,
@@ -222,14 +171,16 @@ void InspectSuspects(Evidence& evidence, const DiagnosisOptions& diagnosis,
     if (evidence.processes.size() > recorded) jobs = JoinJobs({.processes = evidence.processes});
   }
   Suspects suspects;
-  bool wants_host_events = !options.verdict_only;
+  std::vector<const Job*> troubled;
   for (const Job& job : jobs) {
-    if (!ChooseSuspects(job, diagnosis, options.verdict_only, suspects)) continue;
-    if (std::exchange(wants_host_events, false)) {
-      evidence.Append({.events = HostEvents(job, table, options)});
-    }
+    // The host's present state says little of older jobs that have ended.
+    if (ChooseSuspects(job, diagnosis, options.verdict_only, suspects) &&
+        (troubled.empty() || HasLiveProcess(job)))
+      troubled.push_back(&job);
   }
   InspectChosen(evidence, suspects, table);
+  if (!options.verdict_only)
+    evidence.Append({.events = HostEvents(troubled, table, options.baseline)});
 }
 
 }  // namespace ncclspy

@@ -1,11 +1,10 @@
 #pragma once
 
-#include <cstdint>
 #include <functional>
-#include <optional>
 
 #include "collector/analysis/diagnose.h"
 #include "collector/model/evidence.h"
+#include "collector/operate/host_events.h"
 #include "collector/sources/live/procfs.h"
 
 namespace ncclspy {
@@ -15,8 +14,7 @@ struct SuspectOptions {
   bool verdict_only = false;
   // The evidence will meet that of other nodes, whose ranks may wait for unstarted ones here.
   bool is_for_other_nodes = false;
-  // Our cgroup's count when the job began in it. With this, a kill can be laid to the job.
-  std::optional<uint64_t> oom_kills_at_start;
+  HostBaseline baseline;
   // Whether to mention a process with these variables that has not called NCCL. Null for all.
   std::function<bool(const Variables&)> is_of_interest;
 };

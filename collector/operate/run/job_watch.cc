@@ -50,10 +50,11 @@ void JobWatch::Update(const LocalJob& job) {
 Evidence JobWatch::Collect(Depth depth) {
   Evidence evidence = context_.segments.Read(job_, SegmentDetail::kSymbols);
   if (depth != Depth::kSegmentsOnly && !context_.options.no_inspect) {
-    InspectSuspects(evidence, tracker_.options(),
-                    {.verdict_only = depth == Depth::kVerdict,
-                     .oom_kills_at_start = context_.oom_kills_at_start,
-                     .is_of_interest = std::bind_front(&RunIdentity::Covers, &context_.identity)});
+    InspectSuspects(
+        evidence, tracker_.options(),
+        {.verdict_only = depth == Depth::kVerdict,
+         .baseline = {context_.oom_kills_at_start, devices_at_start_.value_or(DeviceBaseline())},
+         .is_of_interest = std::bind_front(&RunIdentity::Covers, &context_.identity)});
   }
   if (depth == Depth::kExplanation) evidence.Append(context_.logs.Read());
   for (Event& event : evidence.events) {
@@ -228,6 +229,8 @@ bool JobWatch::TryFullLook(bool ended_well) {
 }
 
 void JobWatch::Step() {
+  if (!devices_at_start_ && job_.has_started && !context_.options.no_inspect)
+    devices_at_start_ = BeginDeviceBaseline();
   FollowBoard();
   const Nanos now = SteadyNow();
   // Ranks that have not started wait for nobody, so their node only answers.

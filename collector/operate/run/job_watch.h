@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "collector/model/diagnosis.h"
+#include "collector/operate/host_events.h"
 #include "collector/operate/run/announcer.h"
 #include "collector/operate/run/board.h"
 #include "collector/operate/run/earlier_looks.h"
@@ -75,6 +76,7 @@ class JobWatch {
   std::unique_ptr<Board> board_;
   std::optional<Nanos> round_opened_;  // When another watcher's round was first seen open.
   std::vector<uint64_t> members_;      // As of the last round.
+  std::optional<DeviceBaseline> devices_at_start_;
   Nanos next_save_;
   std::string saved_as_;          // Empty until this node is known to have a snapshot.
   bool saved_unstarted_ = false;  // That snapshot is of ranks without segments.
