@@ -2,12 +2,14 @@
 
 #include "collector/analysis/choose.h"
 #include "collector/analysis/explain/advise.h"
+#include "collector/analysis/explain/corroborate.h"
 #include "collector/analysis/explain/exception_quote.h"
 #include "collector/analysis/explain/findings.h"
 #include "collector/analysis/explain/gaps.h"
 #include "collector/analysis/explain/modules.h"
 #include "collector/analysis/explain/quotes.h"
 #include "collector/analysis/explain/steps.h"
+#include "collector/analysis/explain/suspect_hosts.h"
 #include "collector/analysis/explain/timeline.h"
 #include "collector/analysis/join/jobs.h"
 #include "collector/analysis/slowdown/timing.h"
@@ -66,7 +68,8 @@ Diagnosis Diagnose(const Job& job, const DiagnosisOptions& options) {
   chosen.front().verdict.summary = diagnosis.verdict.summary;
   diagnosis.findings = ListFindings(job, chosen, std::move(notes.warnings));
   diagnosis.gaps = ListGaps(job, notes.gaps);
-  diagnosis.suspect_hosts = HostsOf(job, diagnosis.verdict.culprits);
+  diagnosis.suspect_hosts = SuspectHosts(job, diagnosis.verdict);
+  Corroborate(job, diagnosis.suspect_hosts, diagnosis.verdict);
   diagnosis.drawing_offsets = AlignClocks(job);
   diagnosis.timeline = DrawTimeline(job, diagnosis.verdict, diagnosis.drawing_offsets);
   AdviseRecording(job, diagnosis.verdict);

@@ -62,6 +62,13 @@ struct Circumstances {
   bool names_tasks = false;  // It names srun's or mpirun's tasks, which may be whole nodes.
 };
 
+// One process's message, among those that were folded into an event.
+struct Witness {
+  std::string host;
+  int rank = -1;
+  std::string text;
+};
+
 // Something that a log or the operating system reported.
 struct Event {
   Code code = Code::kNone;
@@ -87,6 +94,7 @@ struct Event {
   int exit_status = 0;       // In a launcher's report: the status, or minus the signal.
   bool lacks_ranks = false;  // A limit kept some of its reporters from being told apart.
   std::optional<Circumstances> circumstances;  // Until the analysis has weighed it.
+  std::vector<Witness> witnesses;              // From then on, for a cause of failure.
 };
 
 // The earliest exception that the job is not known to have outlived, or null.

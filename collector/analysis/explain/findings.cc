@@ -4,6 +4,7 @@
 #include <set>
 
 #include "absl/strings/str_cat.h"
+#include "collector/analysis/explain/device_reports.h"
 #include "collector/analysis/explain/quotes.h"
 #include "collector/model/catalogue.h"
 #include "collector/model/wording.h"
@@ -11,9 +12,13 @@
 namespace ncclspy {
 namespace {
 
-Finding FindingOfEvent(const Event& event, const Verdict& verdict) {
+Finding FindingOfEvent(const Job& job, const Event& event, const Verdict& verdict) {
   Finding finding{event.code, event.severity, event.text, Ascending(event.ranks),
                   event.file, event.line};
+  if (IsDeviceReport(event)) {
+    finding.message = Capitalised(DescribeDeviceReport(job, event));
+    finding.ranks = RanksOnGpu(job, event);
+  }
   if (event.repeats > 1)
     absl::StrAppend(&finding.message, " (", Counted(event.repeats, "line"), ")");
   const bool is_background = event.role == Role::kConsequence || event.role == Role::kException ||
@@ -51,7 +56,7 @@ std::vector<Finding> ListFindings(const Job& job, const std::vector<Candidate>& 
     // A waiting rank's word on who is absent counts only where the verdict bears it out.
     if (event.role != Role::kProgress && event.code != Code::kNoEvidence &&
         (event.code != Code::kRankMissing || NamesACulprit(event, verdict)))
-      findings.push_back(FindingOfEvent(event, verdict));
+      findings.push_back(FindingOfEvent(job, event, verdict));
   }
   std::ranges::stable_sort(findings, {}, [&](const Finding& finding) {
     return std::pair(finding.severity, finding.code != verdict.code);

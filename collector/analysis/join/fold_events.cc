@@ -40,6 +40,9 @@ std::vector<Event> FoldEvents(std::vector<Event> weighed, std::vector<std::strin
     if (!is_new) event.repeats += message.repeats;
     if (!event.traceback) event.traceback = message.traceback;
     if (!around.has_ranked_speaker) folded.raised_namelessly += around.times_raised;
+    // Slurm may name the lost node only after it has cancelled the job.
+    if (message.role >= Role::kDeath || message.code == Code::kNodeFailure)
+      event.witnesses.push_back({message.host, ranks.empty() ? -1 : ranks[0], message.text});
     for (const int rank : ranks) {
       if (folded.ranks.insert(rank).second) event.ranks.push_back(rank);
     }

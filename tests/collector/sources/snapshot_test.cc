@@ -53,8 +53,8 @@ void ExpectAllFieldsStored() {
   auto count = [&](const auto&... fields) { stored = sizeof...(fields); };
   Record record;
   snapshot::Fields(count, record);
-  // Facets follow from the source.
-  constexpr size_t kDerived = requires { record.facets; } ? 1 : 0;
+  // Facets follow from the source, and witnesses from the folding of events.
+  constexpr size_t kDerived = requires { record.facets; } || std::is_same_v<Record, Event> ? 1 : 0;
   constexpr size_t kUnused = std::is_same_v<Record, Process> ? 1 : 0;
   EXPECT_EQ(stored + kDerived, DeclaredFields<Record>() + kUnused)
       << "add the new field to snapshot/fields.h: " << typeid(Record).name();

@@ -40,7 +40,9 @@ std::string_view WithoutLoggerHeader(std::string_view text) {
 }  // namespace
 
 Mention& MentionList::Add(const CatalogueEntry& entry, Role role, const LogMessage& message) {
-  const uint64_t shape = entry.patterns.empty() ? ShapeOf(message.text) : 0;
+  // Of Slurm's two messages on a lost node, only one names it.
+  const bool varies = entry.patterns.empty() || entry.code == Code::kNodeFailure;
+  const uint64_t shape = varies ? ShapeOf(message.text) : 0;
   std::tuple key(&entry, role, message.speaker, shape);
   auto found = positions_.find(key);
   if (found == positions_.end()) {
