@@ -52,6 +52,8 @@ inline constexpr Nanos kLongestGrace = 120 * kSecond;
 inline constexpr Nanos kLatestJoin = 30 * kSecond;
 // How far the wall clocks of a cluster's hosts are taken to differ.
 inline constexpr Nanos kClockSkew = 2 * kSecond;
+// No rank is this late to call after call, so clocks that say so are wrong.
+inline constexpr Nanos kLongestUsualLag = 30 * kSecond;
 // Log stamps have no year, so two that lie further apart than this straddle a new year.
 inline constexpr Nanos kHalfYear = kSecond * 3600 * 24 * 183;
 

@@ -54,6 +54,8 @@ struct Transport {
   bool is_incomplete = false;  // Some links or kernels are not listed. The listed ones are exact.
 
   bool has_running_kernel() const;
+  // The latest collective whose kernel has started, as `launched` counts them; 0 for none.
+  uint64_t latest_started() const;
   // When a link or a kernel last moved; 0 for never.
   Nanos last_move() const;
 };

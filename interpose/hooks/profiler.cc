@@ -28,6 +28,19 @@ struct Attachment {
 Attachment attachments[kNewestProfilerVersion + 1];
 Mutex mask_mutex;
 bool has_given_way = false;
+// Once the other profiler's handles are known to fill all 64 bits, only these are taken for tags.
+uint64_t tags_in_use[(1 << 16) / 64];  // Atomic.
+
+bool IsTag(EventTag tag) {
+  return tag != kNoTag && (!Load(has_given_way) || tag == kEmptyTag ||
+                           (Load(tags_in_use[tag / 64]) >> tag % 64 & 1) != 0);
+}
+
+void NoteTagInUse(EventTag tag) {
+  const uint64_t bit = uint64_t{1} << tag % 64;
+  if ((Load(tags_in_use[tag / 64]) & bit) == 0)
+    __atomic_fetch_or(&tags_in_use[tag / 64], bit, __ATOMIC_ACQ_REL);
+}
 
 void NoteProfiling(Profiling state) {
   if (const Recorder* recorder = Recorder::Current())
@@ -87,7 +100,7 @@ struct SplitHandle {
 SplitHandle Split(void* handle) {
   const auto bits = reinterpret_cast<uintptr_t>(handle);
   const auto tag = static_cast<EventTag>(bits >> kTagShift);
-  return IsIssuedTag(tag) ? SplitHandle{tag, bits & kNotPassedOn} : SplitHandle{kNoTag, bits};
+  return IsTag(tag) ? SplitHandle{tag, bits & kNotPassedOn} : SplitHandle{kNoTag, bits};
 }
 
 void* Join(EventTag tag, uintptr_t other) {
@@ -110,6 +123,7 @@ template <int kVersion>
   // A collective's descriptor also holds its group's handle, so that one is never tagged.
   const bool must_stay_plain = type == kGroupEvent && kVersion > kOldestProfilerVersion;
   if (must_stay_plain && tag != kNoTag) StopEvent(std::exchange(tag, kNoTag));
+  NoteTagInUse(tag);
   if ((context != nullptr && !context->other_is_on) || parent.other == kNotPassedOn ||
       (WithAncestors(Load(attachment.other_mask)) & type) == 0)
     return must_stay_plain ? nullptr : Join(tag != kNoTag ? tag : kEmptyTag, kNotPassedOn);
@@ -121,7 +135,7 @@ template <int kVersion>
   const auto bits = reinterpret_cast<uintptr_t>(handle);
   if (bits < kNotPassedOn) return Join(tag, bits);
   GiveWayToOtherProfiler("its event handles use all 64 bits");
-  if (bits != kNotPassedOn && !IsIssuedTag(static_cast<EventTag>(bits >> kTagShift))) return handle;
+  if (bits != kNotPassedOn && !IsTag(static_cast<EventTag>(bits >> kTagShift))) return handle;
   // It would be taken for one of the preload's, so the event has to end here.
   StopOther<kVersion>(handle, nullptr);
   return must_stay_plain ? nullptr : Join(kEmptyTag, kNotPassedOn);

@@ -1,7 +1,5 @@
 #include "interpose/record/link_table.h"
 
-#include <algorithm>
-
 #include "interpose/base/clock.h"
 #include "interpose/base/host_state.h"
 #include "interpose/base/text.h"
@@ -137,7 +135,6 @@ uint32_t LinkTable::Add(uint32_t transport, const End& end, uint64_t key) {
                                                                .channel = end.channel,
                                                                .role = end.role,
                                                                .pattern = end.pattern}));
-  Store(used_, std::max(used_, added + 1));
   Store(entries_[added].key, key);
   Store(entries_[added].next, BucketOf(key));
   Store(BucketOf(key), added + 1);

@@ -34,8 +34,6 @@ class LinkTable {
   uint32_t Find(uint32_t transport, const End& end);
 
   segment::Link& operator[](uint32_t link) { return links_[link]; }
-  // No position from this on has been handed out.
-  uint32_t used() const { return Load(used_); }
 
   void CountState(uint32_t link, int state) {
     segment::Link& counted = links_[link];
@@ -95,7 +93,7 @@ class LinkTable {
   Owner* owners_;      // One for each slot of `transports_`.
   Entry* entries_;     // One for each slot of `links_`.
   uint32_t* buckets_;  // Atomic, as Entry::next.
-  uint32_t used_;      // Atomic.
+
   uint32_t last_id_;
   const SegmentFile* file_;
   Mutex mutex_;

@@ -157,13 +157,6 @@ ProfilerContext* FindContext(const void* number) {
   return of_another_rank;
 }
 
-bool IsIssuedTag(EventTag tag) {
-  if (tag < kProxyOpTags) return tag >= kEmptyTag;
-  const Recorder* recorder = Recorder::Current();
-  const uint32_t link = tag - (tag < kStepTags ? kProxyOpTags : kStepTags);
-  return recorder != nullptr && link < recorder->links.used();
-}
-
 EventTag StartEvent(const ProfilerContext& context, const FrameState& caller,
                     const ProfilerEvent& event, int rank, EventTag parent) {
   if (context.recorder == nullptr || context.recorder != Recorder::Current()) return kNoTag;

@@ -38,7 +38,6 @@ ProfilerContext* FindContext(const void* number);
 using EventTag = uint16_t;
 inline constexpr EventTag kNoTag = 0;
 inline constexpr EventTag kEmptyTag = 0x3000;
-bool IsIssuedTag(EventTag tag);
 
 // `rank` and `parent` are the descriptor's. Returns kNoTag if the event is of no further interest.
 EventTag StartEvent(const ProfilerContext& context, const FrameState& caller,

@@ -24,7 +24,7 @@ set_target_properties(steps_job steps_job_static PROPERTIES RUNTIME_OUTPUT_DIREC
 add_dependencies(transport_programs steps_job steps_job_static)
 
 # The last also poses as a network plugin.
-foreach(variant IN ITEMS 3 4 5 5net)
+foreach(variant IN ITEMS 3 4 5 8 5net)
   string(SUBSTRING ${variant} 0 1 version)
   set(target other_profiler_v${variant})
   add_library(${target} MODULE other_profiler.cc)

@@ -1,9 +1,10 @@
-// Stands for somebody else's profiler plugin, of interface INTERFACE_VERSION (3, 4 or 5). It counts
-// what it is given, and checks that all of it is its own. The layouts are declared again here, as
-// offsets, so that it also judges the simulator's.
+// Stands for somebody else's profiler plugin, of interface INTERFACE_VERSION (3, 4, 5 or 8). It
+// counts what it is given, and checks that all of it is its own. The layouts are declared again
+// here, as offsets, so that it also judges the simulator's.
 //
 //   OTHER_PROFILER_MASK      The events that it asks for. Default: all that its version has.
 //   OTHER_PROFILER_DECLINE   A mask of the events to which it gives a null handle.
+//   OTHER_PROFILER_HIGH_BITS If 1, its handles have their top bit set, as no pointer does.
 //   OTHER_PROFILER_FAIL      If 1, init fails.
 //   OTHER_PROFILER_DIR       Gets PID.json at each finalize: one object of counts, for the process.
 //   OTHER_PROFILER_EVERY_MS  Also writes it this often, for jobs that hang.
@@ -83,13 +84,19 @@ long Setting(const char* name, long fallback) {
 struct State {
   const int mask = static_cast<int>(Setting("OTHER_PROFILER_MASK", kVersion < 5 ? 255 : 4095));
   const int declined = static_cast<int>(Setting("OTHER_PROFILER_DECLINE", 0));
+  const uintptr_t high_bits = Setting("OTHER_PROFILER_HIGH_BITS", 0) != 0 ? uintptr_t{1} << 63 : 0;
   std::mutex mutex;
   std::set<void*> contexts;
   std::set<void*> events;
   std::map<std::string, uint64_t> counts;
 
   Event* Find(void* handle) const {
-    return events.contains(handle) ? static_cast<Event*>(handle) : nullptr;
+    return events.contains(Flip(handle)) ? static_cast<Event*>(Flip(handle)) : nullptr;
+  }
+
+  // Between an event and its handle.
+  void* Flip(void* pointer) const {
+    return reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(pointer) ^ high_bits);
   }
 
   void Write() const {
@@ -123,6 +130,7 @@ State& GetState() {
 
 template <typename T>
 T Field(const void* descriptor, size_t offset) {
+  if (kVersion >= 8 && offset >= 24) offset += 16;  // Two timestamps come before the fields.
   T value;
   std::memcpy(&value, static_cast<const char*>(descriptor) + offset, sizeof value);
   return value;
@@ -202,7 +210,8 @@ int Start(void* context, void** handle, void* descriptor) {
   if (!event.foreign && !state.contexts.contains(context)) {
     ++state.counts["error: wrong context of " + name];
   }
-  if ((type & state.declined) == 0) *handle = *state.events.insert(new Event(event)).first;
+  if ((type & state.declined) == 0)
+    *handle = state.Flip(*state.events.insert(new Event(event)).first);
   return 0;
 }
 
@@ -254,6 +263,9 @@ constexpr auto kInit = InitV3;
 #elif INTERFACE_VERSION == 4
 #define TABLE_NAME ncclProfiler_v4
 constexpr auto kInit = InitV4;
+#elif INTERFACE_VERSION == 8
+#define TABLE_NAME ncclProfiler_v8
+constexpr auto kInit = InitV5;
 #else
 #define TABLE_NAME ncclProfiler_v5
 constexpr auto kInit = InitV5;

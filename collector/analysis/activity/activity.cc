@@ -62,6 +62,7 @@ void ReadTransports(const Process& process, Activity& activity) {
     const Transport& transport = *membership.transport;
     const Nanos moved = transport.last_move();
     activity.last_move = std::clamp(moved, activity.last_move, activity.end);
+    activity.has_queued_kernel |= transport.launched > transport.latest_started();
     // A process may end before its proxy has noticed that its last kernel did.
     const bool has_ended = transport.ended != 0 || process.ended();
     activity.in_kernel |= transport.has_running_kernel() &&
@@ -193,6 +194,10 @@ bool Context::IsDraining(int process) const {
 
 bool Context::AwaitsWatchdog(int process) const {
   const Activity& activity = activities[process];
+  // The counters of those that wait for it may have stopped a moment after its last call.
+  if (activity.has_queued_kernel && !IsOver(process) &&
+      activity.quiet() < options.stall_after + kOneSample)
+    return true;
   if (!is_polled || IsOver(process) || activity.quiet() >= options.stall_after + 2 * kPollGap)
     return false;
   Nanos last_word = activity.last_call;

@@ -23,7 +23,9 @@ struct Activity {
   Nanos unfinished = 0;  // For how long its watchdog kept finding work unfinished after that call.
   int unfinished_membership = -1;
 
-  bool in_kernel = false;  // Its transport counters show an NCCL kernel that has not finished.
+  // Its transport counters show an NCCL kernel that has not finished, or one that has not started.
+  bool in_kernel = false;
+  bool has_queued_kernel = false;
   const Call* in_teardown = nullptr;
   const PythonException* exception = nullptr;  // Its own error, which it is handling or died of.
   Occupation occupation = Occupation::kOther;
@@ -53,7 +55,7 @@ struct Context {
   // Whether its GPU is still working through a queue, although its host has fallen quiet.
   bool IsDraining(int process) const;
   // Whether it is too early to tell if it is stuck in its last operation: its watchdog has not had
-  // a look since, or has only begun to find work unfinished.
+  // a look since or has only begun to find work unfinished, or a kernel of its has yet to start.
   bool AwaitsWatchdog(int process) const;
   // Whether a watchdog's polls would show it if this call had not finished. A watchdog follows the
   // eager work of its own rank and communicator, and nothing else.

@@ -144,7 +144,7 @@ Verdict VerdictOfUnstarted(const Facts& facts, const Blockages& blockages) {
   verdict.culprits = Ascending(std::move(verdict.culprits));
   verdict.summary =
       absl::StrCat("The GPU of ", WithHost(facts.job, verdict.culprits), " has not started ",
-                   PlaceBlockage(facts, *blockages.front(), verdict), ", in which others wait.");
+                   PlaceBlockage(facts, *blockages.front(), verdict), ", and others wait for it.");
   verdict.reasons = {
       absl::StrCat("Its host issued the call, and it has run no NCCL kernel for ",
                    FormatDuration(verdict.waited),

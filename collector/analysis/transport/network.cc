@@ -32,9 +32,10 @@ class NetworkBuilder {
       if (endpoint.member == nullptr) continue;
       const int process = endpoint.member->process;
       const StillTime working = TimeOfWorkingProxy(endpoint);
-      for (const LinkEnd& end : endpoint.transport->sends) AddEnd(process, working, end, true);
-      for (const LinkEnd& end : endpoint.transport->receives) AddEnd(process, working, end, false);
-      network_.still.Within(working);
+      AddEnds(endpoint, working, endpoint.transport->sends, true);
+      AddEnds(endpoint, working, endpoint.transport->receives, false);
+      // The counts of a rank that got through all its work and left hold for ever after.
+      if (!HasLeftWhenDone(endpoint)) network_.still.Within(working);
       network_.still.NotBefore(clocks_.At(
           process, std::max(endpoint.transport->last_move(), endpoint.transport->last_launch)));
       network_.is_whole &= !endpoint.transport->is_incomplete;
@@ -82,6 +83,15 @@ class NetworkBuilder {
     return seen > 0;
   }
 
+  bool HasLeftWhenDone(const Network::Endpoint& endpoint) const {
+    const Transport& transport = *endpoint.transport;
+    const auto is_done = [](const LinkEnd& end) { return end.posted == end.done; };
+    return TimeOfClosing(job_.ProcessOf(*endpoint.member), transport) != 0 &&
+           !transport.has_running_kernel() && transport.launched == transport.latest_started() &&
+           std::ranges::all_of(transport.sends, is_done) &&
+           std::ranges::all_of(transport.receives, is_done);
+  }
+
   // A proxy stops at its first error, and every link that it serves then looks stuck. A peer that
   // closes a connection in use brings one about, whether or not the job ever asks for errors.
   StillTime TimeOfWorkingProxy(const Network::Endpoint& endpoint) const {
@@ -94,20 +104,38 @@ class NetworkBuilder {
           error.result != kInvalidUsage)
         time.NotAfter(clocks_.At(member.process, error.time));
     }
-    for (const auto* ends : {&endpoint.transport->sends, &endpoint.transport->receives}) {
-      for (const LinkEnd& end : *ends) {
-        const Network::Endpoint& peer = network_.ranks[end.peer];
-        if (end.posted == end.done || peer.member == nullptr) continue;
-        if (const Nanos closed = TimeOfClosing(job_.ProcessOf(*peer.member), *peer.transport))
-          time.NotAfter(clocks_.At(peer.member->process, closed));
-      }
+    const auto until_closed = [&](const LinkEnd& end) {
+      const Network::Endpoint& peer = network_.ranks[end.peer];
+      const Nanos closed =
+          peer.member != nullptr ? TimeOfClosing(job_.ProcessOf(*peer.member), *peer.transport) : 0;
+      if (closed != 0) time.NotAfter(clocks_.At(peer.member->process, closed));
+    };
+    for (const LinkEnd& end : endpoint.transport->sends) {
+      if (end.posted > end.done) until_closed(end);
+    }
+    for (const LinkEnd& end : endpoint.transport->receives) {
+      if (end.posted > end.ready) until_closed(end);
     }
     return time;
   }
 
-  void AddEnd(int process, const StillTime& working, const LinkEnd& end, bool is_send) {
-    const int sender = is_send ? end.rank : end.peer;
-    const int receiver = is_send ? end.peer : end.rank;
+  void AddEnds(const Network::Endpoint& recorder, StillTime still, const std::vector<LinkEnd>& ends,
+               bool are_sends) {
+    if (ends.empty()) return;
+    // A slow adapter may serve one connection for long while another waits, so all must be still.
+    const Nanos moved = std::ranges::max(ends, {}, &LinkEnd::moved).moved;
+    still.NotBefore(clocks_.At(recorder.member->process, moved));
+    for (const LinkEnd& end : ends) {
+      NetworkLink& link =
+          are_sends ? LinkBetween(end.rank, end.peer, end) : LinkBetween(end.peer, end.rank, end);
+      (are_sends ? link.sent : link.received) = end;
+      link.still.Within(still);
+      link.still_at_each_end =
+          std::min(link.still_at_each_end, recorder.transport->watched_until - moved);
+    }
+  }
+
+  NetworkLink& LinkBetween(int sender, int receiver, const LinkEnd& end) {
     const auto [place, is_new] = places_.try_emplace(
         std::tuple(sender, receiver, end.channel, end.pattern), network_.links.size());
     if (is_new) {
@@ -115,10 +143,7 @@ class NetworkBuilder {
       network_.ranks[sender].links.push_back(place->second);
       if (receiver != sender) network_.ranks[receiver].links.push_back(place->second);
     }
-    NetworkLink& link = network_.links[place->second];
-    (is_send ? link.sent : link.received) = end;
-    link.still.Within(working);
-    link.still.NotBefore(clocks_.At(process, end.moved));
+    return network_.links[place->second];
   }
 
   const Context& context_;

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
+#include <limits>
 #include <vector>
 
 #include "collector/analysis/activity/activity.h"
@@ -22,9 +24,12 @@ struct NetworkLink {
   LinkEnd received;
   bool has_both_ends = false;
   StillTime still;
+  // The shorter of the times for which each end, by its own clock, has stood still.
+  Nanos still_at_each_end = std::numeric_limits<Nanos>::max();
 
-  // A plugin may complete a receive of LL before its data comes, so the sender must agree.
-  uint64_t arrived() const { return std::min(received.ready, sent.done); }
+  // A plugin may complete a receive of LL before its data comes, so the sender or the GPU must
+  // agree.
+  uint64_t arrived() const { return std::max(std::min(received.ready, sent.done), received.done); }
   // The data exists and has a place to go.
   bool is_in_flight() const { return std::min(sent.ready, received.posted) > arrived(); }
   bool has_input_for_gpu() const { return arrived() > received.done; }

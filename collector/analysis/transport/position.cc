@@ -17,7 +17,7 @@ bool RunsAsCollective(Op op) {
 
 const Call* FindHeldCollective(const Job& job, const Network::Endpoint& endpoint) {
   const Transport& transport = *endpoint.transport;
-  uint64_t held = LatestStartedCollective(transport) + 1;
+  uint64_t held = transport.latest_started() + 1;
   for (const KernelCount& kernel : transport.kernels) {
     if (kernel.is_running() && !IsTransfer(kernel.pattern))
       held = std::min(held, kernel.collective);
@@ -101,12 +101,6 @@ std::vector<Hop> HopsOfRing(const Network& network, const Blockage& blockage) {
 }
 
 }  // namespace
-
-uint64_t LatestStartedCollective(const Transport& transport) {
-  uint64_t latest = 0;
-  for (const KernelCount& kernel : transport.kernels) latest = std::max(latest, kernel.collective);
-  return latest;
-}
 
 const Call* FindHeldCall(const Job& job, const Network& network, const Blockage& blockage,
                          int rank) {

@@ -1,16 +1,11 @@
 #pragma once
 
-#include <cstdint>
-#include <optional>
 #include <vector>
 
 #include "collector/analysis/transport/standstill.h"
 
 // Where a blockage lies: in the calls, and on the path of their data.
 namespace ncclspy {
-
-// As Transport::launched counts them; 0 for none.
-uint64_t LatestStartedCollective(const Transport& transport);
 
 // The record of the collective that is held up on this rank, or null. Transfers are not numbered
 // by NCCL, so for them it is the latest that both ends of the blockage's link have issued.

@@ -44,6 +44,13 @@ std::vector<Blockage> FindStuckLinks(const Network& network) {
   return found;
 }
 
+bool HasEndsSeenApart(const Network& network) {
+  return std::ranges::any_of(network.links, [&](const NetworkLink& link) {
+    return link.has_both_ends && link.is_in_flight() && link.still.length() == 0 &&
+           link.still_at_each_end >= std::max(network.patience, kShortestHang);
+  });
+}
+
 }  // namespace
 
 Standstill FindStandstill(const ReplayedJob& replayed, Notes& notes) {
@@ -52,6 +59,12 @@ Standstill FindStandstill(const ReplayedJob& replayed, Notes& notes) {
   for (int n = 0; n < std::ssize(standstill.networks); ++n) {
     const Network& network = standstill.networks[n];
     std::vector<Blockage> found = FindStuckLinks(network);
+    if (found.empty() && HasEndsSeenApart(network)) {
+      notes.gaps.emplace_back(
+          "The two ends of a link were not seen at one time while both worked, so whether it is "
+          "stuck is not known. "
+          "If the job still hangs, collect from all nodes again.");
+    }
     if (found.empty() && network.is_whole && HasLasted(network.still, network.patience))
       found = FindStuckGpus(replayed, network);
     for (Blockage& blockage : found) {

@@ -15,8 +15,7 @@ CommonClocks::CommonClocks(const Job& job) {
   for (size_t p = 0; p < aligned.size(); ++p) {
     const Nanos by_calls = std::clamp(aligned[p], -kLargestOffset, kLargestOffset);
     const Nanos by_wall = job.processes[p].unix_offset;
-    // No rank is later than its peers' timeout, so a greater difference is the wall clock's fault.
-    const bool is_wall_wrong = std::abs(by_wall - by_calls) > kLongestPlannedWait;
+    const bool is_wall_wrong = std::abs(by_wall - by_calls) > kLongestUsualLag;
     offsets_.push_back({is_wall_wrong ? by_calls : by_wall, by_calls});
   }
 }

@@ -48,7 +48,7 @@ bool IsIdleElsewhere(const Context& context, const Network& network, int rank) {
 std::optional<Blockage> FindAwaitedKernel(const Network& network, int rank,
                                           const KernelCount* furthest) {
   const Transport& transport = *network.ranks[rank].transport;
-  const uint64_t started = LatestStartedCollective(transport);
+  const uint64_t started = transport.latest_started();
   if (furthest != nullptr && started < furthest->collective && started < transport.launched)
     return Blockage{.channel = furthest->channel, .pattern = furthest->pattern};
   for (const int place : network.ranks[rank].links) {
@@ -81,13 +81,18 @@ void FindUnstartedKernels(const ReplayedJob& replayed, const Network& network,
   for (const Network::Endpoint& endpoint : network.ranks) {
     for (const KernelCount& kernel : endpoint.transport->kernels) {
       is_any_running |= kernel.is_running();
-      if (kernel.is_running() &&
-          kernel.collective > (furthest != nullptr ? furthest->collective : 0))
-        furthest = &kernel;
+      if (kernel.collective > (furthest != nullptr ? furthest->collective : 0)) furthest = &kernel;
     }
   }
-  for (int rank = 0; is_any_running && rank < std::ssize(network.ranks); ++rank) {
-    if (network.ranks[rank].transport->has_running_kernel()) continue;
+  // A small broadcast finishes on the others without it. They then wait only for its host.
+  std::set<int> absent;
+  for (const BlockedCall& blocked : replayed.graph.blocked_calls)
+    absent.insert(blocked.absent.begin(), blocked.absent.end());
+  for (int rank = 0; rank < std::ssize(network.ranks); ++rank) {
+    const Network::Endpoint& endpoint = network.ranks[rank];
+    const bool is_awaited =
+        is_any_running || absent.contains(RankIndexOf(replayed.job(), endpoint.member->rank));
+    if (!is_awaited || endpoint.transport->has_running_kernel()) continue;
     std::optional<Blockage> blockage = FindAwaitedKernel(network, rank, furthest);
     if (!blockage || !IsIdleElsewhere(replayed.context, network, rank)) continue;
     blockage->kind = Blockage::kNotStarted;

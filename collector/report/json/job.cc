@@ -14,6 +14,21 @@
 namespace ncclspy {
 namespace {
 
+void WriteTransport(JsonWriter& json, const Transport& transport) {
+  uint64_t posted = 0;
+  uint64_t done = 0;
+  for (const auto* ends : {&transport.sends, &transport.receives}) {
+    for (const LinkEnd& end : *ends) {
+      posted += end.posted;
+      done += end.done;
+    }
+  }
+  json.Field("links", transport.sends.size() + transport.receives.size());
+  json.Field("steps_posted", posted);
+  json.Field("steps_done", done);
+  json.Field("in_kernel", transport.has_running_kernel());
+}
+
 void WriteMember(JsonWriter& json, const Job& job, const Member& member) {
   const Membership& membership = job.MembershipOf(member);
   const PeerTotals traffic = TotalTraffic(membership);
@@ -27,6 +42,8 @@ void WriteMember(JsonWriter& json, const Job& job, const Member& member) {
   json.Field("state",
              NameFrom({"ready", "creating", "failed", "destroying", "destroyed", "aborted"},
                       membership.state));
+  if (membership.transport)
+    json.Object("transport", [&] { WriteTransport(json, *membership.transport); });
 }
 
 void WriteCommunicator(JsonWriter& json, const Job& job, const Communicator& communicator) {

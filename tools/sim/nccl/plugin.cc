@@ -58,8 +58,9 @@ std::shared_ptr<const Plugin> SearchForPlugin() {
   const std::string name(Variable("NCCL_PROFILER_PLUGIN"));
   // Before 2.28, "none" is a suffix like any other.
   if (NewestInterface() == 0 || (IsNone(name) && GetKnobs().nccl_version >= 22800)) return nullptr;
+  const Library network = OpenNetworkPlugin();  // NCCL has it open by now.
   Library library = OpenByNameOrSuffix("libnccl-profiler", name);
-  if (!library) library = OpenNetworkPlugin();
+  if (!library) library = network;
   for (int version = NewestInterface(); library && version >= 1; --version) {
     const auto* table = static_cast<abi::Table*>(FindVersion(library, "ncclProfiler_v", version));
     if (table == nullptr) continue;

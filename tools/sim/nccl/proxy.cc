@@ -31,12 +31,20 @@ bool Proxy::Progress() {
     OpBatch& batch = queue.front();
     moved |= ProgressBatch(batch);
     if (std::ranges::any_of(batch, [](auto& op) { return op.done < op.steps; })) continue;
+    // The next transfers' slots would otherwise be offered to a GPU that seems to ignore them.
+    if (batch.front().route.for_transfers &&
+        std::ranges::any_of(batch, [this](auto& op) { return AwaitsData(op); }))
+      continue;
     for (const RunningOp& op : batch) profiler_.Stop(op.event);
     queue.pop_front();
   }
   std::erase_if(queues_, [](const auto& entry) { return entry.second.empty(); });
   if (moved) last_move_ = Bells::Clock::now();
   return moved;
+}
+
+bool Proxy::AwaitsData(const RunningOp& op) const {
+  return fabric_.member(op.rank()).steps.data_moved < op.work;
 }
 
 bool Proxy::ProgressBatch(OpBatch& batch) {
@@ -65,9 +73,9 @@ bool Proxy::ProgressSend(RunningOp& op, Wire& wire, int window) {
     return true;
   }
   if (AcceptSend(op, wire) || CarrySend(op, wire)) return true;
-  // A call whose data still waits for a peer must look held back by the network. Otherwise the
-  // next call's slots would be offered, and this rank's GPU would seem to ignore them.
-  const bool held = op.done + 1 == op.steps && fabric_.member(op.rank()).steps.data_moved < op.work;
+  // A collective whose data still waits for a peer must look held back by the network. Otherwise
+  // its kernel would seem to wait for nothing.
+  const bool held = !op.route.for_transfers && op.done + 1 == op.steps && AwaitsData(op);
   if (op.done == op.arrived || held) return false;
   StopStep(op, op.done++);
   ++wire.completed;

@@ -47,6 +47,7 @@ class Proxy {
   // Rank, direction, channel and peer. A channel's transfers share a queue, whatever their peers.
   using QueueName = std::tuple<int, bool, int, int>;
 
+  bool AwaitsData(const RunningOp& op) const;
   bool ProgressBatch(OpBatch& batch);
   bool ProgressSend(RunningOp& op, Wire& wire, int window);
   bool AcceptSend(RunningOp& op, Wire& wire);
