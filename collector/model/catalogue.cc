@@ -225,6 +225,7 @@ CatalogueEntries SetUpCodes() {
        .patterns = {{"world_size mismatch"},
                     {"world size mismatch"},
                     {"mismatch in rank count from procs"},
+                    {"mismatch in info from procs"},
                     {"Invalid rank requested", R"(Invalid rank requested : -?\d+/\d+)"},
                     {"in Lightning, but the number of tasks"},
                     {"is not divisible by", R"(world.size \(?\d+\)? is not divisible by)"}}},

@@ -12,7 +12,7 @@
 namespace ncclspy::testing {
 namespace {
 
-// Has a record in every section.
+// Has a record in most sections.
 std::string FullSegment(int rank, uint64_t calls) {
   segment::Image image = SampleImage(rank, calls);
   segment::Call& last = image.calls.back();
@@ -48,6 +48,17 @@ void WriteSeeds(const std::string& folder) {
   of_format_1.format_version = 1;
   write("segment/behind", SegmentBytes(SampleImage(0, 3)) + separator + SegmentBytes(of_format_1));
   write("segment/full", FullSegment(0, 4) + separator + FullSegment(1, 4));
+
+  std::string stuck_segments;
+  Evidence stuck;
+  for (const int rank : {0, 1}) {
+    segment::Image image = SampleImage(rank, 3);
+    AddStuckLink(image);
+    stuck_segments += (rank == 0 ? "" : separator) + SegmentBytes(image);
+    stuck.processes.push_back(SegmentReader().ReadCopy(SegmentBytes(image)).value());
+  }
+  write("segment/stuck", stuck_segments);
+  write("snapshot/stuck", UnpackedSnapshot(stuck));
 
   Evidence pair = {.events = {{.code = Code::kCudaOom,
                                .role = Role::kException,

@@ -6,6 +6,8 @@ import sys
 from harness import ROOT, Job
 
 PROGRESS = {"NCCLSPY_GPU_PROGRESS": 1}
+TRANSPORT = {"NCCLSPY_TRANSPORT": 1}
+OVER_SOCKETS = {"NCCL_NET": "Socket", "NCCL_IB_DISABLE": 1}
 FREE_ON_SIMULATOR = {"NCCLSPY_SIM_FREE": 1}
 
 
@@ -82,6 +84,32 @@ def stuck_stream(machine):
         expect("STREAM_STUCK" in codes, True, f"STREAM_STUCK among {codes}")
 
 
+def stuck_link(machine):
+    """transport: rank 0's sockets go dead, between ranks that NCCL takes for two hosts"""
+    rounds = 2
+    env = TRANSPORT | OVER_SOCKETS | {"NCCLSPY_SIM_LINK": f"lose:{2 * rounds + 1}:0:0:1"}
+    with machine.run("link", "stuck_link", "cut", rounds, env=env, apart=True) as job:
+        job.wait_for_output("is at the faulty step", times=machine.ranks)
+        live = job.wait_for_report(lambda report: report["verdict"]["stuck_links"], timeout=45)
+        job.kill()
+        for when, report in (("live", live), ("after SIGKILL", job.collect())):
+            links = [(link["sender"], link["receiver"]) for link in report["verdict"]["stuck_links"]]
+            expect((links, report["verdict"]["culprits"]), ([(0, 1)], []), when)
+
+
+def transport_overhead(machine):
+    """all-reduces between two hosts are timed, without and with transport counters"""
+    rounds, pairs = (2, 1) if machine.simulated else (200, 3)
+    for turn in range(2 * pairs):
+        env = OVER_SOCKETS | {"NCCLSPY_TRANSPORT": turn % 2}
+        with machine.run(f"timed-{turn}", "stuck_link", "time", rounds, env=env, apart=True) as job:
+            job.wait_for_success()
+            report = job.collect()
+            expect((report["verdict"]["kind"], report["gaps"]), ("healthy", []), "the report")
+            times = [line for line in job.output().splitlines() if line.startswith("rank 0 takes")]
+            print(f"{'with' if turn % 2 else 'without'} the counters: {', '.join(times)}")
+
+
 def long_queue(machine):
     """healthy: a queue that outlasts --stall-after but moves, with and without GPU progress"""
     for name, env in (("queue", {}), ("queue-progress", PROGRESS)):
@@ -108,6 +136,7 @@ def same_weights(machine):
     expect(len(plain), machine.ranks, "digests")
     expect(train("training"), plain, "weights")
     expect(train("training-progress", env=PROGRESS), plain, "weights with GPU progress")
+    expect(train("training-transport", env=TRANSPORT), plain, "weights with transport counters")
     nonblocking = PROGRESS | {"TORCH_NCCL_USE_COMM_NONBLOCKING": 1}
     expect(train("training-nonblocking", env=nonblocking), plain, "weights, non-blocking")
 
@@ -133,6 +162,7 @@ def suited_to(machine):
     suited = [healthy_graphs, overhead]
     if machine.ranks > 1:
         suited += [missing, mismatch, crashed, skipped_replay, stuck_stream, long_queue]
+        suited += [stuck_link, transport_overhead]
     if not machine.simulated:  # The simulator's kernels compute nothing.
         suited.append(same_weights)
         if machine.ranks > 1 and importlib.util.find_spec("jax"):

@@ -37,10 +37,11 @@ class Machine:
         return {"PYTHONUNBUFFERED": 1, "NCCL_DEBUG": "WARN", "CUDA_VISIBLE_DEVICES": visible}
 
     @contextlib.contextmanager
-    def run(self, name, script, *arguments, env=None, preload=True):
+    def run(self, name, script, *arguments, env=None, preload=True, apart=False):
+        """With `apart`, NCCL takes the ranks for different hosts even if each has its own GPU."""
         with Job(self.folder / name, preload=preload, in_memory=True) as job:
             shared = self.settings(job) | {"NCCL_SOCKET_IFNAME": "lo"} | (env or {})
-            own = {}
+            own = {rank: {"NCCL_HOSTID": f"host{rank}"} for rank in range(self.ranks) if apart}
             if self.facts["gpus"] < self.ranks:
                 own = {rank: sharing_a_gpu(rank) for rank in range(self.ranks)}
             command = [sys.executable, JOBS / f"{script}.py", *arguments]

@@ -75,6 +75,8 @@ def test_sizes_that_differ(rig):
     rig.start_traffic(3, VERBOSE, {1: {"WORLD_SIZE": 4}})
     rig.wait_for_output("Init START", times=3)
     assert verdict(rig.wait_for_verdict("init", [1])) == ("init", [1], "WORLD_SIZE_MISMATCH")
+    rig.wait_for_output("mismatch in info")
+    assert verdict(diagnose_logs(rig))[2] == "WORLD_SIZE_MISMATCH"
 
 
 def test_split(rig):

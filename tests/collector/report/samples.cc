@@ -121,6 +121,19 @@ class SampleBuilder {
         {.code = Code::kNcclError, .text = text_, .ranks = {1}, .traceback = stacks_[0]});
   }
 
+  void StuckRing() {
+    Blame(Kind::kStalled, Code::kLinkStuck, "Data from rank 1 does not reach rank 2.");
+    verdict_.culprits.clear();
+    verdict_.stuck_links = {{1, 2}};
+    verdict_.suspects = {1, 2};
+    verdict_.hops = {{0, 1, Hop::kNotTaken},
+                     {1, 2, Hop::kStuck},
+                     {2, 3, Hop::kWithinHost},
+                     {3, 0, Hop::kNothingToSend}};
+    diagnosis_.suspect_hosts = {job_.processes[1].host};
+    job_.processes[1].memberships[0].transport = {.sends = {{.rank = 1, .peer = 2, .posted = 8}}};
+  }
+
   // As from a log that names no call, host or time.
   void Bare() {
     job_ = {.ranks = {{0}, {1}}};
@@ -221,6 +234,7 @@ DiagnosedJob MakeSample(const std::string& name, int size, const std::string& te
   if (name == "deadlock") builder.Deadlock();
   if (name == "pipeline") builder.Pipeline();
   if (name == "crowded") builder.Crowded();
+  if (name == "stuck") builder.StuckRing();
   if (name == "bare") builder.Bare();
   return builder.Finish();
 }

@@ -72,6 +72,15 @@ def test_draws_a_cycle(browser, show):
     assert browser.texts("svg .assumed title") == ['rank 1 waits for rank 2 in Recv #1 on "world"']
 
 
+def test_draws_the_ring_with_its_break(browser, show):
+    show("stuck")
+    assert browser.texts(".hops svg .node") == [f"rank {rank}" for rank in range(4)]
+    assert browser.texts(".hops svg .blamed") == ["rank 1", "rank 2"]
+    assert browser.texts(".hops svg .edge text") == ["1", "\u2715", "3", "4"]
+    assert browser.texts(".hops tr.marked td")[1:3] == ["rank 1 node0", "rank 2 node0"]
+    assert "Suspect hosts: node0" in browser.texts(".verdict p")
+
+
 def test_the_keyboard_selects_and_zooms(browser, show):
     show("mismatch")
     tab_to(browser, "tagName == 'CANVAS'")

@@ -30,7 +30,7 @@ inline std::string SegmentBytes(const segment::Image& image, uint32_t growth = 0
     image.checkpoints, image.calls, threads, image.gpu_progress, image.site_counts, image.errors,
     image.stacks, image.python_frames, image.native_frames, image.modules, image.strings,
     image.environment, image.python_lists, image.native_lists, image.store_waits, image.exceptions,
-    image.backward_passes, image.module_turns);
+    image.backward_passes, image.module_turns, image.transports, image.links);
   Header header = {.format_version = image.format_version,
                    .section_count = kSectionCount,
                    .file_size = bytes.size()};
@@ -94,6 +94,30 @@ inline segment::Image SampleImage(int rank, uint64_t calls) {
                   {.version = 2, .site = 11, .python = 1, .native = 1},
                   {.version = 2, .site = 22, .native = 1}};
   return image;
+}
+
+// Adds counters by which rank 0's fifth step has not reached rank 1 for twenty seconds.
+inline void AddStuckLink(segment::Image& image) {
+  using enum segment::LinkRole;
+  const int rank = image.communicators[0].rank;
+  image.process.profiling = segment::Profiling::kOn;
+  image.process.heartbeat = image.process.links_checked = 21'000'000'000;
+  image.transports = {
+      {.version = 2, .id = 1, .hash = 9, .size = 2, .rank = rank, .nodes = 2, .created = 1050}};
+  const uint64_t calls = image.calls.size();
+  image.links = {
+      {.peer = -1, .role = kLaunch, .counts = {calls}},
+      {.peer = -1, .role = kKernel, .counts = {calls, 0, 0, calls - 1}, .operation = calls},
+      rank == 0 ? segment::Link{.peer = 1, .role = kSend, .counts = {8, 5, 5, 5}}
+                : segment::Link{.peer = 0, .role = kReceive, .counts = {8, 4, 4, 4}}};
+  for (segment::Link& link : image.links) {
+    link.version = 2;
+    link.transport = 1;
+    link.rank = rank;
+    link.pattern = segment::Pattern::kRing;
+    link.checked = CheckSum(link);
+    link.moved = 1'000'000'000;
+  }
 }
 
 }  // namespace ncclspy::testing

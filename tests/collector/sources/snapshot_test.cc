@@ -65,7 +65,8 @@ TEST(Snapshot, StoresEveryFieldOfTheModel) {
     (ExpectAllFieldsStored<Records>(), ...);
   }(std::tuple<Process, Membership, Sequence, History, PeerTraffic, SiteCount, Gpu, Launch,
                RankClaim, NcclError, Inspection, CurrentStack, Event, Circumstances,
-               PythonException, SentSignal, Training, BackwardPass, ModuleTurn>());
+               PythonException, SentSignal, Training, BackwardPass, ModuleTurn, Transport, LinkEnd,
+               KernelCount>());
   EXPECT_EQ(DeclaredFields<Stack>(), DeclaredFields<snapshot::StoredStack>());
   EXPECT_EQ(DeclaredFields<Frame>(), DeclaredFields<snapshot::StoredFrame>());
 }
