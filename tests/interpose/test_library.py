@@ -26,7 +26,7 @@ def test_it_exports_only_hooks():
     names = binutil("nm", "--dynamic", "--defined-only", "--format=just-symbols").split()
     families = r"nccl[A-Z]|cu(da)?Graph|_ZN4c10d|_ZN5torch8autograd"
     others = {name for name in names if not re.match(families, name)}
-    hooks = {"cudaEventQuery", "dlsym", "dlclose", "_exit", "_Exit", "abort"}
+    hooks = {"cudaEventQuery", "dlopen", "dlsym", "dlclose", "_exit", "_Exit", "abort"}
     hooks |= {"wait", "waitpid", "waitid", "wait3", "wait4", "kill", "killpg"}
     assert others == hooks | {"__asan_default_options"}
 

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from harness import DEADLINE, NCCLSPY, ROOT, SIM
+from harness import BUILD, DEADLINE, NCCLSPY, ROOT, SIM
 from live.steering import PROGRAM, SteeredJob, line_of
 
 
@@ -27,6 +27,13 @@ def compile_c(folder, source, *flags):
     program = folder / "program"
     subprocess.run(["cc", "-xc", "-", "-o", program, *flags], input=source.encode(), check=True)
     return program
+
+
+def test_doctor_accepts_static_nccl_with_the_transport_counters(job):
+    program = BUILD / "tests/transport/steps_job_static"
+    doctor = job.start([NCCLSPY, "doctor", program], {"NCCLSPY_TRANSPORT": 1, "LD_PRELOAD": None})
+    assert doctor.wait() == 0
+    assert "linked in statically" in job.output()
 
 
 def test_doctor_passes_a_program_that_links_nccl(job):

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cstdlib>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
@@ -65,6 +66,11 @@ Check LinkageCheck(const std::string& who, NcclLinkage linkage) {
     case NcclLinkage::kLoadedAtRunTime:
       return {Health::kOk, who + " loads NCCL at run time, which the preload follows."};
     case NcclLinkage::kStatic:
+      if (const char* transport = std::getenv("NCCLSPY_TRANSPORT");
+          transport != nullptr && transport == std::string_view("1"))
+        return {Health::kNote, who +
+                                   " has NCCL linked in statically. From NCCL 2.27 on, "
+                                   "NCCLSPY_TRANSPORT shows most of its calls."};
       return {Health::kError, who + " has NCCL linked in statically, so the preload cannot see it.",
               Code::kNcclStatic};
     default:
