@@ -549,7 +549,7 @@ enum class LinkRole : uint8_t { kSend, kReceive, kKernel, kLaunch };
 // Cumulative counts of the steps on one end of a network connection, or of a channel's kernels.
 //
 //   counts   kSend                     kReceive             kKernel    kLaunch
-//   0        slot offered to the GPU   receive posted       started    collectives
+//   0        slot offered to the GPU   receive posted       started    operations launched
 //   1        filled by the GPU         arrived
 //   2        taken by the network      handed to the GPU
 //   3        completed                 released by the GPU  finished
@@ -570,7 +570,8 @@ struct Link {
   uint64_t moved;
   uint64_t counts[4];
   // For an end, the steps of the operations before the latest to become active. For a kernel, the
-  // latest collective to start, as kLaunch counts them.
+  // highest operation to start. One kLaunch, with kSends, numbers transfers, and another
+  // collectives.
   uint64_t operation;
 };
 

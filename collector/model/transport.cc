@@ -3,16 +3,24 @@
 #include <algorithm>
 
 namespace ncclspy {
+namespace {
+
+uint64_t LatestToStart(const std::vector<KernelCount>& kernels, bool of_transfers) {
+  uint64_t latest = 0;
+  for (const KernelCount& kernel : kernels) {
+    if (IsTransfer(kernel.pattern) == of_transfers) latest = std::max(latest, kernel.operation);
+  }
+  return latest;
+}
+
+}  // namespace
 
 bool Transport::has_running_kernel() const {
   return std::ranges::any_of(kernels, &KernelCount::is_running);
 }
 
-uint64_t Transport::latest_started() const {
-  uint64_t latest = 0;
-  for (const KernelCount& kernel : kernels) latest = std::max(latest, kernel.collective);
-  return latest;
-}
+uint64_t Transport::latest_collective() const { return LatestToStart(kernels, false); }
+uint64_t Transport::latest_transfer() const { return LatestToStart(kernels, true); }
 
 Nanos Transport::last_move() const {
   Nanos last = 0;

@@ -35,7 +35,7 @@ struct KernelCount {
   Pattern pattern = Pattern::kRing;
   uint64_t started = 0;
   uint64_t finished = 0;
-  uint64_t collective = 0;  // The latest to start, as Transport::launched counts them.
+  uint64_t operation = 0;  // The highest to start, of the launched collectives or transfers.
   Nanos moved = 0;
 
   bool is_running() const { return started > finished; }
@@ -52,10 +52,15 @@ struct Transport {
   Nanos watched_until = 0;
   Nanos ended = 0;             // When it was aborted or freed, if it was.
   bool is_incomplete = false;  // Some links or kernels are not listed. The listed ones are exact.
+  uint64_t launched_transfers = 0;
 
   bool has_running_kernel() const;
-  // The latest collective whose kernel has started, as `launched` counts them; 0 for none.
-  uint64_t latest_started() const;
+  // The latest whose kernel has started; 0 for none.
+  uint64_t latest_collective() const;
+  uint64_t latest_transfer() const;
+  bool has_queued_kernel() const {
+    return launched > latest_collective() || launched_transfers > latest_transfer();
+  }
   // When a link or a kernel last moved; 0 for never.
   Nanos last_move() const;
 };

@@ -1,5 +1,7 @@
 #include "interpose/record/profiler_events.h"
 
+#include <algorithm>
+
 #include "interpose/base/host_state.h"
 #include "interpose/base/text.h"
 #include "interpose/record/recorder.h"
@@ -18,15 +20,15 @@ constexpr uint32_t kContextProbes = 256;
 ProfilerContext profiler_contexts[kContexts];
 Mutex context_mutex;
 
-// Tags of collectives tell this many apart, which is more than CUDA lets a host queue.
-constexpr uint32_t kQueuedCollectives = 4096;
+// Tags of collectives, and of transfers, tell this many apart, which is more than CUDA lets a host
+// queue.
+constexpr uint32_t kQueuedTasks = 4096;
 
 constexpr EventTag kUnhookedTags = kEmptyTag;  // Plus an UnhookedEvent.
-// Plus a number below kQueuedCollectives, and that many times the Pattern.
+// Plus a number below kQueuedTasks, and that many times the Pattern.
 constexpr EventTag kTaskTags = kEmptyTag;
-constexpr EventTag kProxyOpTags =
-    kTaskTags + 5 * kQueuedCollectives + 1;                // Plus a link's position.
-constexpr EventTag kStepTags = kProxyOpTags + kMostLinks;  // Likewise. Also for kernels.
+constexpr EventTag kProxyOpTags = kTaskTags + 6 * kQueuedTasks;  // Plus a link's position.
+constexpr EventTag kStepTags = kProxyOpTags + kMostLinks;        // Likewise. Also for kernels.
 static_assert(static_cast<int>(Pattern::kReceives) == 5 && kStepTags + kMostLinks < 0xff00);
 
 // The probe's place in the run of contexts in which a communicator's lie.
@@ -37,19 +39,20 @@ ProfilerContext& ContextAt(uint64_t number, uint32_t probe) {
 EventTag TagOf(EventTag base, auto value) { return base + static_cast<EventTag>(value); }
 
 EventTag TagOfTask(Pattern pattern, uint64_t number) {
-  return TagOf(kTaskTags,
-               static_cast<int>(pattern) * kQueuedCollectives + number % kQueuedCollectives);
+  return TagOf(kTaskTags, static_cast<int>(pattern) * kQueuedTasks + number % kQueuedTasks);
 }
 
 Pattern PatternOfTag(EventTag tag) {
   return tag >= kTaskTags && tag < kProxyOpTags
-             ? static_cast<Pattern>((tag - kTaskTags) / kQueuedCollectives)
+             ? static_cast<Pattern>((tag - kTaskTags) / kQueuedTasks)
              : Pattern::kNone;
 }
 
-uint32_t FindLaunches(const ProfilerContext& context) {
-  return context.recorder->links.Find(
-      context.transport, {context.rank, -1, 0, LinkRole::kLaunch, Pattern::kOtherAlgorithm});
+// Collectives are numbered together, and so are sends and receives.
+uint32_t FindLaunches(const ProfilerContext& context, Pattern pattern) {
+  const Pattern counted_as = pattern < Pattern::kSends ? Pattern::kOtherAlgorithm : Pattern::kSends;
+  return context.recorder->links.Find(context.transport,
+                                      {context.rank, -1, 0, LinkRole::kLaunch, counted_as});
 }
 
 Pattern PatternOfAlgorithm(const char* algorithm) {
@@ -59,11 +62,10 @@ Pattern PatternOfAlgorithm(const char* algorithm) {
                                                : Pattern::kOtherAlgorithm;
 }
 
-EventTag StartCollective(const ProfilerContext& context, const CollectiveFields& collective) {
-  const uint32_t launches = FindLaunches(context);
+EventTag StartTask(const ProfilerContext& context, Pattern pattern) {
+  const uint32_t launches = FindLaunches(context, pattern);
   return TagOfTask(
-      PatternOfAlgorithm(collective.algorithm),
-      launches != LinkTable::kNone ? context.recorder->links.CountStart(launches, 0) : 0);
+      pattern, launches != LinkTable::kNone ? context.recorder->links.CountStart(launches, 0) : 0);
 }
 
 EventTag StartProxyOp(const ProfilerContext& context, const ProxyOpFields& op, int rank,
@@ -81,14 +83,11 @@ EventTag StartKernel(const ProfilerContext& context, const KernelFields& kernel,
   const uint32_t link =
       links.Find(context.transport, {context.rank, -1, kernel.channel, LinkRole::kKernel, pattern});
   if (link == LinkTable::kNone) return kNoTag;
-  uint64_t collective = 0;
-  if (const uint32_t launches =
-          pattern < Pattern::kSends ? FindLaunches(context) : LinkTable::kNone;
-      launches != LinkTable::kNone) {
-    const uint64_t latest = Load(links[launches].counts[0]);
-    collective = latest - (latest - (task - kTaskTags)) % kQueuedCollectives;
-  }
-  links.CountStart(link, collective);
+  const uint32_t launches = FindLaunches(context, pattern);
+  const uint64_t latest = launches != LinkTable::kNone ? Load(links[launches].counts[0]) : 0;
+  const uint64_t later = (latest - (task - kTaskTags)) % kQueuedTasks;
+  // A group's transfers start in an order of NCCL's.
+  links.CountStart(link, std::max(latest - std::min(later, latest), Load(links[link].operation)));
   return TagOf(kStepTags, link);
 }
 
@@ -175,11 +174,14 @@ EventTag StartEvent(const ProfilerContext& context, const FrameState& caller,
                                    is_replayed ? UnhookedEvent::kCaptured : UnhookedEvent::kPlain);
   }
   if (event.type == kCollectiveEvent && is_counted)
-    return StartCollective(context, event.As<CollectiveFields>());
-  if (event.type == kTransferEvent) {
-    const char* function = event.As<TransferFields>().function;
-    const bool is_send = function != nullptr && std::strcmp(function, "Send") == 0;
-    return TagOfTask(is_send ? Pattern::kSends : Pattern::kReceives, 0);
+    return StartTask(context, PatternOfAlgorithm(event.As<CollectiveFields>().algorithm));
+  if (event.type == kTransferEvent && is_counted) {
+    const auto& transfer = event.As<TransferFields>();
+    const bool is_send =
+        transfer.function != nullptr && std::strcmp(transfer.function, "Send") == 0;
+    // A copy to itself has no kernel events.
+    if (transfer.peer != context.rank)
+      return StartTask(context, is_send ? Pattern::kSends : Pattern::kReceives);
   }
   return unhooked != UnhookedEvent::kPlain ? TagOf(kUnhookedTags, unhooked) : kNoTag;
 }

@@ -37,7 +37,7 @@ ProfilerContext* FindContext(const void* number);
 // the handle is left for the profiler beside it. No pointer has these values there.
 using EventTag = uint16_t;
 inline constexpr EventTag kNoTag = 0;
-inline constexpr EventTag kEmptyTag = 0x3000;
+inline constexpr EventTag kEmptyTag = 0x2000;
 
 // `rank` and `parent` are the descriptor's. Returns kNoTag if the event is of no further interest.
 EventTag StartEvent(const ProfilerContext& context, const FrameState& caller,

@@ -62,12 +62,17 @@ def test_a_job_that_is_paused_within_an_operation_gets_no_verdict(rig):
         sample_for(rig, 2.5)
 
 
-def test_the_proxies_that_a_death_stops_are_no_stuck_links(rig):
-    ranks = rig.start_traffic(RANKS, {"RIG_ROUNDS": 100_000, "RIG_BYTES": 16 << 20})
+@pytest.mark.parametrize("operation", ["all-reduce", "exchange"])
+def test_the_proxies_that_a_death_stops_are_no_stuck_links(rig, operation):
+    traffic = {"RIG_ROUNDS": 100_000, "RIG_BYTES": 16 << 20, "RIG_OPERATION": operation}
+    ranks = rig.start_traffic(RANKS, traffic)
     rig.wait_for_rounds(2)
     ranks[1].kill()
     sample_for(rig, 3)
     assert named_by(rig.collect()["verdict"])[1:] == ([1], [], [])
+    # A host that has died cannot be collected from.
+    next(rig.segments.glob(f"*-{ranks[1].pid}-*.segment")).unlink()
+    assert rig.collect()["suspect_hosts"] == []
 
 
 def test_calls_that_no_hook_sees_are_recorded(rig):

@@ -92,6 +92,8 @@ def test_a_frozen_kernel_is_narrowed_as_far_as_hops_are_seen(job, arguments, env
         ("all-reduce", "3:5", 8),
         ("two-comms", "3:5", 2),
         ("pipeline", "t5:5", 1),
+        ("all-to-all --count=4096", "t3:5", 8),
+        ("ring", "t3:5", 4),
         ("broadcast --count=256 --ahead=3 --rounds=9", "3:7", 4),
     ],
 )
@@ -116,7 +118,7 @@ def test_an_absent_rank_is_still_missing(job, arguments, env, per_host):
 def test_one_end_of_a_link_proves_nothing(job):
     ranks = job.run("all-reduce", {"NCCLSPY_SIM_LINK": "lose:3:2:2:3"})
     first_to_name_a_place(job)
-    (sender,) = job.segments.glob(f"*{ranks[2].pid}*.segment")
+    (sender,) = job.segments.glob(f"*-{ranks[2].pid}-*.segment")
     sender.unlink()
     verdict = job.collect()["verdict"]
     assert (verdict["kind"], *named_by(verdict)[1:]) == ("unknown", [], [], [])

@@ -62,7 +62,7 @@ void ReadTransports(const Process& process, Activity& activity) {
     const Transport& transport = *membership.transport;
     const Nanos moved = transport.last_move();
     activity.last_move = std::clamp(moved, activity.last_move, activity.end);
-    activity.has_queued_kernel |= transport.launched > transport.latest_started();
+    activity.has_queued_kernel |= transport.has_queued_kernel();
     // A process may end before its proxy has noticed that its last kernel did.
     const bool has_ended = transport.ended != 0 || process.ended();
     activity.in_kernel |= transport.has_running_kernel() &&

@@ -48,7 +48,7 @@ std::string PlaceBlockage(const Facts& facts, const Blockage& blockage, Verdict&
         replayed.DivergenceAt({.pairing = step->pairing, .index = step->index}, verdict.culprits);
     if (!IsTransfer(blockage.pattern)) return replayed.Position(step->pairing, step->index);
   }
-  return (IsTransfer(blockage.pattern) ? "sends and receives on " : "a collective of ") +
+  return (IsTransfer(blockage.pattern) ? "a send or receive on " : "a collective of ") +
          communicator;
 }
 
@@ -76,7 +76,7 @@ void NameCommonEnd(const Job& job, Verdict& verdict) {
   for (const StuckLink& link : links)
     verdict.suspects.insert(verdict.suspects.end(), {link.sender, link.receiver});
   verdict.suspects = Ascending(std::move(verdict.suspects));
-  // A rank that was not seen may have died, and stopped the proxy that these links share.
+  // Links of ranks that were not seen may be stuck too, and share something else.
   if (links.size() < 2 || !AllSeen(job)) return;
   const auto host_of = [&](int rank) { return HostForNccl(*job.ProcessOfRank(rank)); };
   if (const std::optional<int> rank = OnlyCommonEnd(links, std::identity())) {

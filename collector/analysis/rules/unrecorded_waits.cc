@@ -31,6 +31,11 @@ void ProposeUnrecordedWaits(const Facts& facts, Proposals& proposals) {
   if (odd.empty() || odd.size() > waiting->ranks.size() ||
       odd.size() + waiting->ranks.size() != facts.job.ranks.size())
     return;
+  // A rank in one of NCCL's kernels is waiting too.
+  if (std::ranges::any_of(odd, [&](int rank) {
+        return facts.replayed.ActivityOf(RankIndexOf(facts.job, rank)).in_kernel;
+      }))
+    return;
   odd = Ascending(std::move(odd));
   proposals.Add(
       Rule::kOddOneOut,

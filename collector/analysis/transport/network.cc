@@ -87,7 +87,7 @@ class NetworkBuilder {
     const Transport& transport = *endpoint.transport;
     const auto is_done = [](const LinkEnd& end) { return end.posted == end.done; };
     return TimeOfClosing(job_.ProcessOf(*endpoint.member), transport) != 0 &&
-           !transport.has_running_kernel() && transport.launched == transport.latest_started() &&
+           !transport.has_running_kernel() && !transport.has_queued_kernel() &&
            std::ranges::all_of(transport.sends, is_done) &&
            std::ranges::all_of(transport.receives, is_done);
   }
@@ -97,6 +97,7 @@ class NetworkBuilder {
   StillTime TimeOfWorkingProxy(const Network::Endpoint& endpoint) const {
     constexpr int kInvalidArgument = 4, kInvalidUsage = 5;
     const Member& member = *endpoint.member;
+    const Nanos last_poll = job_.MembershipOf(member).last_poll;
     StillTime time;
     time.NotAfter(clocks_.At(member.process, endpoint.transport->watched_until));
     for (const NcclError& error : job_.ProcessOf(member).errors) {
@@ -109,6 +110,9 @@ class NetworkBuilder {
       const Nanos closed =
           peer.member != nullptr ? TimeOfClosing(job_.ProcessOf(*peer.member), *peer.transport) : 0;
       if (closed != 0) time.NotAfter(clocks_.At(peer.member->process, closed));
+      // A peer that was not seen may have died, unless polls have gone on finding no error.
+      if (peer.member == nullptr)
+        time.NotAfter(clocks_.At(member.process, last_poll != 0 ? last_poll + kPollGap : 0));
     };
     for (const LinkEnd& end : endpoint.transport->sends) {
       if (end.posted > end.done) until_closed(end);

@@ -3,24 +3,19 @@
 #include <algorithm>
 #include <deque>
 #include <ranges>
-#include <set>
+
+#include "collector/analysis/transport/blind_spots.h"
 
 namespace ncclspy {
 namespace {
 
 constexpr size_t kMostHops = 16;
 
-bool RunsAsCollective(Op op) {
-  return op == Op::kAllReduce || op == Op::kBroadcast || op == Op::kReduce ||
-         op == Op::kAllGather || op == Op::kReduceScatter;
-}
-
 const Call* FindHeldCollective(const Job& job, const Network::Endpoint& endpoint) {
   const Transport& transport = *endpoint.transport;
-  uint64_t held = transport.latest_started() + 1;
+  uint64_t held = transport.latest_collective() + 1;
   for (const KernelCount& kernel : transport.kernels) {
-    if (kernel.is_running() && !IsTransfer(kernel.pattern))
-      held = std::min(held, kernel.collective);
+    if (kernel.is_running() && !IsTransfer(kernel.pattern)) held = std::min(held, kernel.operation);
   }
   if (held > transport.launched) return nullptr;
   uint64_t later = transport.launched - held;
@@ -28,6 +23,7 @@ const Call* FindHeldCollective(const Job& job, const Network::Endpoint& endpoint
     if (call.membership != endpoint.member->membership || call.outcome != Outcome::kReturned ||
         call.index == 0 || !RunsAsCollective(call.op))
       continue;
+    if (MayBeUncounted(job.ProcessOf(*endpoint.member), call)) return nullptr;
     if (later-- == 0) return &call;
   }
   return nullptr;
@@ -105,8 +101,10 @@ std::vector<Hop> HopsOfRing(const Network& network, const Blockage& blockage) {
 const Call* FindHeldCall(const Job& job, const Network& network, const Blockage& blockage,
                          int rank) {
   if (!IsTransfer(blockage.pattern)) return FindHeldCollective(job, network.ranks[rank]);
-  return blockage.link >= 0 ? FindHeldTransfer(job, network, network.links[blockage.link], rank)
-                            : nullptr;
+  if (blockage.link >= 0) return FindHeldTransfer(job, network, network.links[blockage.link], rank);
+  const Member& member = *network.ranks[rank].member;
+  return LatestCallOn(job, member,
+                      [&](const Call& call) { return IsSendOrRecv(call.op) && call.peer != rank; });
 }
 
 std::vector<Hop> HopsAround(const Network& network, const Blockage& blockage) {

@@ -7,8 +7,8 @@
 // Where a blockage lies: in the calls, and on the path of their data.
 namespace ncclspy {
 
-// The record of the collective that is held up on this rank, or null. Transfers are not numbered
-// by NCCL, so for them it is the latest that both ends of the blockage's link have issued.
+// The record of the collective that is held up on this rank, or null. NCCL reorders a group's
+// transfers, so for them it is the latest that the rank, or both ends of the link, have issued.
 const Call* FindHeldCall(const Job& job, const Network& network, const Blockage& blockage,
                          int rank);
 

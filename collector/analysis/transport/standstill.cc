@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "absl/strings/str_cat.h"
+#include "collector/analysis/transport/blind_spots.h"
 #include "collector/analysis/transport/stuck_gpus.h"
 
 namespace ncclspy {
@@ -44,11 +46,34 @@ std::vector<Blockage> FindStuckLinks(const Network& network) {
   return found;
 }
 
-bool HasEndsSeenApart(const Network& network) {
-  return std::ranges::any_of(network.links, [&](const NetworkLink& link) {
-    return link.has_both_ends && link.is_in_flight() && link.still.length() == 0 &&
-           link.still_at_each_end >= std::max(network.patience, kShortestHang);
+// A link that looks stuck from each end, but not at one time at which both are known to have
+// worked.
+void NoteDoubtfulLink(const Network& network, Notes& notes) {
+  for (const NetworkLink& link : network.links) {
+    const Member* sender = network.ranks[link.sender].member;
+    const Member* receiver = network.ranks[link.receiver].member;
+    if (sender == nullptr || receiver == nullptr || !link.has_both_ends || !link.is_in_flight() ||
+        link.still.length() != 0 ||
+        link.still_at_each_end < std::max(network.patience, kShortestHang))
+      continue;
+    notes.gaps.push_back(absl::StrCat(
+        "Data from rank ", sender->rank, " has not reached rank ", receiver->rank,
+        ", but they were not seen at one time, or the end of another rank may have stopped their "
+        "transfers. If the job still hangs, collect from all nodes again."));
+    return;
+  }
+}
+
+std::vector<Blockage> WithoutBlindSpots(const Job& job, const Network& network,
+                                        std::vector<Blockage> found, Notes& notes) {
+  std::erase_if(found, [&](const Blockage& blockage) {
+    return std::ranges::any_of(blockage.ranks, [&](int rank) {
+      const char* blind_spot = BlindSpotOfGpu(job, network.ranks[rank]);
+      if (blind_spot != nullptr) notes.gaps.emplace_back(blind_spot);
+      return blind_spot != nullptr;
+    });
   });
+  return found;
 }
 
 }  // namespace
@@ -59,14 +84,9 @@ Standstill FindStandstill(const ReplayedJob& replayed, Notes& notes) {
   for (int n = 0; n < std::ssize(standstill.networks); ++n) {
     const Network& network = standstill.networks[n];
     std::vector<Blockage> found = FindStuckLinks(network);
-    if (found.empty() && HasEndsSeenApart(network)) {
-      notes.gaps.emplace_back(
-          "The two ends of a link were not seen at one time while both worked, so whether it is "
-          "stuck is not known. "
-          "If the job still hangs, collect from all nodes again.");
-    }
+    if (found.empty()) NoteDoubtfulLink(network, notes);
     if (found.empty() && network.is_whole && HasLasted(network.still, network.patience))
-      found = FindStuckGpus(replayed, network);
+      found = WithoutBlindSpots(replayed.job(), network, FindStuckGpus(replayed, network), notes);
     for (Blockage& blockage : found) {
       blockage.network = n;
       standstill.blockages.push_back(std::move(blockage));

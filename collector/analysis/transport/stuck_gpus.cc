@@ -44,12 +44,12 @@ bool IsIdleElsewhere(const Context& context, const Network& network, int rank) {
 
 // ---- A kernel that never started
 
-// A kernel of the others' that the rank has queued and has not started.
+// What the rank has queued and not started: a collective that others have, or a transfer.
 std::optional<Blockage> FindAwaitedKernel(const Network& network, int rank,
                                           const KernelCount* furthest) {
   const Transport& transport = *network.ranks[rank].transport;
-  const uint64_t started = transport.latest_started();
-  if (furthest != nullptr && started < furthest->collective && started < transport.launched)
+  const uint64_t started = transport.latest_collective();
+  if (furthest != nullptr && started < furthest->operation && started < transport.launched)
     return Blockage{.channel = furthest->channel, .pattern = furthest->pattern};
   for (const int place : network.ranks[rank].links) {
     const NetworkLink& link = network.links[place];
@@ -60,6 +60,8 @@ std::optional<Blockage> FindAwaitedKernel(const Network& network, int rank,
         (!is_sender || network.ranks[link.receiver].transport->has_running_kernel()))
       return Blockage{.channel = link.channel, .pattern = link.pattern, .link = place};
   }
+  if (transport.launched_transfers > transport.latest_transfer())
+    return Blockage{.pattern = Pattern::kSends};
   return std::nullopt;
 }
 
@@ -81,7 +83,9 @@ void FindUnstartedKernels(const ReplayedJob& replayed, const Network& network,
   for (const Network::Endpoint& endpoint : network.ranks) {
     for (const KernelCount& kernel : endpoint.transport->kernels) {
       is_any_running |= kernel.is_running();
-      if (kernel.collective > (furthest != nullptr ? furthest->collective : 0)) furthest = &kernel;
+      if (!IsTransfer(kernel.pattern) &&
+          kernel.operation > (furthest != nullptr ? furthest->operation : 0))
+        furthest = &kernel;
     }
   }
   // A small broadcast finishes on the others without it. They then wait only for its host.
@@ -124,17 +128,17 @@ std::optional<Stretch> StretchOf(const Network& network, const std::vector<int>&
   for (const int rank : host) {
     for (const KernelCount& kernel : network.ranks[rank].transport->kernels) {
       if (kernel.channel != channel || IsTransfer(kernel.pattern)) continue;
-      if (latest[rank] == nullptr || kernel.collective > latest[rank]->collective)
+      if (latest[rank] == nullptr || kernel.operation > latest[rank]->operation)
         latest[rank] = &kernel;
-      if (kernel.is_running() && (!stretch || kernel.collective < stretch->collective))
-        stretch = Stretch{kernel.collective, kernel.pattern};
+      if (kernel.is_running() && (!stretch || kernel.operation < stretch->collective))
+        stretch = Stretch{kernel.operation, kernel.pattern};
     }
   }
   for (const int rank : host) {
-    if (!stretch || latest[rank] == nullptr || latest[rank]->collective < stretch->collective)
+    if (!stretch || latest[rank] == nullptr || latest[rank]->operation < stretch->collective)
       return std::nullopt;
     const bool is_in_it =
-        latest[rank]->collective == stretch->collective && latest[rank]->is_running();
+        latest[rank]->operation == stretch->collective && latest[rank]->is_running();
     if (is_in_it) stretch->ranks.push_back(rank);
     stretch->is_latest_launched &= network.ranks[rank].transport->launched == stretch->collective;
     for (const int place : network.ranks[rank].links) {
@@ -257,16 +261,14 @@ void FindFrozenTransfers(const ReplayedJob& replayed, const Network& network,
                          const std::vector<int>& host, std::vector<Blockage>& found) {
   // Among GPUs that send to each other, only all together can be said to wait for nothing.
   std::optional<Blockage> of_host;
+  std::vector<int> running;
   bool may_wait = !replayed.graph.blocked_calls.empty() || !replayed.graph.deadlocks.empty() ||
                   !replayed.graph.hazards.empty();
   for (const int rank : host) {
     const bool is_visible = !MayTransferWithinHost(replayed.job(), network, rank);
     for (const auto& [channel, state] : TransferStatesOf(network, rank)) {
       may_wait |= state.waits;
-      of_host = {.kind = Blockage::kFrozenKernel,
-                 .ranks = host,
-                 .channel = channel,
-                 .pattern = Pattern::kSends};
+      of_host = {.kind = Blockage::kFrozenKernel, .channel = channel, .pattern = Pattern::kSends};
       if (state.waits || !is_visible || state.usable_link < 0) continue;
       of_host->ranks = {rank};
       of_host->link = state.usable_link;
@@ -274,13 +276,22 @@ void FindFrozenTransfers(const ReplayedJob& replayed, const Network& network,
       found.push_back(*of_host);
       return;
     }
+    const Network::Endpoint& endpoint = network.ranks[rank];
+    if (endpoint.transport->has_running_kernel()) {
+      running.push_back(rank);
+    } else {
+      may_wait |= endpoint.transport->has_queued_kernel() ||
+                  replayed.job().MembershipOf(*endpoint.member).unseen_graph_launches;
+    }
     may_wait |=
         !IsIdleElsewhere(replayed.context, network, rank) ||
         std::ranges::any_of(network.ranks[rank].transport->kernels, [](const KernelCount& kernel) {
           return kernel.is_running() && !IsTransfer(kernel.pattern);
         });
   }
-  if (of_host && !may_wait) found.push_back(*of_host);
+  if (!of_host || may_wait) return;
+  of_host->ranks = std::move(running);
+  found.push_back(*of_host);
 }
 
 }  // namespace

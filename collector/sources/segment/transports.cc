@@ -34,8 +34,8 @@ void AddLink(const segment::Link& link, Transport& transport) {
           {link.channel, pattern, counts[0], counts[3], link.operation, moved});
       break;
     case segment::LinkRole::kLaunch:
-      transport.launched = counts[0];
-      transport.last_launch = moved;
+      (IsTransfer(pattern) ? transport.launched_transfers : transport.launched) = counts[0];
+      transport.last_launch = std::max(transport.last_launch, moved);
       break;
   }
 }

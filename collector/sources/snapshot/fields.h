@@ -67,11 +67,11 @@ void Fields(auto& walk, Is<LinkEnd> auto& r) {
        r.before_operation, r.moved);
 }
 void Fields(auto& walk, Is<KernelCount> auto& r) {
-  walk(r.channel, r.pattern, r.started, r.finished, r.collective, r.moved);
+  walk(r.channel, r.pattern, r.started, r.finished, r.operation, r.moved);
 }
 void Fields(auto& walk, Is<Transport> auto& r) {
   walk(r.hash, r.nodes, r.sends, r.receives, r.kernels, r.launched, r.last_launch, r.watched_until,
-       r.ended, r.is_incomplete);
+       r.ended, r.is_incomplete, r.launched_transfers);
 }
 void Fields(auto& walk, Is<Membership> auto& r) {
   walk(r.id, r.name, r.parent_id, r.created_by, r.size, r.rank, r.global_ranks, r.gpu, r.state,

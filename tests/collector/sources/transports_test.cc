@@ -29,7 +29,7 @@ TEST(Transports, CountsSurviveASnapshot) {
   EXPECT_THAT(transport.sends, ::testing::ElementsAre(::testing::FieldsAre(
                                    0, 1, 0, Pattern::kRing, 8, 5, 5, 5, 0, kSecond)));
   EXPECT_TRUE(transport.has_running_kernel());
-  EXPECT_EQ(transport.latest_started(), 3);
+  EXPECT_EQ(transport.latest_collective(), 3);
   EXPECT_EQ(StillTimeOfSend(StuckSenderImage()), 20 * kSecond);
 }
 

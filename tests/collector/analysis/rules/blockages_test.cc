@@ -127,6 +127,42 @@ TEST(Blockages, ALinkIntoAProxyThatAPeersDeathStoppedIsNotStuck) {
   EXPECT_THAT(verdict.stuck_links, IsEmpty());
 }
 
+TEST(Blockages, BesideARankThatWasNotSeenOnlyPollsShowThatTheProxiesStillWork) {
+  StarvedRing job;
+  job.LoseSends(2);
+  job.Wait(60);
+  Evidence less = job.Watched();
+  less.processes.erase(less.processes.begin());
+  ExpectNoPlace(JobScript::DiagnosisOf(less));
+  EXPECT_THAT(JobScript::DiagnosisOf(less), HasGap("Data from rank 2 has not reached rank 3"));
+  for (Process& process : less.processes) process.memberships[0].last_poll = job.now;
+  EXPECT_THAT(JobScript::DiagnosisOf(less).verdict.stuck_links, ElementsAre(StuckLink{2, 3}));
+}
+
+TEST(Blockages, AGpuThatMayBeInABroadcastWithoutEventsIsNotBlamed) {
+  for (const int version : {22809, 23007, 23203}) {
+    StarvedRing job;
+    job.transport(2).kernels = {{0, Pattern::kRing, 9, 9, 9, job.now}};
+    for (Process& process : job.evidence.processes) {
+      process.nccl_version = version;
+      process.calls[8].op = Op::kBroadcast;
+    }
+    const Diagnosis diagnosis = job.After(20);
+    EXPECT_EQ(diagnosis.verdict.culprits, version == 23007 ? Ranks{} : Ranks{2});
+    EXPECT_EQ(::testing::Value(diagnosis, HasGap("NCCL_ALLGATHERV_ENABLE")), version == 23007);
+  }
+}
+
+TEST(Blockages, KernelsAreNotTrustedOnceGraphsAndDirectCallsMix) {
+  StarvedRing job;
+  job.transport(2).kernels = {{0, Pattern::kRing, 9, 9, 9, job.now}};
+  job.at(2).nccl_version = 22809;
+  job.at(2).calls[3].from_graph = true;
+  const Diagnosis diagnosis = job.After(20);
+  ExpectNoPlace(diagnosis);
+  EXPECT_THAT(diagnosis, HasGap("CUDA graphs and direct calls"));
+}
+
 TEST(Blockages, TheLinkOutranksTheDeathsThatItsTimeoutBrings) {
   StarvedRing job;
   job.LoseSends(2);
