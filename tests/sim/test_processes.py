@@ -26,11 +26,26 @@ def test_ranks_exchange_data_and_use_one_id_twice(job):
 
 def test_ranks_that_disagree_hang_and_do_not_spoil_the_next_job(job):
     job.start_ranks(PROGRAM, 2, rank_env={1: {"WORLD_SIZE": 3}})
-    job.wait_for_output("mismatch in rank count")
+    job.wait_for_output("Bootstrap Root : mismatch")
     assert len(job.pids()) == 2
     job.kill()
     job.start_ranks(PROGRAM, 2)
     job.wait_for_output("world 2: [3, 3, 3]", times=2)
+
+
+@pytest.mark.parametrize(
+    "version, wording",
+    [
+        (22203, "rank count from procs {} : {}"),
+        (22304, "info from procs, nranks {} vs {}, nroots 1 vs 1, iroot 0 vs 0"),
+        (22902, "info from procs, nranks {} vs {}, nroots 1 vs 1, iroot 0 vs 0, offset 0 vs 0"),
+    ],
+)
+def test_the_warning_about_sizes_has_its_versions_wording(job, version, wording):
+    job.start_ranks(PROGRAM, 2, {"NCCLSPY_SIM_NCCL_VERSION": version}, {1: {"WORLD_SIZE": 3}})
+    job.wait_for_output("Bootstrap Root : mismatch")
+    either_order = [f"mismatch in {wording.format(*sizes)}\n" for sizes in [(2, 3), (3, 2)]]
+    assert any(line in job.output() for line in either_order)
 
 
 def test_a_mismatch_can_complete_with_wrong_data(job):

@@ -47,7 +47,7 @@ NCCL_API(ncclResult_t, ncclCommGetAsyncError, ncclComm_t comm, ncclResult_t* sta
   REQUIRE_POINTER(state);
   const auto communicator = sim::FindCommunicator(comm, "ncclGetAsyncError");
   if (!communicator) return ncclInvalidArgument;
-  *state = communicator->state;
+  *state = communicator->AsyncError();
   return ncclSuccess;
 }
 

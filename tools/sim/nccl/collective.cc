@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <functional>
 #include <vector>
 
 #include "tools/sim/gpu/device.h"
@@ -16,10 +17,12 @@ constexpr int kPieceBits = 24;
 
 class Exchange {
  public:
-  Exchange(Fabric& fabric, uint64_t index, const Collective& call)
+  Exchange(Fabric& fabric, uint64_t index, const Collective& call,
+           const std::vector<int>& network_senders)
       : fabric_(fabric),
         call_(call),
         start_(index << kPieceBits),
+        end_((index + 1) << kPieceBits),
         block_bytes_(call.count * SizeOf(call.type)),
         input_bytes_(block_bytes_ * (Is(CollectiveKind::kReduceScatter) ? fabric.size() : 1)),
         signature_(Signature()) {
@@ -27,6 +30,9 @@ class Exchange {
       sources_ = {call.root};
     } else if (!Is(CollectiveKind::kReduce) || call.root == fabric.rank()) {
       for (int peer = 0; peer < fabric.size(); ++peer) sources_.push_back(peer);
+    }
+    if (!network_senders.empty()) {
+      failed_ = [this, &network_senders] { return LostASender(network_senders); };
     }
   }
 
@@ -42,7 +48,7 @@ class Exchange {
       if (!Collect(position, offset, size)) return false;
       if (offset + size < input_bytes_) FinishBefore(position + 1);
     }
-    FinishBefore(start_ + (uint64_t{1} << kPieceBits));
+    FinishBefore(end_);
     return true;
   }
 
@@ -50,6 +56,14 @@ class Exchange {
   bool Is(CollectiveKind kind) const { return call_.kind == kind; }
   bool Reduces() const {
     return !Is(CollectiveKind::kBroadcast) && !Is(CollectiveKind::kAllGather);
+  }
+
+  bool LostASender(const std::vector<int>& senders) {
+    const auto lost = std::ranges::find_if(senders, [this](int peer) {
+      return fabric_.HasClosed(peer) && fabric_.member(peer).consumed < end_;
+    });
+    if (lost != senders.end()) fabric_.ReportClosed(*lost);
+    return lost != senders.end();
   }
 
   // Calls that only move data are turned into bytes, so their types need not agree.
@@ -66,9 +80,8 @@ class Exchange {
                                            [](const Slot& old) { return old.position.load(); });
     if (const uint64_t oldest = slot.position; oldest != 0) {
       for (int peer = 0; peer < fabric_.size(); ++peer) {
-        if (!fabric_.Await(peer, [&] { return fabric_.member(peer).consumed > oldest; })) {
-          return false;
-        }
+        const auto is_consumed = [&] { return fabric_.member(peer).consumed > oldest; };
+        if (!fabric_.Await(peer, is_consumed, failed_)) return false;
       }
     }
     if (size != 0) std::memcpy(slot.data, static_cast<const char*>(call_.input) + offset, size);
@@ -81,13 +94,13 @@ class Exchange {
 
   const Slot* AwaitPiece(int peer, uint64_t position) {
     const Slot* found = nullptr;
-    fabric_.Await(peer, [&] {
+    const auto is_posted = [&] {
       for (const Slot& slot : fabric_.member(peer).board) {
         if (slot.position == position) found = &slot;
       }
       return found != nullptr;
-    });
-    return found;
+    };
+    return fabric_.Await(peer, is_posted, failed_) ? found : nullptr;
   }
 
   bool Collect(uint64_t position, size_t offset, size_t size) {
@@ -100,7 +113,7 @@ class Exchange {
       } else if (GetKnobs().mismatch_completes) {
         source = sources_.erase(source);
       } else {
-        return fabric_.Hang();
+        return fabric_.Hang(failed_);
       }
     }
     if (size == 0 || pieces_.empty()) return true;
@@ -143,9 +156,11 @@ class Exchange {
   Fabric& fabric_;
   const Collective& call_;
   const uint64_t start_;
+  const uint64_t end_;
   const size_t block_bytes_;
   const size_t input_bytes_;
   const uint64_t signature_;
+  std::function<bool()> failed_;
   std::vector<int> sources_;
   std::vector<Piece> pieces_;
 };
@@ -158,8 +173,9 @@ const char* FunctionName(CollectiveKind kind) {
   return kNames[static_cast<int>(kind)];
 }
 
-bool RunCollective(Fabric& fabric, uint64_t index, const Collective& call) {
-  return Exchange(fabric, index, call).Run();
+bool RunCollective(Fabric& fabric, uint64_t index, const Collective& call,
+                   const std::vector<int>& network_senders) {
+  return Exchange(fabric, index, call, network_senders).Run();
 }
 
 }  // namespace ncclspy::sim

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <vector>
 
 #include "tools/sim/nccl/fabric.h"
 #include "tools/sim/nccl/profiler.h"
@@ -31,6 +32,8 @@ const char* FunctionName(CollectiveKind kind);
 
 // Runs this rank's part of the communicator's collective number `index`. It waits only for the
 // ranks whose data it needs, and hangs if one of them made another call. False if interrupted.
-bool RunCollective(Fabric& fabric, uint64_t index, const Collective& call);
+// It fails if one of `network_senders` closes without having finished the call.
+bool RunCollective(Fabric& fabric, uint64_t index, const Collective& call,
+                   const std::vector<int>& network_senders);
 
 }  // namespace ncclspy::sim

@@ -1,5 +1,6 @@
 #include "tools/sim/nccl/communicator.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "tools/sim/gpu/errors.h"
@@ -26,8 +27,10 @@ HandleTable& Handles() {
 }
 
 bool ConnectsCollectivesLate() {
-  static const bool late =
-      GetKnobs().nccl_version >= 22200 && Variable("NCCL_RUNTIME_CONNECT") != "0";
+  // Connecting at run time needs cuMem.
+  static const bool late = GetKnobs().nccl_version >= 22200 &&
+                           Variable("NCCL_RUNTIME_CONNECT") != "0" &&
+                           Variable("NCCL_CUMEM_ENABLE") != "0";
   return late;
 }
 
@@ -64,6 +67,7 @@ ncclResult_t Communicator::Join(uint64_t rendezvous, int size, int rank) {
   if (const ncclResult_t error = fabric.Join(rendezvous, size, rank, device, wants_steps)) {
     return error;
   }
+  if (fabric.has_network()) topology_ = Topology(fabric);
   if (!fabric.takes_steps()) return ncclSuccess;
   owned_transport_ = std::make_unique<Transport>(fabric, std::move(plugin), name,
                                                  label ? label->c_str() : nullptr, IsFaulty());
@@ -151,6 +155,20 @@ bool Communicator::IsFaulty() const {
   return GetKnobs().faulty_communicator == 0 || GetKnobs().faulty_communicator == ordinal_;
 }
 
+// Data goes straight to each rank, but only its neighbours in the ring or tree have a connection.
+std::vector<int> Communicator::NetworkSenders(const Collective& call) const {
+  std::vector<int> senders;
+  if (!fabric.has_network()) return senders;
+  const Schedule schedule = ScheduleCollective(topology_, call);
+  for (const Strand& strand : schedule.strands) {
+    for (const int peer : strand.sources) {
+      if (fabric.IsOverNetwork(peer) && std::ranges::count(senders, peer) == 0)
+        senders.push_back(peer);
+    }
+  }
+  return senders;
+}
+
 bool Communicator::RunWithFaults(const Collective& call) {
   const Knobs& knobs = GetKnobs();
   const uint64_t index = ++collectives_run_;
@@ -159,8 +177,13 @@ bool Communicator::RunWithFaults(const Collective& call) {
     state = Warn(ncclRemoteError, "socketProgress: Connection closed by remote peer (simulated)");
     return fabric.Hang();
   }
-  if (!RunCollective(fabric, index, call)) return false;
+  if (!RunCollective(fabric, index, call, NetworkSenders(call))) return false;
   return faulty && knobs.stall.Hits(index, fabric.rank()) ? fabric.Hang() : true;
+}
+
+ncclResult_t Communicator::AsyncError() const {
+  const ncclResult_t own = state;
+  return own != ncclSuccess ? own : fabric.network_error();
 }
 
 void Communicator::Interrupt() {
@@ -216,7 +239,7 @@ SharedCommunicator FindCommunicator(ncclComm_t handle, const char* function) {
 SharedCommunicator FindReadyCommunicator(ncclComm_t handle, const char* function,
                                          ncclResult_t* error) {
   SharedCommunicator communicator = FindCommunicator(handle, function);
-  *error = communicator ? communicator->state.load() : ncclInvalidArgument;
+  *error = communicator ? communicator->AsyncError() : ncclInvalidArgument;
   if (*error == ncclInProgress) {
     *error = Warn(ncclInvalidArgument,
                   "Attempt to use communicator before the previous operation returned ncclSuccess");

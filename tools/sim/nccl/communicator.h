@@ -47,6 +47,9 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   // Once its kernels have ended. With `wait`, waits for its proxy and the other ranks of its host.
   void Leave(bool wait);
 
+  // What ncclCommGetAsyncError reports.
+  ncclResult_t AsyncError() const;
+
   // Null unless some rank has a profiler plugin or a fault that needs steps.
   Transport* transport() const { return transport_; }
 
@@ -56,7 +59,7 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   uint64_t name = 0;
   Fabric fabric;
   OneSided one_sided{fabric};
-  std::atomic<ncclResult_t> state = ncclSuccess;  // What ncclCommGetAsyncError reports.
+  std::atomic<ncclResult_t> state = ncclSuccess;
   std::atomic<bool> revoked = false;
   bool suspended = false;
   std::map<uint64_t, int> children;  // How many each kind of derivation has made.
@@ -68,9 +71,11 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   Work Issue(const std::shared_ptr<const Plan>& plan);
   void Run(const Batch& batch, Transport::Launch* launch);
   bool IsFaulty() const;
+  std::vector<int> NetworkSenders(const Collective& call) const;
   bool RunWithFaults(const Collective& call);
 
   const int ordinal_;
+  Topology topology_;  // Empty without a network.
   uint64_t collectives_run_ = 0;
   std::mutex mutex_;
   std::condition_variable changed_;

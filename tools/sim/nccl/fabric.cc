@@ -6,11 +6,13 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <climits>
 #include <cstdio>
 #include <cstring>
 #include <string>
+#include <utility>
 
 #include "tools/sim/gpu/device.h"
 #include "tools/sim/gpu/knobs.h"
@@ -35,9 +37,31 @@ void Ring(Member& member) {
   syscall(SYS_futex, &member.doorbell, FUTEX_WAKE, INT_MAX, nullptr, nullptr, 0);
 }
 
-bool LockFile(int file, int command, short type) {
-  struct flock lock = {.l_type = type, .l_whence = SEEK_SET};
+// Byte 0 stands for the whole file.
+bool LockFile(int file, int command, short type, off_t byte = 0) {
+  struct flock lock = {.l_type = type, .l_whence = SEEK_SET, .l_start = byte, .l_len = 1};
   return fcntl(file, command, &lock) == 0;
+}
+
+// A rank's lock on this byte ends with its process. Unlike a pid, that shows across containers.
+off_t ByteOf(int rank) { return 1 + rank; }
+
+// For the log, which names a peer by its socket.
+int PortOf(int rank) { return 40000 + rank; }
+
+size_t NetworkBytes(size_t ranks) { return ranks * ranks * kNetworkSlots * sizeof(Slot); }
+
+void WarnOfSizes(int first, int second) {
+  const int version = GetKnobs().nccl_version;
+  if (version < 22300) {
+    Warn(ncclInternalError, "Bootstrap Root : mismatch in rank count from procs %d : %d", first,
+         second);
+  } else {
+    Warn(ncclInternalError,
+         "Bootstrap Root : mismatch in info from procs, nranks %d vs %d, nroots 1 vs 1, "
+         "iroot 0 vs 0%s",
+         first, second, version < 22900 ? "" : ", offset 0 vs 0");
+  }
 }
 
 bool IsRunning(int pid) {
@@ -54,6 +78,8 @@ bool IsRunning(int pid) {
 
 Fabric::~Fabric() {
   if (header_ != nullptr) munmap(header_, mapped_bytes_);
+  if (network_slots_ != nullptr) munmap(network_slots_, NetworkBytes(size_));
+  if (file_ >= 0) close(file_);
 }
 
 // Each rank's mapping holds a read lock, so a file that nobody has locked is new, or was left by a
@@ -62,24 +88,45 @@ ncclResult_t Fabric::Map(const char* path) {
   const size_t ranks = size_;
   mapped_bytes_ = sizeof(Header) + ranks * sizeof(Member) +
                   2 * ranks * ranks * (sizeof(Channel) + kChannels * sizeof(Wire));
-  const int file = open(path, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600);
+  const int file = file_ = open(path, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600);
   bool ready = file >= 0;
   if (ready && LockFile(file, F_OFD_SETLK, F_WRLCK)) {
     ready = ftruncate(file, 0) == 0 && ftruncate(file, static_cast<off_t>(mapped_bytes_)) == 0 &&
             pwrite(file, &ranks, sizeof ranks, offsetof(Header, size)) == sizeof ranks;
   }
-  void* memory = ready && LockFile(file, F_OFD_SETLKW, F_RDLCK)
+  void* memory = ready && LockFile(file, F_OFD_SETLKW, F_RDLCK) &&
+                         LockFile(file, F_OFD_SETLK, F_RDLCK, ByteOf(rank_))
                      ? mmap(nullptr, mapped_bytes_, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0)
                      : MAP_FAILED;
-  const int error = errno;
-  if (file >= 0) close(file);
   if (memory == MAP_FAILED) {
     return Warn(ncclSystemError, "Simulator cannot map %s: %s. Set NCCLSPY_SIM_DIR to a folder.",
-                path, std::strerror(error));
+                path, std::strerror(errno));
   }
   // Reading ahead would fill in the holes of a sparse file on disk.
   madvise(memory, mapped_bytes_, MADV_RANDOM);
   header_ = static_cast<Header*>(memory);
+  return ncclSuccess;
+}
+
+// The slots lie in a hole at the file's end, which a job on one host does not need.
+ncclResult_t Fabric::MapNetwork() {
+  const auto is_remote = [this](const Member& other) { return other.host_id != self().host_id; };
+  if (std::ranges::none_of(std::span(members_.load(), size_), is_remote)) {
+    close(std::exchange(file_, -1));
+    return ncclSuccess;
+  }
+  const size_t page = getpagesize();
+  const auto start = static_cast<off_t>((mapped_bytes_ / page + 1) * page);
+  const size_t bytes = NetworkBytes(size_);
+  void* memory = ftruncate(file_, start + static_cast<off_t>(bytes)) == 0
+                     ? mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file_, start)
+                     : MAP_FAILED;
+  if (memory == MAP_FAILED) {
+    return Warn(ncclSystemError, "Simulator cannot map the network of %d ranks: %s", size_,
+                std::strerror(errno));
+  }
+  madvise(memory, bytes, MADV_RANDOM);
+  network_slots_ = static_cast<Slot*>(memory);
   return ncclSuccess;
 }
 
@@ -95,8 +142,7 @@ ncclResult_t Fabric::Join(uint64_t name, int size, int rank, int device, bool wa
   if (size_differs || members[rank].claimed.exchange(1) != 0) {
     header_->broken = 1;
     if (size_differs) {
-      Warn(ncclInternalError, "Bootstrap Root : mismatch in rank count from procs %d : %d",
-           static_cast<int>(header_->size), size);
+      WarnOfSizes(static_cast<int>(header_->size), size);
     } else {
       Warn(ncclInternalError, "Bootstrap Root : rank %d of %d ranks has already checked in", rank,
            size);
@@ -110,6 +156,7 @@ ncclResult_t Fabric::Join(uint64_t name, int size, int rank, int device, bool wa
   members_ = members;
   if (wants_steps) header_->takes_steps = 1;
   self().host = HostHash();
+  self().host_id = Hash(Variable("NCCL_HOSTID"));
   self().pid = getpid();
   self().pci_bus = DeviceAttribute(CU_DEVICE_ATTRIBUTE_PCI_BUS_ID, device);
   self().version = GetKnobs().nccl_version;
@@ -119,7 +166,37 @@ ncclResult_t Fabric::Join(uint64_t name, int size, int rank, int device, bool wa
     NotifyAll();
   }
   if (!Await(kAnyPeer, [this] { return header_->complete != 0; })) return ncclInternalError;
-  return CheckMembers();
+  if (const ncclResult_t error = CheckMembers()) return error;
+  return MapNetwork();
+}
+
+std::span<Slot> Fabric::message_slots(int from, int to) const {
+  if (member(from).host_id == member(to).host_id) return messages(from, to).slots;
+  return {network_slots_ + (static_cast<size_t>(from) * size_ + to) * kNetworkSlots, kNetworkSlots};
+}
+
+bool Fabric::HasClosed(int peer) const {
+  if (member(peer).closed != 0) return true;
+  struct flock lock = {
+      .l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = ByteOf(peer), .l_len = 1};
+  return fcntl(file_, F_OFD_GETLK, &lock) == 0 && lock.l_type == F_UNLCK;
+}
+
+void Fabric::ReportClosed(int peer) {
+  if (network_failed_.exchange(true)) return;
+  network_error_ =
+      Warn(ncclRemoteError, "socketProgress: Connection closed by remote peer localhost<%d>",
+           PortOf(peer));
+}
+
+void Fabric::ReportTruncated(int peer, size_t sent_bytes, size_t expected_bytes) {
+  if (network_failed_.exchange(true)) return;
+  network_error_ = Warn(
+      ncclInvalidUsage,
+      "NET/Socket : peer 127.0.0.1<%d> message truncated : receiving %zu bytes instead of %zu. "
+      "If you believe your socket network is in a healthy state, there may be a mismatch in "
+      "collective sizes or environment settings (e.g. NCCL_PROTO, NCCL_ALGO) between ranks",
+      PortOf(peer), sent_bytes, expected_bytes);
 }
 
 bool Fabric::takes_steps() const { return header_->takes_steps != 0; }
@@ -195,6 +272,7 @@ void Fabric::Depart(bool wait) {
       Sleep(rings, /*milliseconds=*/50);  // A death rings no bell.
     }
   }
+  self().closed = 1;
 }
 
 }  // namespace ncclspy::sim

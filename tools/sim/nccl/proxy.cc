@@ -43,6 +43,24 @@ bool Proxy::Progress() {
   return moved;
 }
 
+void Proxy::WatchSenders() {
+  if (fabric_.network_error() != ncclSuccess) return;
+  const auto now = Bells::Clock::now();
+  const bool due = now >= next_probe_;
+  if (due) next_probe_ = now + kProbeInterval;
+  for (const auto& [name, queue] : queues_) {
+    for (const RunningOp& op : queue.front()) {
+      const int sender = op.route.from;
+      if (op.is_send || op.arrived == op.posted || !fabric_.IsOverNetwork(sender)) continue;
+      bells_.WakeAt(next_probe_);
+      if (due && fabric_.HasClosed(sender) &&
+          fabric_.wire(op.route).arrived <= op.base + op.arrived) {
+        fabric_.ReportClosed(sender);
+      }
+    }
+  }
+}
+
 bool Proxy::AwaitsData(const RunningOp& op) const {
   return fabric_.member(op.rank()).steps.data_moved < op.work;
 }

@@ -15,13 +15,15 @@ namespace ncclspy::sim {
 
 class Proxy {
  public:
-  Proxy(const Fabric& fabric, const Profiler& profiler, Bells& bells)
+  Proxy(Fabric& fabric, const Profiler& profiler, Bells& bells)
       : fabric_(fabric), profiler_(profiler), bells_(bells) {}
 
   // Its event starts now, though it may have to wait for earlier ones.
   void Append(const ProxyOp& op);
   // True if anything moved.
   bool Progress();
+  // Call before sleeping. Fails the network if a posted receive has lost its sender.
+  void WatchSenders();
   bool idle() const { return queues_.empty(); }
 
  private:
@@ -59,11 +61,12 @@ class Proxy {
   void RecordStep(const RunningOp& op, int step, abi::EventState state) const;
   void StopStep(const RunningOp& op, int step) const;
 
-  const Fabric& fabric_;
+  Fabric& fabric_;
   const Profiler& profiler_;
   Bells& bells_;
   std::map<QueueName, std::deque<OpBatch>> queues_;
   Bells::Clock::time_point last_move_;
+  Bells::Clock::time_point next_probe_;
 };
 
 }  // namespace ncclspy::sim

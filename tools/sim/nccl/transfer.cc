@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <cstring>
 #include <deque>
+#include <functional>
 #include <map>
+#include <span>
 #include <utility>
 
 #include "tools/sim/gpu/knobs.h"
@@ -19,18 +21,21 @@ struct Lane {
   // Moves one slot if it can.
   bool Step(Fabric& fabric) {
     const Transfer& transfer = waiting.front();
-    const bool moved = transfer.is_send
-                           ? Write(transfer, fabric.messages(fabric.rank(), transfer.peer))
-                           : Read(transfer, fabric.messages(transfer.peer, fabric.rank()));
+    const bool moved = transfer.is_send ? Write(fabric, transfer) : Read(fabric, transfer);
     if (!moved) return false;
     fabric.Notify(transfer.peer);
     if (offset == 0) waiting.pop_front();
     return true;
   }
 
-  bool Write(const Transfer& send, Channel& channel) {
-    if (channel.written - channel.read == kSlots) return false;
-    Slot& slot = channel.slots[channel.written % kSlots];
+  bool Write(const Fabric& fabric, const Transfer& send) {
+    Channel& channel = fabric.messages(fabric.rank(), send.peer);
+    const std::span<Slot> slots = fabric.message_slots(fabric.rank(), send.peer);
+    const uint64_t unread = channel.written - channel.read;
+    if (unread == slots.size()) return false;
+    // An empty queue starts again at slot 0, so that only a backlog takes more memory.
+    if (unread == 0) channel.first = channel.written.load();
+    Slot& slot = slots[(channel.written - channel.first) % slots.size()];
     slot.signature = send.bytes;
     slot.size = std::min(kSlotBytes, send.bytes - offset);
     if (slot.size != 0) std::memcpy(slot.data, static_cast<char*>(send.buffer) + offset, slot.size);
@@ -39,10 +44,19 @@ struct Lane {
     return true;
   }
 
-  bool Read(const Transfer& receive, Channel& channel) {
+  bool Read(Fabric& fabric, const Transfer& receive) {
+    Channel& channel = fabric.messages(receive.peer, fabric.rank());
     if (channel.written == channel.read) return false;
-    const Slot& slot = channel.slots[channel.read % kSlots];
-    if (slot.signature != receive.bytes && !GetKnobs().mismatch_completes) return false;
+    const std::span<Slot> slots = fabric.message_slots(receive.peer, fabric.rank());
+    const Slot& slot = slots[(channel.read - channel.first) % slots.size()];
+    if (slot.signature != receive.bytes && !GetKnobs().mismatch_completes) {
+      if (!fabric.IsOverNetwork(receive.peer)) return false;
+      // A socket's message carries its size, and only has to fit.
+      if (slot.signature > receive.bytes) {
+        fabric.ReportTruncated(receive.peer, slot.signature, receive.bytes);
+        return false;
+      }
+    }
     if (offset < receive.bytes) {
       std::memcpy(static_cast<char*>(receive.buffer) + offset, slot.data,
                   std::min<size_t>(slot.size, receive.bytes - offset));
@@ -65,7 +79,18 @@ bool RunTransfers(Fabric& fabric, const std::vector<Transfer>& transfers) {
   for (const Transfer& transfer : transfers) {
     lanes[{transfer.peer, transfer.is_send}].waiting.push_back(transfer);
   }
-  return fabric.Await(Fabric::kAnyPeer, [&] {
+  const auto lost_a_sender = [&] {
+    for (const auto& [key, lane] : lanes) {
+      const auto [peer, is_send] = key;
+      if (is_send || !fabric.IsOverNetwork(peer) || !fabric.HasClosed(peer)) continue;
+      const Channel& channel = fabric.messages(peer, fabric.rank());
+      if (channel.written != channel.read) continue;  // What it sent first still arrives.
+      fabric.ReportClosed(peer);
+      return true;
+    }
+    return false;
+  };
+  const auto move_all = [&] {
     for (bool moved = true; moved;) {
       moved = false;
       for (auto& [key, lane] : lanes) {
@@ -74,7 +99,9 @@ bool RunTransfers(Fabric& fabric, const std::vector<Transfer>& transfers) {
     }
     std::erase_if(lanes, [](const auto& entry) { return entry.second.waiting.empty(); });
     return lanes.empty();
-  });
+  };
+  return fabric.Await(Fabric::kAnyPeer, move_all,
+                      fabric.has_network() ? lost_a_sender : std::function<bool()>());
 }
 
 }  // namespace ncclspy::sim

@@ -98,6 +98,7 @@ void Transport::RunThread() {
       moved = kernel_.Progress();
       moved |= proxy_.Progress();
     }
+    proxy_.WatchSenders();
 
     lock.lock();
     const uint64_t finished = kernel_.finished() ? work_begun : finished_work_;
