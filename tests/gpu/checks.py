@@ -93,7 +93,9 @@ def stuck_link(machine):
         live = job.wait_for_report(lambda report: report["verdict"]["stuck_links"], timeout=45)
         job.kill()
         for when, report in (("live", live), ("after SIGKILL", job.collect())):
-            links = [(link["sender"], link["receiver"]) for link in report["verdict"]["stuck_links"]]
+            links = [
+                (link["sender"], link["receiver"]) for link in report["verdict"]["stuck_links"]
+            ]
             expect((links, report["verdict"]["culprits"]), ([(0, 1)], []), when)
 
 

@@ -104,7 +104,8 @@ class Job:
             )
         self._tree.add(process.pid)
         self.processes.append(process)
-        self.blame.meter.read(started.pid for started in self.processes)
+        if len(self.processes) <= 64:  # Each reading covers them all, which adds up in a large job.
+            self.blame.meter.read(started.pid for started in self.processes)
         if log not in self._logs:
             self._logs.append(log)
         return process

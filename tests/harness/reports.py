@@ -8,7 +8,17 @@ import jsonschema
 from harness.paths import BUILD, ROOT
 
 PRINTER = BUILD / "tests/print_sample_report"
-SAMPLES = ["healthy", "mismatch", "framework", "missing", "deadlock", "pipeline", "crowded", "stuck", "bare"]
+SAMPLES = [
+    "healthy",
+    "mismatch",
+    "framework",
+    "missing",
+    "deadlock",
+    "pipeline",
+    "crowded",
+    "stuck",
+    "bare",
+]
 
 # What a job might name a function or write to its log.
 MARKUP = "</script><!--<img src=x onerror=window.ran=1>{{text}}&amp;"

@@ -4,9 +4,8 @@ import json
 import random
 import time
 
-from transport.steps import named_by, names_a_place
-
 from real_nccl.rig import Rig
+from transport.steps import named_by, names_a_place
 
 RANKS = 4
 FAULTS = ["lost-sends", "blocked-sends", "frozen-kernel", "unstarted-kernel"]

@@ -5,10 +5,10 @@ import signal
 import time
 
 import pytest
-from transport.steps import counts_in, named_by, names_a_place, plugin
 
 from real_nccl.faults import FAULTS, RANKS, TRANSPORT, run_fault, truth_of
 from real_nccl.rig import Rig, wheel_library
+from transport.steps import counts_in, named_by, names_a_place, plugin
 
 pytestmark = pytest.mark.suite("real-nccl")
 
@@ -83,13 +83,20 @@ def test_calls_that_no_hook_sees_are_recorded(rig):
     assert named_by(report["verdict"]) == truth_of("lost-sends", 0)
     position = report["verdict"]["first_divergence"]
     call = position["calls"][0]
-    assert (position["index"], call["op"], call["count"], call["dtype"]) == (4, "AllReduce", 1 << 20, "float32")
+    assert (position["index"], call["op"], call["count"], call["dtype"]) == (
+        4,
+        "AllReduce",
+        1 << 20,
+        "float32",
+    )
     assert any("linked statically" in gap for gap in report["gaps"])
 
 
 @pytest.mark.parametrize("version", [4, 5])
 def test_another_profiler_works_beside_it(rig, version):
-    rig.start_traffic(2, {"NCCL_PROFILER_PLUGIN": plugin(version), "OTHER_PROFILER_DIR": rig.folder})
+    rig.start_traffic(
+        2, {"NCCL_PROFILER_PLUGIN": plugin(version), "OTHER_PROFILER_DIR": rig.folder}
+    )
     rig.wait_for_success()
     counts = counts_in(rig.folder)
     assert counts["start Coll"] == counts["stop Coll"] == 2 * 10
@@ -121,7 +128,10 @@ def test_the_layouts_hold_on_other_versions(tmp_path, environment, others, inter
         # Two channels, each with a send and a receive of four slices.
         posted = {"links": 4, "steps_posted": 16, "steps_done": 0, "in_kernel": False}
         report = rig.wait_for_report(
-            lambda report: [m.get("transport") for c in report["communicators"] for m in c["members"]] == [posted] * 3
+            lambda report: (
+                [m.get("transport") for c in report["communicators"] for m in c["members"]]
+                == [posted] * 3
+            )
         )
         call = report["ranks"][0]["last_call"]
         assert (call["op"], call["count"], call["dtype"]) == ("AllReduce", 1 << 20, "float32")

@@ -21,7 +21,10 @@ class StepsJob(Job):
         super().__init__(folder, SETTINGS | (env or {}))
 
     def run(self, arguments, env=None, ranks=4, per_host=1, program="steps_job"):
-        own = {rank: {"NCCL_HOSTID": f"host{rank // per_host}", "LOCAL_RANK": rank % per_host} for rank in range(ranks)}
+        own = {
+            rank: {"NCCL_HOSTID": f"host{rank // per_host}", "LOCAL_RANK": rank % per_host}
+            for rank in range(ranks)
+        }
         return self.start_ranks([FOLDER / program, *arguments.split()], ranks, env, own)
 
 

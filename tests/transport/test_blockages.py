@@ -79,7 +79,9 @@ def test_the_held_call_and_the_ring_are_shown_although_the_hosts_ran_ahead(job):
         ("all-reduce", {"NCCLSPY_SIM_FREEZE": "3:2:5"}, 8, ([], list(range(8)))),
     ],
 )
-def test_a_frozen_kernel_is_narrowed_as_far_as_hops_are_seen(job, arguments, env, per_host, expected):
+def test_a_frozen_kernel_is_narrowed_as_far_as_hops_are_seen(
+    job, arguments, env, per_host, expected
+):
     job.run(arguments, env, ranks=8, per_host=per_host)
     verdict = first_to_name_a_place(job)
     assert named_by(verdict) == ("KERNEL_STUCK", expected[0], [], expected[1])
@@ -139,7 +141,9 @@ def test_run_turns_the_counters_on_and_announces_the_link(job, tmp_path):
     options = ["--transport", "--stall-after", 1, "--kill-after", 0.1, "--on-verdict", hook]
     env = {"NCCLSPY_TRANSPORT": None, "LD_PRELOAD": None, "WORLD_SIZE": 3}
     env["NCCLSPY_SIM_LINK"] = "block:3:2:1:2"
-    job.start([NCCLSPY, "run", *options, "--", "sh", "-c", f"for r in 0 1 2; do {rank} & done; wait"], env)
+    job.start(
+        [NCCLSPY, "run", *options, "--", "sh", "-c", f"for r in 0 1 2; do {rank} & done; wait"], env
+    )
     assert job.wait() == [124]
     report = json.loads((tmp_path / "report.json").read_text())
     assert named_by(report["verdict"]) == link(1, 2)

@@ -56,7 +56,11 @@ def test_the_report_says_why_nothing_was_counted(job, env, gap, warning):
         ({"NCCL_PROFILER_PLUGIN": plugin(5), "NCCLSPY_SIM_PXN": 1}, "all-reduce", 2),
         ({"NCCL_PROFILER_PLUGIN": plugin(5), "OTHER_PROFILER_MASK": COLL}, "all-reduce", 1),
         ({"NCCL_PROFILER_PLUGIN": plugin(4), "OTHER_PROFILER_MASK": KERNEL}, "ring", 1),
-        ({"NCCL_PROFILER_PLUGIN": plugin(5), "OTHER_PROFILER_DECLINE": COLL | PROXY_STEP}, "all-reduce", 1),
+        (
+            {"NCCL_PROFILER_PLUGIN": plugin(5), "OTHER_PROFILER_DECLINE": COLL | PROXY_STEP},
+            "all-reduce",
+            1,
+        ),
     ],
 )
 def test_another_profiler_gets_what_it_gets_without_the_preload(tmp_path, env, pattern, per_host):
