@@ -1,4 +1,4 @@
-"""One seeded transport fault on NVIDIA's NCCL, judged live, from separate nodes and after SIGKILL."""
+"""One seeded fault on NVIDIA's NCCL, judged live, from separate nodes and after SIGKILL."""
 
 import json
 import random

@@ -114,7 +114,9 @@ bool MayBeStuckTogether(const ReplayedJob& replayed, const std::map<int, Root>& 
   const auto is_absent = [&](const Participant& other) { return roots.contains(other.rank_index); };
   return std::ranges::any_of(unfinished, [&](int pairing) {
     const std::vector<Participant>& participants = replayed.pairings.pairings[pairing].participants;
-    return participants.size() > 1 && std::ranges::all_of(participants, is_absent);
+    // A copy to itself waits for nobody.
+    return participants.front().rank_index != participants.back().rank_index &&
+           std::ranges::all_of(participants, is_absent);
   });
 }
 

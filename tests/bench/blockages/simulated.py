@@ -69,7 +69,7 @@ def trial(seed):
     outcome = "no hang"
     with tempfile.TemporaryDirectory() as folder, StepsJob(Path(folder)) as job:
         job.run(*launch)
-        job.wait_for_output("issued round 2", launch[2])
+        job.wait_for_output("issued round 1", launch[2])
         deadline = time.monotonic() + PATIENCE
         while job.pids() and time.monotonic() < deadline:
             time.sleep(0.2)

@@ -66,5 +66,15 @@ TEST(Absences, RanksOfASmallerUnseenHostAreNotBlamedForNotJoining) {
   ExpectVerdict(job.Judge(), Kind::kInit, {});
 }
 
+TEST(Absences, ARankWhoseLastCallWasACopyToItselfIsStillNamed) {
+  JobScript job(3);
+  job.Train(5);
+  job.Transfer(1, Op::kSend, 1, 30, 8);
+  job.Transfer(1, Op::kRecv, 1, 31, 8);
+  job.AllReduce({0, 2}, 10, 1000);
+  job.Wait(60);
+  ExpectVerdict(job.Judge(), Kind::kMissing, {1});
+}
+
 }  // namespace
 }  // namespace ncclspy
