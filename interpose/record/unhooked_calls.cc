@@ -133,7 +133,8 @@ UnhookedEvent RecordUnhookedEvent(UnhookedCommunicator unhooked, const FrameStat
 }
 
 void EndUnhookedGroup() {
-  if (unhooked_group.depth != 0 && --unhooked_group.depth == 0) unhooked_group.number = 0;
+  if (unhooked_group.depth != 0) --unhooked_group.depth;
+  if (unhooked_group.depth == 0) unhooked_group.number = 0;
 }
 
 }  // namespace ncclspy::preload

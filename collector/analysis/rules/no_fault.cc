@@ -80,7 +80,7 @@ Verdict Idle(const Context& context, const std::string& match, Nanos quiet) {
     return verdict;
   }
   if (std::ranges::any_of(context.activities, &Activity::in_kernel)) {
-    verdict.reasons.emplace_back("An operation is under way, and has not stood still for long.");
+    verdict.reasons.emplace_back("The transport counters show an operation under way.");
     return verdict;
   }
   verdict.reasons.emplace_back("Nothing shows that an operation is unfinished.");

@@ -56,9 +56,9 @@ std::optional<UnfinishedCall> UnfinishedAt(const ReplayedJob& replayed, int rank
   }
   const ReplayStep* step = LastStep(replayed, rank_index, -1);
   if (step == nullptr) return std::nullopt;
+  const int last = context.last_to_call[replayed.pairings.pairings[step->pairing].communicator];
   if (context.WaitsForOwnCalls(p) &&
-      context.HasStopped(
-          context.last_to_call[replayed.pairings.pairings[step->pairing].communicator])) {
+      (context.HasStopped(last) || (activity.in_kernel && context.FinishedNormally(last)))) {
     return UnfinishedCall{rank_index, *step, activity.quiet(),
                           activity.in_kernel ? "NCCL's kernel is running and takes no steps"
                                              : "The host is waiting in a CUDA synchronisation"};

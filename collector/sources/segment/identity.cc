@@ -115,8 +115,7 @@ constexpr const char* kLossClauses[] = {
     "too many Gloo calls were under way at once to tell when each finished",
     "more threads waited on the store than the segment lists",
     "too many stores were opened, so later Gloo groups may not be matched with their other members",
-    "the table of network links filled up, so some steps were not counted (raise "
-    "NCCLSPY_SEGMENT_SIZE)",
+    "the table of network links filled up, so some were not counted (raise NCCLSPY_SEGMENT_SIZE)",
 };
 static_assert(std::size(kLossClauses) == segment::kLossCount);
 

@@ -71,6 +71,7 @@ TEST(Absences, ARankWhoseLastCallWasACopyToItselfIsStillNamed) {
   job.Train(5);
   job.Transfer(1, Op::kSend, 1, 30, 8);
   job.Transfer(1, Op::kRecv, 1, 31, 8);
+  job.at(1).calls.back().group = job.at(1).calls.end()[-2].group = 1;
   job.AllReduce({0, 2}, 10, 1000);
   job.Wait(60);
   ExpectVerdict(job.Judge(), Kind::kMissing, {1});

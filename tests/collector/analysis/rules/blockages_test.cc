@@ -163,6 +163,17 @@ TEST(Blockages, KernelsAreNotTrustedOnceGraphsAndDirectCallsMix) {
   EXPECT_THAT(diagnosis, HasGap("CUDA graphs and direct calls"));
 }
 
+TEST(Blockages, KernelsThatALeavingRankLeftUnfinishedAreAStallWithoutAPlace) {
+  StarvedRing job;
+  job.LoseSends(2);
+  job.at(2).calls.back().entered = ++job.now;
+  job.at(2).liveness = Liveness::kExited;
+  job.at(2).last_alive = job.now;
+  const Diagnosis diagnosis = job.After(60);
+  ExpectVerdict(diagnosis.verdict, Kind::kStalled, {});
+  ExpectNoPlace(diagnosis);
+}
+
 TEST(Blockages, TheLinkOutranksTheDeathsThatItsTimeoutBrings) {
   StarvedRing job;
   job.LoseSends(2);
