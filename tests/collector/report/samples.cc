@@ -122,6 +122,7 @@ class SampleBuilder {
   }
 
   void StuckRing() {
+    while (job_.ranks.size() < 4) AddRank(static_cast<int>(job_.ranks.size()));
     Blame(Kind::kStalled, Code::kLinkStuck, "Data from rank 1 does not reach rank 2.");
     verdict_.culprits.clear();
     verdict_.stuck_links = {{1, 2}};
