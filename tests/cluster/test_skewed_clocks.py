@@ -1,4 +1,4 @@
-"""A healthy job must look healthy, however its nodes' clocks and sampling times differ."""
+"""A verdict must not depend on how the nodes' clocks and sampling times differ."""
 
 import json
 from concurrent.futures import ThreadPoolExecutor
@@ -9,6 +9,7 @@ import pytest
 from cluster.rig import SEGMENTS
 from harness import PRELOAD
 from live.steering import PROGRAM, blame
+from transport.steps import FOLDER, SETTINGS, named_by, names_a_place
 
 pytestmark = pytest.mark.suite("cluster")
 
@@ -19,16 +20,21 @@ def segments_on(cluster, node):
     return cluster.run(node, "ls", SEGMENTS).stdout.count(".segment\n")
 
 
-def test_a_moving_job_gathered_100_times_is_always_healthy(cluster, job):
+def start_on_skewed_nodes(cluster, job, command, env=None):
     # The rig skews the monotonic clocks one way; this skews the calendar the other.
     faketime = next(Path("/usr/lib").glob("*/faketime/libfaketimeMT.so.1"))
     for rank in range(4):
         node, offset = ("node1", "+5m") if rank < 2 else ("node2", "-4m")
         variables = [f"LD_PRELOAD={PRELOAD}:{faketime}", f"FAKETIME={offset}"]
         variables.append("FAKETIME_DONT_FAKE_MONOTONIC=1")
-        job.start_ranks([*cluster.on(node), "env", *variables, PROGRAM], 4, only=[rank])
+        variables.append(f"NCCL_HOSTID={node}")
+        job.start_ranks([*cluster.on(node), "env", *variables, *command], 4, env, only=[rank])
         # One at a time: to a faked clock, a sibling's half-made segment looks abandoned.
         job.wait_for(lambda node=node, rank=rank: segments_on(cluster, node) > rank % 2)
+
+
+def test_a_moving_job_gathered_100_times_is_always_healthy(cluster, job):
+    start_on_skewed_nodes(cluster, job, [PROGRAM])
     job.wait_for_output("running", 4)
 
     def gather(turn):
@@ -48,3 +54,19 @@ def test_a_moving_job_gathered_100_times_is_always_healthy(cluster, job):
         assert [f for f in report["findings"] if f["severity"] == "error"] == []
     counts = [[m["collectives"] for m in r["communicators"][0]["members"]] for r in reports]
     assert min(c[0] - c[3] for c in counts) < -10 < 10 < max(c[0] - c[3] for c in counts)
+
+
+def test_a_stuck_link_names_both_nodes_live_and_after_a_kill(cluster, job):
+    env = SETTINGS | {"NCCLSPY_SIM_LINK": "lose:3:2:1:2"}
+    start_on_skewed_nodes(cluster, job, [FOLDER / "steps_job", "all-reduce"], env)
+    job.wait_for_output("issued round 3", 4)
+
+    def gather():
+        report = json.loads(cluster.collect("--ssh", "node1,node2").stdout)
+        return names_a_place(report) and report
+
+    live = job.wait_for(gather)
+    job.kill()
+    for report in (live, gather()):
+        assert named_by(report["verdict"]) == ("LINK_STUCK", [], [(1, 2)], [1, 2])
+        assert report["suspect_hosts"] == ["node1", "node2"]

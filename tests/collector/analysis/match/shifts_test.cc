@@ -31,6 +31,22 @@ TEST(Shifts, ARankWithItsOwnLineAtAShiftVotesWithThoseItKeepsStepWith) {
   EXPECT_EQ(verdict.code, Code::kCallExtra);
 }
 
+TEST(Shifts, ADirectCallThatOthersMakeInAnUnseenGraphIsNotExtra) {
+  for (const bool has_graph : {false, true}) {
+    JobScript job(3);
+    job.Train(5);
+    job.AllReduce({2}, 99, 7);
+    job.AllReduce(job.everyone, 40);
+    job.AllReduce(job.everyone, 50);
+    for (const int rank : {0, 1}) {
+      Membership& world = job.at(rank).memberships[0];
+      world.unseen_graph_launches = world.collectives.issued_is_minimum = has_graph;
+    }
+    job.Wait(60);
+    EXPECT_EQ(job.Judge().culprits, has_graph ? Ranks{} : Ranks{2});
+  }
+}
+
 TEST(Shifts, ARootThatRotatesBetweenTwoLinesIsNoShift) {
   JobScript job(2);
   for (const int root : job.everyone) {
