@@ -7,7 +7,7 @@ import signal
 import pytest
 
 from harness import NCCLSPY
-from transport.steps import FOLDER, named_by, names_a_place
+from transport.steps import FOLDER, links_of, named_by, names_a_place
 
 TREE = {"NCCL_ALGO": "Tree"}
 PXN = {"NCCLSPY_SIM_PXN": 1, "NCCLSPY_SIM_NET_BUFFER": 0}
@@ -35,19 +35,32 @@ def first_to_name_a_place(job):
         ("all-gather", PXN, 2, "refuse:3:2:3:4", link(3, 4)),
         ("pipeline", {}, 1, "lose:t3:2:5:4", link(5, 4)),
         ("all-to-all", PXN, 4, "block:t3:0:1:6", link(1, 6)),
-        ("all-to-all", {}, 2, "lose:t3:0:2:any", ("LINK_STUCK", [2])),
     ],
 )
 def test_stuck_links(job, arguments, env, per_host, fault, expected):
     job.run(arguments, env | {"NCCLSPY_SIM_LINK": fault}, ranks=8, per_host=per_host)
-    assert named_by(first_to_name_a_place(job))[: len(expected)] == expected
+    assert named_by(first_to_name_a_place(job)) == expected
 
 
-def test_links_that_share_a_host_name_it_and_blame_no_rank(job):
-    job.run("all-to-all", {"NCCLSPY_SIM_LINK": "block:t3:0:h2:any"}, ranks=6, per_host=2)
-    _, culprits, links, suspects = named_by(first_to_name_a_place(job))
-    assert (culprits, suspects) == ([], [2, 3])
-    assert {sender for sender, _ in links} == {2, 3}
+@pytest.mark.parametrize(
+    ("fault", "culprits", "senders"),
+    [("lose:t3:0:2:any", [2], [2]), ("block:t3:0:h2:any", [], [2, 3])],
+)
+def test_links_that_share_a_rank_or_a_host_name_it(job, fault, culprits, senders):
+    job.run("all-to-all", {"NCCLSPY_SIM_LINK": fault}, ranks=6, per_host=2)
+    links = [(sender, receiver) for sender in senders for receiver in (0, 1, 4, 5)]
+
+    # The links come to rest a moment apart, so the first reports may have only some.
+    def has_every_link(report):
+        verdict = report["verdict"]
+        assert set(verdict["culprits"]) <= set(culprits) and set(links_of(verdict)) <= set(links)
+        return links_of(verdict) == links
+
+    job.wait_for_output("issued round 2", 6)
+    live = job.wait_for_report(has_every_link)
+    job.kill()
+    for report in (live, job.collect()):
+        assert named_by(report["verdict"]) == ("LINK_STUCK", culprits, links, senders)
 
 
 def test_a_receiver_that_lacks_the_last_steps_is_not_taken_for_absent(job):

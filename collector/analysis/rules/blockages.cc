@@ -71,17 +71,26 @@ auto OnlyCommonEnd(const std::vector<StuckLink>& links, Key key) {
 }
 
 // One link cannot tell its ends apart. Several can, by what they have in common.
-void NameCommonEnd(const Job& job, Verdict& verdict) {
+void NameCommonEnd(const Facts& facts, Verdict& verdict) {
+  const Job& job = facts.job;
   const std::vector<StuckLink>& links = verdict.stuck_links;
   for (const StuckLink& link : links)
     verdict.suspects.insert(verdict.suspects.end(), {link.sender, link.receiver});
   verdict.suspects = Ascending(std::move(verdict.suspects));
   // Links of ranks that were not seen may be stuck too, and share something else.
   if (links.size() < 2 || !AllSeen(job)) return;
+  // One fault's links come to rest a moment apart, and the first few may share a healthy end.
+  const auto is_end_of_undecided = [&](const auto& end, auto key) {
+    return std::ranges::all_of(facts.standstill.undecided_links, [&](const Blockage& link) {
+      return std::ranges::count(GlobalRanksOf(facts, link), end, key) > 0;
+    });
+  };
   const auto host_of = [&](int rank) { return HostForNccl(*job.ProcessOfRank(rank)); };
-  if (const std::optional<int> rank = OnlyCommonEnd(links, std::identity())) {
+  const std::optional<int> rank = OnlyCommonEnd(links, std::identity());
+  const std::optional<std::string> host = OnlyCommonEnd(links, host_of);
+  if (rank && is_end_of_undecided(*rank, std::identity())) {
     verdict.culprits = verdict.suspects = {*rank};
-  } else if (const std::optional<std::string> host = OnlyCommonEnd(links, host_of)) {
+  } else if (host && is_end_of_undecided(*host, host_of)) {
     std::erase_if(verdict.suspects, [&](int suspect) { return host_of(suspect) != *host; });
   }
 }
@@ -99,7 +108,7 @@ Verdict VerdictOfLinks(const Facts& facts, const Blockages& blockages) {
     ends.insert(ranks.begin(), ranks.end());
   }
   verdict.stuck_links.assign(links.begin(), links.end());
-  NameCommonEnd(job, verdict);
+  NameCommonEnd(facts, verdict);
   const bool is_narrowed = verdict.suspects.size() < ends.size();
 
   const Blockage& first = *blockages.front();

@@ -1,6 +1,7 @@
 #include "collector/analysis/transport/standstill.h"
 
 #include <algorithm>
+#include <iterator>
 
 #include "absl/strings/str_cat.h"
 #include "collector/analysis/transport/blind_spots.h"
@@ -27,14 +28,17 @@ bool HasLasted(const StillTime& still, Nanos patience) {
   return still.length() >= std::max(patience, kShortestHang) - kUsualSkew;
 }
 
-std::vector<Blockage> FindStuckLinks(const Network& network) {
+// The links that hold data and have, or have not, stood still for long enough to be stuck.
+std::vector<Blockage> FindLinksWithData(const Network& network, int index, bool have_lasted) {
   std::vector<Blockage> found;
   for (int place = 0; place < std::ssize(network.links); ++place) {
     const NetworkLink& link = network.links[place];
-    if (link.has_both_ends && link.is_in_flight() && HasLasted(link.still, network.patience) &&
+    if (link.has_both_ends && link.is_in_flight() &&
+        HasLasted(link.still, network.patience) == have_lasted &&
         network.ranks[link.sender].member != nullptr &&
         network.ranks[link.receiver].member != nullptr && !MayAwaitAnotherSender(network, link)) {
       found.push_back({.kind = Blockage::kLink,
+                       .network = index,
                        .ranks = {link.sender, link.receiver},
                        .channel = link.channel,
                        .pattern = link.pattern,
@@ -83,8 +87,13 @@ Standstill FindStandstill(const ReplayedJob& replayed, Notes& notes) {
   Standstill standstill{FindNetworks(replayed.context, CommonClocks(replayed.job()), notes)};
   for (int n = 0; n < std::ssize(standstill.networks); ++n) {
     const Network& network = standstill.networks[n];
-    std::vector<Blockage> found = FindStuckLinks(network);
-    if (found.empty()) NoteDoubtfulLink(network, notes);
+    std::vector<Blockage> found = FindLinksWithData(network, n, /*have_lasted=*/true);
+    if (found.empty()) {
+      NoteDoubtfulLink(network, notes);
+    } else {
+      std::ranges::move(FindLinksWithData(network, n, /*have_lasted=*/false),
+                        std::back_inserter(standstill.undecided_links));
+    }
     if (found.empty() && network.is_whole && HasLasted(network.still, network.patience))
       found = WithoutBlindSpots(replayed.job(), network, FindStuckGpus(replayed, network), notes);
     for (Blockage& blockage : found) {

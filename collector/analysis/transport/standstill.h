@@ -29,6 +29,8 @@ struct Blockage {
 struct Standstill {
   std::vector<Network> networks;
   std::vector<Blockage> blockages;
+  // Beside a stuck link, those that hold data too and have not stood still for long enough.
+  std::vector<Blockage> undecided_links;
 };
 
 // Empty for a job without transport counters.

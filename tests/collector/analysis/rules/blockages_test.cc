@@ -73,6 +73,17 @@ TEST(Blockages, TwoLinksThatShareARankNameIt) {
   EXPECT_THAT(diagnosis.suspect_hosts, ElementsAre("host2"));
 }
 
+TEST(Blockages, AnEndIsNamedOnlyIfTheLinksThatCameToRestLaterShareItToo) {
+  StarvedRing job;
+  for (const int sender : {1, 2, 3}) job.LoseSends(sender);
+  job.Wait(8);
+  job.receive(0).moved = job.now;
+  const Verdict verdict = job.After(4).verdict;
+  ExpectVerdict(verdict, Kind::kStalled, {});
+  EXPECT_THAT(verdict.stuck_links, ElementsAre(StuckLink{1, 2}, StuckLink{2, 3}));
+  EXPECT_THAT(verdict.suspects, ElementsAre(1, 2, 3));
+}
+
 TEST(Blockages, TwoLinksThatShareNothingNameNobody) {
   StarvedRing job;
   job.LoseSends(0);
