@@ -1,7 +1,6 @@
 #include "collector/analysis/transport/standstill.h"
 
 #include <algorithm>
-#include <iterator>
 
 #include "absl/strings/str_cat.h"
 #include "collector/analysis/transport/blind_spots.h"
@@ -29,7 +28,7 @@ bool HasLasted(const StillTime& still, Nanos patience) {
 }
 
 // The links that hold data and have, or have not, stood still for long enough to be stuck.
-std::vector<Blockage> FindLinksWithData(const Network& network, int index, bool have_lasted) {
+std::vector<Blockage> FindLinksWithData(const Network& network, bool have_lasted) {
   std::vector<Blockage> found;
   for (int place = 0; place < std::ssize(network.links); ++place) {
     const NetworkLink& link = network.links[place];
@@ -38,7 +37,6 @@ std::vector<Blockage> FindLinksWithData(const Network& network, int index, bool 
         network.ranks[link.sender].member != nullptr &&
         network.ranks[link.receiver].member != nullptr && !MayAwaitAnotherSender(network, link)) {
       found.push_back({.kind = Blockage::kLink,
-                       .network = index,
                        .ranks = {link.sender, link.receiver},
                        .channel = link.channel,
                        .pattern = link.pattern,
@@ -80,6 +78,13 @@ std::vector<Blockage> WithoutBlindSpots(const Job& job, const Network& network,
   return found;
 }
 
+void AppendFromNetwork(int network, std::vector<Blockage> found, std::vector<Blockage>& all) {
+  for (Blockage& blockage : found) {
+    blockage.network = network;
+    all.push_back(std::move(blockage));
+  }
+}
+
 }  // namespace
 
 Standstill FindStandstill(const ReplayedJob& replayed, Notes& notes) {
@@ -87,18 +92,19 @@ Standstill FindStandstill(const ReplayedJob& replayed, Notes& notes) {
   Standstill standstill{FindNetworks(replayed.context, CommonClocks(replayed.job()), notes)};
   for (int n = 0; n < std::ssize(standstill.networks); ++n) {
     const Network& network = standstill.networks[n];
-    std::vector<Blockage> found = FindLinksWithData(network, n, /*have_lasted=*/true);
-    if (found.empty()) {
-      NoteDoubtfulLink(network, notes);
-    } else {
-      std::ranges::move(FindLinksWithData(network, n, /*have_lasted=*/false),
-                        std::back_inserter(standstill.undecided_links));
+    std::vector<Blockage> stuck = FindLinksWithData(network, /*have_lasted=*/true);
+    if (!stuck.empty()) {
+      AppendFromNetwork(n, std::move(stuck), standstill.blockages);
+      // Only now, since a healthy job has many links with data and each is costly to check.
+      AppendFromNetwork(n, FindLinksWithData(network, /*have_lasted=*/false),
+                        standstill.undecided_links);
+      continue;
     }
-    if (found.empty() && network.is_whole && HasLasted(network.still, network.patience))
-      found = WithoutBlindSpots(replayed.job(), network, FindStuckGpus(replayed, network), notes);
-    for (Blockage& blockage : found) {
-      blockage.network = n;
-      standstill.blockages.push_back(std::move(blockage));
+    NoteDoubtfulLink(network, notes);
+    if (network.is_whole && HasLasted(network.still, network.patience)) {
+      std::vector<Blockage> gpus =
+          WithoutBlindSpots(replayed.job(), network, FindStuckGpus(replayed, network), notes);
+      AppendFromNetwork(n, std::move(gpus), standstill.blockages);
     }
   }
   return standstill;
