@@ -5,6 +5,7 @@ import pytest
 from scenarios.running import (
     PATIENT,
     Verdict,
+    all_have_issued,
     assert_no_fault,
     call_of,
     codes,
@@ -41,6 +42,8 @@ def test_skip_at_call_1000_of_ten_million_is_exact_with_the_default_segment(job)
 
 def test_shift_in_a_running_job_is_a_warning(job):
     job.launch("SilentShiftWhileRunning", "skip", ranks=3, culprit=1)
+    # Until the third rank is past the skip, it is one against one and nobody is named.
+    job.wait_until(all_have_issued(1100, ranks=3), stall_after=PATIENT)
     report = job.wait_until(lambda r: "CALLS_SHIFTED" in codes(r, "warning"), stall_after=PATIENT)
     assert_no_fault(report, may_warn=True)
     assert finding(report, "CALLS_SHIFTED")["ranks"] == [1]
