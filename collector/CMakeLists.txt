@@ -2,8 +2,10 @@ find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 find_package(absl REQUIRED)
 find_package(nlohmann_json REQUIRED)
+pkg_check_modules(archive REQUIRED IMPORTED_TARGET GLOBAL libarchive)
 pkg_check_modules(dw REQUIRED IMPORTED_TARGET GLOBAL libdw libelf)
 pkg_check_modules(re2 REQUIRED IMPORTED_TARGET GLOBAL re2)
+pkg_check_modules(utf8proc REQUIRED IMPORTED_TARGET GLOBAL libutf8proc)
 pkg_check_modules(zlib REQUIRED IMPORTED_TARGET GLOBAL zlib)
 pkg_check_modules(zstd REQUIRED IMPORTED_TARGET GLOBAL libzstd)
 
@@ -18,12 +20,12 @@ function(ncclspy_layer layer)
 endfunction()
 
 ncclspy_layer(model absl::strings absl::str_format absl::flat_hash_map absl::flat_hash_set
-              absl::statusor absl::cleanup absl::time Threads::Threads)
+              absl::statusor absl::cleanup absl::time PkgConfig::utf8proc Threads::Threads)
 ncclspy_layer(base ncclspy_model)
-ncclspy_layer(sources ncclspy_base PkgConfig::dw PkgConfig::re2 PkgConfig::zlib PkgConfig::zstd
-              nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
+ncclspy_layer(sources ncclspy_base PkgConfig::archive PkgConfig::dw PkgConfig::re2 PkgConfig::zlib
+              PkgConfig::zstd nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 ncclspy_layer(analysis ncclspy_model)
-ncclspy_layer(report ncclspy_model)
+ncclspy_layer(report ncclspy_model nlohmann_json::nlohmann_json)
 ncclspy_layer(operate ncclspy_sources ncclspy_analysis ncclspy_report ${CMAKE_DL_LIBS})
 target_include_directories(ncclspy_model INTERFACE ${PROJECT_BINARY_DIR}/generated)
 
