@@ -30,7 +30,4 @@ size_t FindGluedRankPrefix(std::string_view text);
 // The line without terminal escape sequences. The result may live in `storage`.
 std::string_view WithoutEscapes(std::string_view line, std::string& storage);
 
-// The message within a JSON record of Docker or CloudWatch; any other line as it is.
-std::string_view WithoutJsonWrapper(std::string_view line, std::string& storage);
-
 }  // namespace ncclspy

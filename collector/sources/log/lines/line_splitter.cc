@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "absl/strings/str_replace.h"
+#include "collector/sources/log/lines/json_wrapper.h"
 #include "collector/sources/log/lines/line_prefix.h"
 #include "collector/sources/log/lines/scanning.h"
 
