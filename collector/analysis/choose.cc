@@ -113,7 +113,7 @@ const char* Name(Rule rule) {
                                            "early_failure",     "unfinished_creation",
                                            "nccl_error",        "stall",
                                            "store_wait",        "wait_on_unseen",
-                                           "common_failure",    "vague_error",
+                                           "common_failure",    "reported_stall", "vague_error",
                                            "bare_timeouts",     "logged_wait_on_unseen",
                                            "log_without_cause", "odd_one_out",
                                            "no_fault"};

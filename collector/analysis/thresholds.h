@@ -62,4 +62,7 @@ inline constexpr Nanos kHalfYear = kSecond * 3600 * 24 * 183;
 // A rank that arrives last by less is within the jitter of a host's scheduler.
 inline constexpr Nanos kLeastLateness = 5 * kMillisecond;
 
+// The ranks of a healthy job enter one call within this time, so they time out within it too.
+inline constexpr Nanos kSpreadOfTimeouts = 30 * kSecond;
+
 }  // namespace ncclspy

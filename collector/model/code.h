@@ -62,6 +62,12 @@ namespace ncclspy {
   X(kWatchdogTimeout, "WATCHDOG_TIMEOUT") \
   X(kWatchdogStuck, "WATCHDOG_STUCK") \
   X(kGlooTimeout, "GLOO_TIMEOUT") \
+  X(kEngineTimeout, "ENGINE_TIMEOUT") \
+  X(kXlaTimeout, "XLA_TIMEOUT") \
+  X(kDeepEpTimeout, "DEEPEP_TIMEOUT") \
+  X(kStallWarning, "STALL_WARNING") \
+  X(kRasReport, "RAS_REPORT") \
+  X(kWrongResults, "WRONG_RESULTS") \
   X(kPeerLost, "PEER_LOST") \
   X(kNcclCommAbort, "NCCL_COMM_ABORT") \
   X(kPythonException, "PYTHON_EXCEPTION") \

@@ -38,6 +38,7 @@ enum class Raised : uint8_t {
 inline constexpr int kAbortedStatus = -6;
 inline constexpr int kKilledStatus = -9;
 inline constexpr int kTerminatedStatus = -15;
+inline constexpr int kUnstatedStatus = -256;  // The launcher says only that the process died.
 
 // What surrounds one process's message in a log. The analysis weighs the message by it, and then
 // folds it with those of other ranks.
@@ -60,6 +61,9 @@ struct Circumstances {
   bool named_first = false;  // The launcher calls it the first failure, or the root cause.
   bool was_stopped = false;  // The launcher itself had sent the process a signal.
   bool names_tasks = false;  // It names srun's or mpirun's tasks, which may be whole nodes.
+
+  // It only sounds like the end of the run, as a job script's last words do after a failure too.
+  bool is_guessed = false;
 };
 
 // One process's message, among those that were folded into an event.

@@ -4,6 +4,10 @@
 #include <map>
 #include <set>
 
+#include "absl/strings/str_cat.h"
+#include "collector/analysis/thresholds.h"
+#include "collector/model/wording.h"
+
 namespace ncclspy {
 namespace {
 
@@ -20,6 +24,7 @@ std::set<int> FailedRanks(const std::vector<Process>& logged, std::span<const Ev
     if (!is_hearsay && (event.role == Role::kConsequence || event.role >= Role::kDeath))
       failed.insert(event.ranks.begin(), event.ranks.end());
   }
+  failed.erase(-1);
   return failed;
 }
 
@@ -33,52 +38,63 @@ bool WouldBeHeard(const std::map<int, std::string>& file_of_rank, int rank, int 
           below->second == above->second);
 }
 
-}  // namespace
-
-std::string MarkSilentRanks(std::vector<Process>& logged, std::span<const Event> events) {
-  int size = 0;
-  Output output = Output::kNone;
-  std::map<int, std::string> file_of_rank;
-  std::map<int, size_t> process_of_rank;
-  for (size_t p = 0; p < logged.size(); ++p) {
-    const RankClaim& claim = logged[p].launch.torch;
-    size = std::max(size, claim.world_size);
-    output = std::max(output, logged[p].output);
-    process_of_rank[claim.rank] = p;
-    if (logged[p].output != Output::kNone) file_of_rank[claim.rank] = logged[p].path;
-  }
+// What the logs show of the groups that timed out.
+struct Timeouts {
   Membership world;  // A group of all ranks that timed out. Others do not list their members.
-  bool subgroup_timed_out = false;
-  bool was_told_to_dump = false;  // Ranks poll for that signal, so the rest may never have seen it.
+  Op op = Op::kUnknown;  // The first call that timed out in it.
+  bool in_subgroup = false;
+  bool told_to_dump = false;  // Ranks poll for that signal, so the rest may never have seen it.
+};
+
+Timeouts TimeoutsOf(const std::vector<Process>& logged, int size) {
+  Timeouts timeouts;
   for (const Process& process : logged) {
     for (const Membership& group : process.memberships) {
-      const bool spans_job = group.id == kDefaultGroupId || (group.size > 0 && group.size == size);
-      if (group.timed_out && spans_job && world.id.empty())
-        world = {.id = group.id, .name = group.name, .size = group.size};
-      subgroup_timed_out |= group.timed_out && !spans_job;
-      was_told_to_dump |= group.id == kDefaultGroupId && !group.timed_out;
+      const bool spans_job = group.id == kDefaultGroupId || group.name == "world" ||
+                             (group.size > 0 && group.size == size);
+      if (group.timed_out && spans_job && timeouts.world.id.empty())
+        timeouts.world = {.id = group.id, .name = group.name, .size = group.size};
+      timeouts.in_subgroup |= group.timed_out && !spans_job;
+      timeouts.told_to_dump |= group.id == kDefaultGroupId && !group.timed_out;
+    }
+    for (const Call& call : process.calls) {
+      if (timeouts.op == Op::kUnknown && process.memberships[call.membership].id == timeouts.world.id)
+        timeouts.op = call.op;
     }
   }
-  if (subgroup_timed_out) {
-    // A rank that looks idle may be waiting in a subgroup whose timeout has not yet come.
-    for (Process& process : logged) {
-      for (Membership& group : process.memberships)
-        group.collectives.issued_is_minimum |= !group.timed_out;
-    }
-  }
-  if (world.id.empty() || subgroup_timed_out || output == Output::kPartial) return "";
+  return timeouts;
+}
 
-  const std::set<int> failed = FailedRanks(logged, events);
-  std::vector<int> silent;
-  for (int rank = 0; rank < std::max(size, process_of_rank.rbegin()->first + 1); ++rank) {
-    if (!failed.contains(rank) && WouldBeHeard(file_of_rank, rank, size)) silent.push_back(rank);
-  }
-  // One rank without a line is telling even in an excerpt, if the excerpt has all the others'.
-  const bool all_but_one = std::ssize(failed) == size - 1 && size > 2;
-  if (silent.empty() || (was_told_to_dump && !all_but_one)) return "";
-  if (output == Output::kMayBeCut && !all_but_one)
-    return "The log ends amid the timeouts, so a rank without one may have been cut off.";
+// Whether one process, which the log does not name, raised an exception and then nothing went on.
+bool OneRaisedNamelessly(std::span<const Event> events) {
+  return std::ranges::any_of(events, [](const Event& event) {
+    return (event.role == Role::kException || event.role == Role::kDeath) &&
+           event.severity == Severity::kError && event.ranks.empty() && event.circumstances &&
+           event.circumstances->times_raised == 1 &&
+           event.circumstances->steps_at_end == event.circumstances->steps_at_last;
+  });
+}
 
+// Ranks time out one by one, as they had entered the call, and a launcher stops the rest as soon as
+// the first has aborted.
+bool LauncherCutTheWaitShort(std::span<const Event> events) {
+  const auto timeout = std::ranges::find(events, Code::kWatchdogTimeout, &Event::code);
+  const auto abort = std::ranges::find(events, Code::kNcclCommAbort, &Event::code);
+  const auto is_timed = [&](auto event) {
+    return event != events.end() && event->circumstances && event->circumstances->is_timed;
+  };
+  if (is_timed(timeout) && is_timed(abort) &&
+      (abort->log_time - timeout->log_time) * kSecond >= kSpreadOfTimeouts)
+    return false;
+  return std::ranges::any_of(events, [](const Event& event) {
+    return event.exit_status != 0 || event.code == Code::kLauncherReport;
+  });
+}
+
+void AddSilentRanks(const std::vector<int>& silent, Membership world, int size,
+                    std::vector<Process>& logged) {
+  std::map<int, size_t> process_of_rank;
+  for (size_t p = 0; p < logged.size(); ++p) process_of_rank[logged[p].launch.torch.rank] = p;
   world.collectives.issued_is_minimum = true;
   for (const int rank : silent) {
     if (process_of_rank.try_emplace(rank, logged.size()).second) {
@@ -94,6 +110,59 @@ std::string MarkSilentRanks(std::vector<Process>& logged, std::span<const Event>
       process.memberships.push_back(world);
     SetSource(process, Source::kLog);
   }
+}
+
+}  // namespace
+
+std::string MarkSilentRanks(std::vector<Process>& logged, std::span<const Event> events) {
+  int size = 0;
+  int least_size = 0;
+  Output output = Output::kNone;
+  std::map<int, std::string> file_of_rank;
+  for (const Process& process : logged) {
+    const RankClaim& claim = process.launch.torch;
+    size = std::max(size, claim.world_size);
+    least_size = std::max({least_size, size, claim.rank + 1});
+    output = std::max(output, process.output);
+    if (process.output != Output::kNone) file_of_rank[claim.rank] = process.path;
+  }
+  const Timeouts timeouts = TimeoutsOf(logged, size);
+  if (timeouts.in_subgroup) {
+    // A rank that looks idle may be waiting in a subgroup whose timeout has not yet come.
+    for (Process& process : logged) {
+      for (Membership& group : process.memberships)
+        group.collectives.issued_is_minimum |= !group.timed_out;
+    }
+  }
+  if (timeouts.world.id.empty() || timeouts.in_subgroup || output == Output::kPartial) return "";
+  least_size = std::max(least_size, timeouts.world.size);
+
+  const std::set<int> failed = FailedRanks(logged, events);
+  const bool one_is_left = std::ssize(failed) == least_size - 1;
+  const bool it_raised = one_is_left && OneRaisedNamelessly(events);
+  std::vector<int> silent;
+  for (int rank = 0; rank < least_size; ++rank) {
+    if (!failed.contains(rank) && (it_raised || WouldBeHeard(file_of_rank, rank, size)))
+      silent.push_back(rank);
+  }
+  if (silent.empty()) return "";
+  // Rank 0 is the one that saves and evaluates, and the usual root of a broadcast.
+  const bool is_rank_0 = one_is_left && silent.front() == 0;
+  // One rank without a line is telling even in an excerpt, if the excerpt has all the others'.
+  const bool stands_out =
+      it_raised || (one_is_left && size > 2) || (is_rank_0 && least_size > 3);
+  if (timeouts.told_to_dump && !stands_out) return "";
+  if (output == Output::kMayBeCut && !stands_out)
+    return "The log ends amid the timeouts, so a rank without one may have been cut off.";
+
+  const std::string who = RanksThat(silent, "logged no timeout, but ");
+  const bool root_sends = timeouts.op == Op::kBroadcast || timeouts.op == Op::kScatter;
+  if (HasRoot(timeouts.op) && !it_raised && !(root_sends && is_rank_0))
+    return absl::StrCat(who, "some ranks finish a ", Name(timeouts.op), " early.");
+  if (!it_raised && !is_rank_0 && !(one_is_left && least_size > 2) &&
+      LauncherCutTheWaitShort(events))
+    return who + "the launcher stopped the job at the first abort, perhaps before theirs was due.";
+  AddSilentRanks(silent, timeouts.world, size, logged);
   return "";
 }
 

@@ -9,6 +9,7 @@
 
 #include "collector/analysis/thresholds.h"
 #include "collector/model/catalogue.h"
+#include "collector/model/stop_reason.h"
 
 namespace ncclspy {
 namespace {
@@ -19,9 +20,29 @@ bool IsError(const Event& event) {
 
 bool IsTrouble(const Event& event) { return IsError(event) || event.role == Role::kConsequence; }
 
-// Whether the event tells of trouble on its own ranks, and not of ranks that its speaker awaited.
+// Whether the event tells of trouble on its own ranks, and not on others or on the whole job.
 bool IsOwnTrouble(const Event& event) {
-  return IsTrouble(event) && event.code != Code::kRankMissing;
+  return IsTrouble(event) && event.code != Code::kRankMissing && event.code != Code::kJobKilled &&
+         event.code != Code::kLauncherReport && event.code != Code::kStallWarning &&
+         event.code != Code::kRasReport;
+}
+
+// A wait that its rank gave up.
+bool IsTimeout(const Event& event) {
+  return event.role == Role::kConsequence &&
+         (event.code == Code::kWatchdogTimeout || event.code == Code::kGlooTimeout ||
+          event.code == Code::kEngineTimeout || event.code == Code::kXlaTimeout ||
+          event.code == Code::kDeepEpTimeout);
+}
+
+bool IsKill(const Event& event) {
+  return event.code == Code::kJobKilled && event.role != Role::kNote;
+}
+
+// An error of one process, which the log does not name.
+bool IsNameless(const Event& m) {
+  return IsError(m) && m.ranks.empty() && !m.circumstances->led_to_another &&
+         m.role <= Role::kDeath && m.code != Code::kJobKilled && m.code != Code::kOomKill;
 }
 
 // How a process ends after an error of its own.
@@ -39,6 +60,15 @@ bool ComesAfter(const Event& a, const Event& b) {
   if (a.circumstances->is_timed && b.circumstances->is_timed && std::abs(lead) > kClockSkew)
     return (lead > 0) == (std::abs(lead) < kHalfYear);
   return FileOf(a) == FileOf(b) && a.line > b.line;
+}
+
+// A few steps may have been waiting in a buffer.
+constexpr uint64_t kBufferedSteps = 3;
+
+bool FollowsAtOnce(const Event& a, const Event& b) {
+  return ComesAfter(a, b) &&
+         (FileOf(a) != FileOf(b) ||
+          a.circumstances->steps_at_first < b.circumstances->steps_at_last + kBufferedSteps);
 }
 
 // By the key of each process: when the first process of its host failed, as Unix time.
@@ -92,15 +122,18 @@ class EventWeigher {
     }
   }
 
-  void Weigh() {
+  void Weigh(std::span<const Process> processes) {
+    FindCleanUp();
     FindBreakdown();
     AttributeToExits();
     DismissSurvived();
+    AttributeToSilentRank(processes);
     for (Event* message : messages_) {
       if (OnlyFollows(*message)) message->role = Role::kConsequence;
       if (IsFatalException(*message)) message->role = Role::kDeath;
     }
     WeighExits();
+    for (Event* message : clean_up_) Dismiss(*message);
   }
 
  private:
@@ -116,16 +149,42 @@ class EventWeigher {
     return ranks;
   }
 
+  static void Dismiss(Event& message) {
+    message.severity = Severity::kInfo;
+    message.role = Role::kNote;
+  }
+
+  // After one process has failed, its launcher stops the others, and they report that as they would
+  // a kill from outside.
+  void FindCleanUp() {
+    if (AnyMessage([](const Event& m) {
+          return IsKill(m) && StopReasonIn(m.text) != StopReason::kUnstated;
+        }))
+      return;
+    const bool launcher_says_so =
+        AnyMessage([](const Event& m) { return m.code == Code::kLauncherReport; });
+    const auto first_exit = std::ranges::find_if(exits_, [](const Event* exit) {
+      return !exit->circumstances->was_stopped && exit->exit_status != kTerminatedStatus;
+    });
+    for (Event* message : messages_) {
+      if (!IsKill(*message)) continue;
+      if (first_exit != exits_.end() && FollowsAtOnce(*message, **first_exit)) {
+        clean_up_.push_back(message);
+      } else if (launcher_says_so) {
+        Dismiss(*message);
+      }
+    }
+  }
+
   // Finds the timeout or the kill after which anything may go wrong, and each rank's own first.
   void FindBreakdown() {
     for (const Event* message : messages_) {
-      if (message->code == Code::kRankMissing) continue;
-      if (message->role == Role::kConsequence) {
+      if (message->role == Role::kConsequence && IsOwnTrouble(*message)) {
         for (const int rank : message->ranks) gave_up_.try_emplace(rank, message);
       }
-      const bool timeout =
-          message->code == Code::kWatchdogTimeout || message->code == Code::kGlooTimeout;
-      const bool kill = message->code == Code::kJobKilled;
+      const bool timeout = IsTimeout(*message);
+      const bool kill = IsKill(*message);
+      has_trapped_ |= message->code == Code::kDeepEpTimeout;
       timed_out_ |= timeout;
       if (kill && killed_ == nullptr) killed_ = message;
       if ((timeout || kill) && (breakdown_ == nullptr || ComesAfter(*breakdown_, *message)))
@@ -141,10 +200,7 @@ class EventWeigher {
   void AttributeToExits() {
     const std::set<int> in_trouble = RanksInTrouble();
     std::vector<Event*> nameless;
-    std::ranges::copy_if(messages_, std::back_inserter(nameless), [](const Event* m) {
-      return IsError(*m) && m->ranks.empty() && !m->circumstances->led_to_another &&
-             m->role <= Role::kDeath && m->code != Code::kJobKilled && m->code != Code::kOomKill;
-    });
+    std::ranges::copy_if(messages_, std::back_inserter(nameless), [](const Event* m) { return IsNameless(*m); });
     for (const Event* exit : exits_) {
       if (exit->circumstances->was_stopped || exit->exit_status == kKilledStatus ||
           exit->exit_status == kTerminatedStatus || AfterBreakdown(*exit) ||
@@ -170,14 +226,31 @@ class EventWeigher {
     }
   }
 
+  // One error without a rank, and then all ranks but one time out: it was that rank's.
+  void AttributeToSilentRank(std::span<const Process> processes) {
+    if (std::ranges::count_if(processes, &Process::silent) != 1) return;
+    const Process& silent = *std::ranges::find_if(processes, &Process::silent);
+    if (silent.has(Facet::kLatestCalls)) return;
+    for (Event* message : messages_) {
+      const Circumstances& around = *message->circumstances;
+      if (IsNameless(*message) && around.times_raised == 1 && !AfterBreakdown(*message) &&
+          around.steps_at_end == around.steps_at_last)
+        message->ranks = {silent.launch.torch.rank};
+    }
+  }
+
   // Errors after which the job went on are noise.
   void DismissSurvived() {
     const auto is_uncaught = [](const Event& m) {
       return m.circumstances->raised == Raised::kUncaught;
     };
     const bool failed = !exits_.empty() || breakdown_ != nullptr || AnyMessage(is_uncaught);
-    const bool finished =
-        !failed && AnyMessage([](const Event& m) { return m.code == Code::kJobFinished; });
+    const Event* end = nullptr;
+    const Event* guessed_end = nullptr;
+    for (const Event* message : messages_) {
+      if (!failed && message->code == Code::kJobFinished)
+        (message->circumstances->is_guessed ? guessed_end : end) = message;
+    }
     const bool got_past_init = timed_out_ || AnyMessage([&](const Event& m) {
                                  return IsError(m) && (m.role == Role::kDeath || is_uncaught(m)) &&
                                         m.role <= Role::kDeath && m.code != Code::kJobKilled;
@@ -186,17 +259,20 @@ class EventWeigher {
       const Code code = message->code;
       const Circumstances& around = *message->circumstances;
       if (!IsTrouble(*message) || is_uncaught(*message) || confirmed_.contains(message) ||
-          code == Code::kWatchdogTimeout || code == Code::kJobKilled || code == Code::kOomKill)
+          code == Code::kWatchdogTimeout || code == Code::kJobKilled || code == Code::kOomKill ||
+          code == Code::kWrongResults || code == Code::kLauncherReport)
         continue;
-      // A few steps may have been waiting in a buffer, so a job that did fail needs more.
-      bool survived = around.raised == Raised::kIgnored || finished ||
-                      around.steps_at_end >= around.steps_at_last + (failed ? 3 : 1);
+      const auto precedes = [&](const Event* e) { return e != nullptr && !ComesAfter(*message, *e); };
+      bool survived = around.raised == Raised::kIgnored || precedes(end) ||
+                      around.steps_at_end >= around.steps_at_last + (failed ? kBufferedSteps : 1);
       if (around.raised == Raised::kNo && EntryOf(code).weight == Weight::kSecondary) {
-        survived |= message->role == Role::kInit && (around.connected_later || got_past_init);
+        survived |= message->role == Role::kInit && (around.connected_later || got_past_init || precedes(guessed_end));
         // NCCL falls back to another network when its plugin fails.
         survived |=
             around.connected_later && (code == Code::kEfaInitFail || code == Code::kOfiError);
       }
+      if (code == Code::kStallWarning || code == Code::kRankMissing)
+        survived |= around.connected_later || precedes(guessed_end);
       if (!survived) continue;
       message->severity = Severity::kInfo;
       if (message->role != Role::kException || around.raised == Raised::kIgnored)
@@ -210,6 +286,10 @@ class EventWeigher {
     if (!IsError(message) || message.code == Code::kOomKill ||
         (message.circumstances->led_to_another && message.role == Role::kException))
       return false;
+    // DeepEP's kernels trap when they time out, and what they print may come out later.
+    if (has_trapped_ && message.code == Code::kCudaError &&
+        message.text.find("launch failure") != std::string::npos)
+      return true;
     const auto own = message.ranks.empty() ? gave_up_.end() : gave_up_.find(message.ranks[0]);
     const bool follows_own = own != gave_up_.end() && ComesAfter(message, *own->second) &&
                              message.code != Code::kStoreErr &&
@@ -235,7 +315,8 @@ class EventWeigher {
   void WeighExits() {
     const std::set<int> explained = RanksInTrouble();
     const bool any_error =
-        AnyMessage([](const Event& m) { return IsOwnTrouble(m) && m.code != Code::kOomKill; });
+        AnyMessage([](const Event& m) { return IsOwnTrouble(m) && m.code != Code::kOomKill; }) ||
+        (killed_ != nullptr && !exits_.empty() && !FollowsAtOnce(*killed_, *exits_.front()));
     const auto is_unprovoked = [&](const Event* exit) {
       const Circumstances& around = *exit->circumstances;
       return !around.was_stopped && !AfterBreakdown(*exit) &&
@@ -250,12 +331,16 @@ class EventWeigher {
     for (Event* exit : exits_) {
       const bool names_tasks = exit->circumstances->names_tasks;
       says_more |= exit->circumstances->named_first;
+      // Tasks that fail alike are reported node by node, in no telling order.
+      const bool fails_alike = first_death != nullptr && names_tasks && exit->exit_status > 0 &&
+                               exit->exit_status == first_death->exit_status;
       // An abort is what the watchdog does to a victim, and srun kills the remaining tasks itself.
-      if (!is_unprovoked(exit) || exit->exit_status == kAbortedStatus ||
+      if (!fails_alike &&
+          (!is_unprovoked(exit) || exit->exit_status == kAbortedStatus ||
           (EndedItself(*exit) && (any_error || any_signal)) ||
           (first_death != nullptr &&
            (names_tasks || exit->exit_status != first_death->exit_status)) ||
-          (names_tasks && exit->ranks.empty() && any_error))
+          (names_tasks && exit->ranks.empty() && any_error)))
         continue;
       if (first_death == nullptr) first_death = exit;
       says_more = true;
@@ -274,7 +359,9 @@ class EventWeigher {
   std::vector<Event*> exits_;
   const Event* breakdown_ = nullptr;
   const Event* killed_ = nullptr;
+  std::vector<Event*> clean_up_;
   bool timed_out_ = false;
+  bool has_trapped_ = false;
   std::map<int, const Event*> gave_up_;  // By rank: its first timeout, abort or lost peer.
   std::set<const Event*> confirmed_;
 };
@@ -284,7 +371,7 @@ class EventWeigher {
 std::vector<Event> WeighEvents(std::vector<Event> events, std::span<const Process> processes) {
   DropRepeats(events);
   Sort(events, processes);
-  EventWeigher(events).Weigh();
+  EventWeigher(events).Weigh(processes);
   std::erase_if(events, [](const Event& event) {
     return event.exit_status != 0 && event.code == Code::kNone;
   });

@@ -6,6 +6,7 @@
 #include "collector/analysis/rules/logged.h"
 #include "collector/analysis/rules/rules.h"
 #include "collector/model/catalogue.h"
+#include "collector/model/stop_reason.h"
 #include "collector/model/wording.h"
 
 namespace ncclspy {
@@ -20,10 +21,24 @@ Verdict VerdictOfCode(Kind kind, Code code) {
   return {.kind = kind, .code = code, .summary = cause.ends_with('.') ? cause : cause + "."};
 }
 
+Verdict VerdictOfKill(const Job& job, const Event& first) {
+  const Event* clearest = &first;
+  for (const Event& event : job.events) {
+    if (event.code == Code::kJobKilled && event.role != Role::kNote &&
+        StopReasonIn(event.text) < StopReasonIn(clearest->text))
+      clearest = &event;
+  }
+  const StopWording wording = WordingOf(StopReasonIn(clearest->text));
+  Verdict verdict{.kind = Kind::kCrashed,
+                  .code = Code::kJobKilled,
+                  .summary = std::string(wording.summary),
+                  .next_step = std::string(wording.advice)};
+  if (clearest != &first) verdict.reasons = {Capitalised(Describe(*clearest)) + "."};
+  return verdict;
+}
+
 Verdict VerdictOfDeath(const Job& job, const Event& cause) {
-  if (cause.code == Code::kJobKilled)
-    return {
-        .kind = Kind::kCrashed, .code = cause.code, .summary = "The job was stopped from outside."};
+  if (cause.code == Code::kJobKilled) return VerdictOfKill(job, cause);
   // The kernel's report says why, and the launcher's says who.
   const Event* kill = FirstEventOf(job, Code::kOomKill);
   const Event* exit = FirstEventOf(job, Code::kRankCrashed);
@@ -95,6 +110,13 @@ void ProposeFirstError(const Context& context, const Event& cause, Proposals& pr
 Verdict VerdictWithoutCause(const Job& job) {
   if (FirstEventOf(job, Code::kCallMismatch) != nullptr)
     return VerdictOfCode(Kind::kMismatch, Code::kCallMismatch);
+  if (const Event* ras = FirstEventOf(job, Code::kRasReport);
+      ras != nullptr && ras->role == Role::kConsequence) {
+    return {.kind = Kind::kUnknown,
+            .code = ras->code,
+            .summary = ras->text + ".",
+            .reasons = {"That alone does not show which rank holds the job up, or that any does."}};
+  }
   const auto consequence = std::ranges::find(job.events, Role::kConsequence, &Event::role);
   if (const Event* trouble =
           consequence != job.events.end() ? &*consequence : FirstCaughtException(job.events)) {
@@ -108,6 +130,10 @@ Verdict VerdictWithoutCause(const Job& job) {
   if (FirstEventOf(job, Code::kJobProgress) != nullptr) {
     return {.summary = "The log shows training steps and no failure.",
             .reasons = {"A hang would leave no trace in it until its timeout."}};
+  }
+  if (FirstEventOf(job, Code::kRasReport) != nullptr) {
+    return {.summary = "RAS shows no error, and no difference between the ranks.",
+            .reasons = {"It counts launches, so a hang in which all ranks take part looks the same."}};
   }
   return {.kind = Kind::kUnknown,
           .code = Code::kNoEvidence,

@@ -3,6 +3,7 @@
 #include "absl/strings/str_cat.h"
 #include "collector/analysis/rules/logged.h"
 #include "collector/analysis/rules/rules.h"
+#include "collector/model/catalogue.h"
 #include "collector/model/wording.h"
 
 namespace ncclspy {
@@ -33,8 +34,29 @@ void ProposeReportedAbsence(const Job& job, Proposals& proposals) {
        .code = absence->code,
        .summary = RanksThat(ranks, in_init ? "did not arrive to create a communicator."
                                            : "did not reach a call that others waited in."),
-       .reasons = {absl::StrCat("The others say so at ", absence->file, ":", absence->line, ".")}},
+       .reasons = {absl::StrCat("From ", absence->file, ":", absence->line, ": ", absence->text,
+                                absence->text.ends_with('.') ? "" : ".")}},
       proposals);
+}
+
+// A framework's own timeout or warning, which names neither a call nor a rank.
+void ProposeReportedStall(const Job& job, Proposals& proposals) {
+  if (AnyHas(job, Facet::kLatestCalls) || FirstEventOf(job, Code::kWatchdogTimeout) != nullptr)
+    return;
+  for (const Code code :
+       {Code::kDeepEpTimeout, Code::kXlaTimeout, Code::kEngineTimeout, Code::kStallWarning}) {
+    const Event* event = FirstEventOf(job, code);
+    if (event == nullptr) continue;
+    const std::string_view cause = EntryOf(code).cause;
+    AddLogged(job, Rule::kReportedStall,
+              {.kind = Kind::kStalled,
+               .code = code,
+               .summary = std::string(cause.substr(0, cause.find('.') + 1)),
+               .reasons = {Capitalised(Describe(*event)) + ".",
+                           "The log does not say which rank holds the others up."}},
+              proposals);
+    return;
+  }
 }
 
 // Newer PyTorch logs that a wait timed out, and nothing about the call.
@@ -75,6 +97,9 @@ void ProposeBareTimeouts(const Job& job, Proposals& proposals) {
   }
   verdict.reasons = {
       "This PyTorch does not log which call timed out; its Flight Recorder dumps do."};
+  verdict.next_step =
+      "Pass the dumps of every node as well. They are ~/.cache/torch/comm_lib_trace_rank_*, unless "
+      "TORCH_FR_DUMP_TEMP_FILE or XDG_CACHE_HOME is set, and the next failure overwrites them.";
   AddLogged(job, Rule::kBareTimeouts, std::move(verdict), proposals);
 }
 
@@ -83,6 +108,7 @@ void ProposeBareTimeouts(const Job& job, Proposals& proposals) {
 // Timeouts whose lines name no call to compare.
 void ProposeLoggedTimeouts(const Facts& facts, Proposals& proposals) {
   ProposeReportedAbsence(facts.job, proposals);
+  ProposeReportedStall(facts.job, proposals);
   ProposeBareTimeouts(facts.job, proposals);
 }
 

@@ -53,6 +53,7 @@ enum class Rule : uint8_t {
   kStoreWait,
   kWaitOnUnseen,
   kCommonFailure,
+  kReportedStall,
   kVagueError,
   kBareTimeouts,
   kLoggedWaitOnUnseen,

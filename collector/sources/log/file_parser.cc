@@ -4,6 +4,8 @@
 #include <utility>
 
 #include "collector/sources/log/lines/scanning.h"
+#include "collector/sources/log/parsers/output_lines.h"
+#include "collector/sources/log/parsers/start_up_lines.h"
 
 namespace ncclspy {
 namespace {
@@ -11,23 +13,6 @@ namespace {
 constexpr size_t kMostAttemptsKept = 3;
 constexpr int kStepsToFind = 3;
 constexpr int kLinesToSearchForSteps = 2000;
-
-bool ReportsAStep(std::string_view text) {
-  static const LogExpression kStep(
-      R"((?:\b|_)(?:loss|steps?|iter|iteration|epoch|batch)['"]?[ :=\[#]{1,8}\d|\d ?(?:it/s|s/it))"
-      R"(|tokens/s|" 200 OK)",
-      LogExpression::kAnyCase);
-  return kStep.OccursIn(text);
-}
-
-bool SoundsFinal(std::string_view last_line) {
-  static const LogExpression kFinal(
-      R"(\b(?:done|finished|complete|completed|passed|success|successfully|saved)\b)",
-      LogExpression::kAnyCase);
-  static const LogExpression kDoubt(R"(fail|error|\bnot\b|init|load|start|warm|compil|setup)",
-                                    LogExpression::kAnyCase);
-  return kFinal.OccursIn(last_line) && !kDoubt.OccursIn(last_line);
-}
 
 // Where another writer's message begins within the text, or npos.
 size_t FindGluedMessage(std::string_view text, uint32_t cues,
@@ -48,6 +33,9 @@ bool IsLaunchersException(std::string_view text) {
   return name.ends_with("ChildFailedError") || name.ends_with("ProcessRaisedException") ||
          name.ends_with("ProcessExitedException") || name.ends_with("ActorDiedError") ||
          name.ends_with("RayActorError") || name.ends_with("RendezvousClosedError") ||
+         name.ends_with("EngineDeadError") || Holds(text, "Horovod detected that") ||
+         Holds(text, "Engine core initialization failed") ||
+         Holds(text, "WorkerProc initialization failed") ||
          (name.ends_with("CalledProcessError") &&
           (Holds(text, "python") || Holds(text, "torchrun") || Holds(text, "deepspeed"))) ||
          Holds(text, "killed by signal: Terminated");
@@ -71,6 +59,7 @@ LogFileParser::LogFileParser(int file, std::string name, MessageFilter& filter,
 
 void LogFileParser::EnterAttempt(int number) {
   if (extent_ != nullptr) extent_->end = place_;
+  if (attempt_ != nullptr) attempt_->ras.EndSample();
   attempt_number_ = number;
   attempt_ = &attempts_[number];
   while (attempts_.size() > kMostAttemptsKept && attempts_.begin()->first != number) {
@@ -82,16 +71,13 @@ void LogFileParser::EnterAttempt(int number) {
   tracebacks_ = {};
   work_stack_speaker_ = -1;
   WatchForSteps();
-  killed_ = false;
-  announced_ranks_.clear();
-  ranks_taken_down_.clear();
-  processes_.clear();
+  restarts_.emplace(*attempt_, place_);
 }
 
-bool LogFileParser::Ended() const { return killed_ || attempt_->exits.AnyIn(place_.file); }
-
-void LogFileParser::RestartIfEnded() {
-  if (Ended()) EnterAttempt(attempt_number_ + 1);
+void LogFileParser::Restart(bool is_new_launch) {
+  extent_->relaunched = is_new_launch;
+  EnterAttempt(attempt_number_ + 1);
+  extent_->steps_before = place_.progress;
 }
 
 void LogFileParser::Read(const LogLine& line) {
@@ -102,15 +88,19 @@ void LogFileParser::Read(const LogLine& line) {
   if (work_stack_speaker_ >= 0 && ReadWorkFrame(text)) return;
   const bool anchored = filter_.Scan(text, line.rejoined);
   if (!line.continues) line_prefix_ = file_prefix_;
-  if (!anchored && !tracebacks_.Following(line.number) && !attempt_->exits.InSummary(place_)) {
+  if (!anchored && !tracebacks_.Following(line.number) && !attempt_->exits.InSummary(place_) &&
+      !attempt_->ras.in_sample() && !attempt_->stalls.InList(place_)) {
     return ReadOutput(text);
   }
+  if (attempt_->stalls.InList(place_)) attempt_->stalls.ReadListLine(text, place_);
 
   LinePrefix prefix = line_prefix_;
   TakePrefixes(text, prefix);
   if (text.starts_with("ncclspy: ")) return;  // Our own reports quote the job's errors.
   const uint32_t cues = filter_.cues();
   if (!line.continues) line_prefix_ = prefix;
+  if (((cues & kCueRasReport) || attempt_->ras.in_sample()) && attempt_->ras.Read({text, 0, place_}))
+    return;
   constexpr size_t kMostGluedMessages = 256;
   for (size_t i = 0; attempt_->limits.Admit(i, kMostGluedMessages, "messages on one line"); ++i) {
     std::optional<NcclHeader> nccl = cues & kCueNccl ? FindNcclHeader(text) : std::nullopt;
@@ -118,7 +108,7 @@ void LogFileParser::Read(const LogLine& line) {
     const std::string_view message = text.substr(0, glued);
     if (nccl && nccl->message > message.size()) nccl.reset();
     if (i > 0 || message.size() < text.size()) filter_.Scan(message, line.rejoined);
-    ReadMessage(message, prefix, nccl);
+    ReadMessage(message, prefix, nccl, i > 0);
     if (message.size() == text.size()) return;
     // Each glued message keeps the tags of the pipe, but not the rank of the one before it.
     text.remove_prefix(message.size());
@@ -153,107 +143,116 @@ void LogFileParser::ReadOutput(std::string_view text) {
 }
 
 void LogFileParser::ReadMessage(std::string_view text, const LinePrefix& prefix,
-                                const std::optional<NcclHeader>& nccl) {
+                                const std::optional<NcclHeader>& nccl, bool is_glued) {
   const uint32_t cues = filter_.cues();
+  const int64_t previous_time = place_.time;
   const int64_t time = prefix.time != 0 ? prefix.time : GlogTime(text);
   place_.timed = time != 0;
   if (place_.timed) place_.time = time;
 
   Speaker speaker{place_.file, prefix.stream, prefix.task, prefix.local_rank, prefix.rank};
   speaker.pid = prefix.pid;
-  if (cues & kCueStartUp) ReadStartUp(speaker, text);
-  std::optional<NcclInitLine> init;
-  if (nccl) {
-    speaker.pid = nccl->pid;
-    speaker.device = std::max(nccl->device, 0);
-    if (!(cues & kCueNcclCall)) init = ParseNcclInit(text.substr(nccl->message));
-    if (init) NoteStartOfProcess(*nccl);
-  }
-  LogMessage message{text, 0, place_};
+  if (nccl) return ReadNcclLine(text, *nccl, is_glued, speaker);
+  if (cues & kCueStartUp) ReadStartUp(speaker, text, previous_time);
+  LogMessage message{text, 0, place_, prefix.in_later_replica};
   if (cues & kCueWatchdog) {
     ReadWatchdog(speaker, message);
   } else {
-    speaker.host = attempt_->speakers.HostNumber(nccl ? nccl->host : prefix.host);
+    speaker.host = attempt_->speakers.HostNumber(prefix.host);
+    if (!(cues & kCueTraceback)) speaker.rank = std::max(speaker.rank, prefix.message_rank);
     message.speaker = attempt_->speakers.Number(speaker);
   }
 
-  std::optional<LoggedException> exception;
+  if ((cues & kCueLauncher) && prefix.rank < 0) attempt_->speakers.NoteLauncher(message.speaker);
+  const TracebackFollower::Outcome outcome = FollowTraceback(message, prefix);
+  if (outcome.consumed) return;
+  const std::optional<LoggedException>& exception = outcome.exception;
+  ReadCues(message, speaker);
+
+  // The remaining cues are too common elsewhere to show that this is a job's log.
+  constexpr uint32_t kTelling = kCueWatchdog | kCueFingerprint | kCueLauncher | kCueDistributed;
+  recognised_ = recognised_ || exception || (cues & kTelling) || speaker.rank >= 0 ||
+                attempt_->exits.AnyIn(place_.file) || text.starts_with("NCCL version");
+  const bool catalogued = ReadCatalogued(message, exception ? &*exception : nullptr);
+  if (!catalogued && (cues & ~kCueSoundsFinal) == 0 && !text.empty()) ReadOutput(text);
+}
+
+TracebackFollower::Outcome LogFileParser::FollowTraceback(const LogMessage& message,
+                                                          const LinePrefix& prefix) {
+  const uint32_t cues = filter_.cues();
   if (cues & kCueIgnoredException) tracebacks_.IgnoreNext(message);
   if (cues & kCueChainedException) attempt_->mentions.NoteHandled(message.speaker);
-  if (cues & kCueTraceback) {
-    constexpr size_t kMostOpenTracebacks = 1 << 12;
-    if (!attempt_->limits.Admit(tracebacks_.unfinished(), kMostOpenTracebacks,
-                                "interleaved tracebacks"))
-      tracebacks_ = {};
-    tracebacks_.Open(message, prefix.rank >= 0);
-  } else if (!nccl) {
-    TracebackFollower::Outcome outcome = tracebacks_.Follow(message);
-    if ((cues & kCueLauncher) && prefix.rank < 0) attempt_->speakers.NoteLauncher(message.speaker);
-    if (outcome.consumed) return;
-    exception = std::move(outcome.exception);
-  }
+  if (!(cues & kCueTraceback)) return tracebacks_.Follow(message);
+  constexpr size_t kMostOpenTracebacks = 1 << 12;
+  if (!attempt_->limits.Admit(tracebacks_.unfinished(), kMostOpenTracebacks,
+                              "interleaved tracebacks"))
+    tracebacks_ = {};
+  Speaker owner = attempt_->speakers[message.speaker];
+  owner.rank = std::max(owner.rank, prefix.message_rank);
+  tracebacks_.Open(message, prefix.rank >= 0, attempt_->speakers.Number(owner));
+  return {};
+}
 
+void LogFileParser::ReadCues(const LogMessage& message, Speaker speaker) {
+  const uint32_t cues = filter_.cues();
+  if (cues & kCueNcclCall) attempt_->communicators.NoteTornCall();
+  if (cues & kCueNcclStart) attempt_->communicators.NoteStartUp();
+  if (cues & kCueFingerprint) {
+    const std::vector<Fingerprint> fingerprints = ParseFingerprints(message.text);
+    if (!fingerprints.empty()) speaker.claimed_rank = fingerprints[0].rank;
+    attempt_->groups.AddFingerprints(fingerprints, attempt_->speakers.Number(speaker));
+  }
+  if ((cues & kCueExit) || attempt_->exits.InSummary(place_))
+    attempt_->exits.Read(message, attempt_->speakers);
+  if (cues & kCueStallReport) attempt_->stalls.Read(message);
+  if (cues & (kCueExit | kCueStallReport | kCueDistributed)) WatchForSteps();
+  if ((cues & kCueTakenDown) && speaker.rank >= 0) restarts_->NoteTakenDown(speaker.rank);
+  if (cues & kCueWorkStack) work_stack_speaker_ = message.speaker;
+  if (cues & kCueDeduplicated) attempt_->deduplicated = true;
+  if (cues & kCueSoundsFinal) NoteGuessedEnd(message.text);
+}
+
+void LogFileParser::ReadNcclLine(std::string_view text, const NcclHeader& header, bool is_glued,
+                                 Speaker speaker) {
+  static const CatalogueEntry& kWarning = EntryOf(Code::kNcclWarning);
+  const uint32_t cues = filter_.cues();
+  const std::string_view body = text.substr(header.message);
+  const std::optional<NcclInitLine> init = cues & kCueNcclCall ? std::nullopt : ParseNcclInit(body);
+  recognised_ = true;
+  speaker.pid = header.pid;
+  speaker.device = std::max(header.device, 0);
+  // Containers repeat pids, so a process that begins a line with its creation is believed.
+  speaker.host = init && !init->complete && !is_glued
+                     ? attempt_->speakers.HostNumber(header.host)
+                     : attempt_->speakers.NcclHostNumber(header.host, header.pid, is_glued);
+  if (init && restarts_->OnNcclInit(speaker.host, speaker.pid)) {
+    Restart(restarts_->LauncherEnded());
+    return ReadNcclLine(text, header, is_glued, speaker);
+  }
+  const LogMessage message{text, attempt_->speakers.Number(speaker), place_};
   if (init) {
     attempt_->communicators.AddInit(*init, speaker, message);
     WatchForSteps();
     if (init->complete) NoteConnected();
-  } else if (cues & kCueNcclCall) {
-    ReadNcclCall(nccl ? text.substr(nccl->message) : text, speaker, message.speaker);
+  } else if (const auto call = cues & kCueNcclCall ? ParseNcclCall(body) : std::nullopt) {
+    attempt_->communicators.AddCall(*call, speaker, message.speaker);
+  } else if ((cues & kCueNcclCall) && Holds(body, "opCount")) {
+    attempt_->communicators.NoteTornCall();
+  } else if (const auto handle = cues & kCueNcclEnd ? ParseNcclDestroy(body) : std::nullopt) {
+    attempt_->communicators.AddDestroy(*handle, speaker, place_);
   }
   if (cues & kCueNcclStart) attempt_->communicators.NoteStartUp();
-  if (cues & kCueFingerprint) {
-    const std::vector<Fingerprint> fingerprints = ParseFingerprints(text);
-    if (!fingerprints.empty()) speaker.claimed_rank = fingerprints[0].rank;
-    attempt_->groups.AddFingerprints(fingerprints, attempt_->speakers.Number(speaker));
-  }
-  if ((cues & kCueExit) || attempt_->exits.InSummary(place_)) {
-    attempt_->exits.Read(message, attempt_->speakers);
-  }
-  if ((cues & kCueTakenDown) && prefix.rank >= 0) ranks_taken_down_.insert(prefix.rank);
-  if (cues & kCueWorkStack) work_stack_speaker_ = message.speaker;
   if (cues & kCueDeduplicated) attempt_->deduplicated = true;
-
-  // The remaining cues are too common elsewhere to show that this is a job's log.
-  constexpr uint32_t kTelling = kCueWatchdog | kCueFingerprint | kCueLauncher | kCueDistributed;
-  recognised_ = recognised_ || nccl || exception || (cues & kTelling) || prefix.rank >= 0 ||
-                attempt_->exits.AnyIn(place_.file) || text.starts_with("NCCL version");
-  const bool catalogued = ReadCatalogued(message, exception ? &*exception : nullptr);
-  static const CatalogueEntry& kWarning = EntryOf(Code::kNcclWarning);
-  if (!catalogued && nccl && nccl->is_warning) {
-    attempt_->mentions.Add(kWarning, kWarning.role,
-                           {text.substr(nccl->message), message.speaker, place_});
-  }
-  if (!catalogued && cues == 0 && !text.empty()) ReadOutput(text);
-}
-
-void LogFileParser::ReadNcclCall(std::string_view text, const Speaker& speaker, int number) {
-  const bool has_header = speaker.device >= 0;
-  if (const auto call = has_header ? ParseNcclCall(text) : std::nullopt) {
-    attempt_->communicators.AddCall(*call, speaker, number);
-  } else if (!has_header || Holds(text, "opCount")) {
-    attempt_->communicators.NoteTornCall();
-  }
-}
-
-// A new process on a host that took part before the end belongs to the next attempt. A new host
-// may only be the next node's log, appended.
-void LogFileParser::NoteStartOfProcess(const NcclHeader& header) {
-  constexpr size_t kMostProcesses = 1 << 16;
-  const std::pair process(std::hash<std::string_view>()(header.host), header.pid);
-  const auto same_host = processes_.lower_bound({process.first, 0});
-  if (same_host != processes_.end() && same_host->first == process.first &&
-      !processes_.contains(process)) {
-    RestartIfEnded();
-  }
-  if (!Ended() && processes_.size() < kMostProcesses) processes_.insert(process);
+  if (header.is_notice || (!ReadCatalogued(message, nullptr) && header.is_warning))
+    attempt_->mentions.Add(kWarning, kWarning.role, {body, message.speaker, place_});
 }
 
 void LogFileParser::ReadWatchdog(Speaker speaker, LogMessage& message) {
   WatchdogLine line = ParseWatchdogLine(message.text);
   // "... terminated with exception" repeats a work after the rank was taken down, under a group.
-  if (line.work && line.group.id.empty() && ranks_taken_down_.contains(speaker.rank) &&
+  if (line.work && line.group.id.empty() && restarts_->OnTimeout(speaker.rank) &&
       !Holds(message.text, "exception")) {
-    RestartIfEnded();
+    Restart(restarts_->LauncherEnded());
   }
   if (speaker.rank < 0 && (line.group.id.empty() || line.group.id == kDefaultGroupId)) {
     speaker.claimed_rank = line.group.rank;
@@ -266,27 +265,31 @@ void LogFileParser::ReadWatchdog(Speaker speaker, LogMessage& message) {
   attempt_->groups.AddWatchdogLine(std::move(line), message.speaker);
 }
 
-void LogFileParser::ReadStartUp(Speaker speaker, std::string_view text) {
-  static const LogExpression kMember(R"(GLOBAL_RANK: (?P<rank>\d+), MEMBER: \d+/(?P<size>\d+))");
-  static const LogExpression kSize(
-      R"((?:dist_world_size=|\bWORLD_SIZE=|using world size: |registered\. Starting with )"
-      R"(|store-based barrier for key:\S*key:1 with )(?P<size>\d+))");
-  static const LogExpression kConnected(
-      "processes registered|Completed store-based barrier|client socket has connected");
-  static const LogExpression kRestart("will restart worker group");
-  if (kRestart.OccursIn(text)) return RestartIfEnded();
-  LogExpression::Match size = kMember.Find(text);
-  if (size) {
-    speaker.rank = RankIn(size["rank"]);
-    if (!announced_ranks_.insert(speaker.rank).second) RestartIfEnded();
-    attempt_->speakers.Number(speaker);
-  } else {
-    size = kSize.Find(text);
+void LogFileParser::ReadStartUp(Speaker speaker, std::string_view text, int64_t previous_time) {
+  const StartUpLine line = ParseStartUp(text);
+  const auto begins_launch = [&] {
+    return !line.banner.empty() && restarts_->OnBanner(line.banner, speaker, place_, previous_time);
+  };
+  const auto announces_again = [&] { return line.rank >= 0 && restarts_->OnAnnouncement(line.rank); };
+  if (line.will_restart && restarts_->Ended()) Restart(false);
+  // The line that ends an attempt also belongs to the next.
+  if (begins_launch()) {
+    Restart(true);
+    begins_launch();
+  } else if (announces_again()) {
+    Restart(restarts_->LauncherEnded());
+    announces_again();
   }
-  attempt_->stated_world_size = std::max(attempt_->stated_world_size, RankIn(size["size"]));
-  const bool connected = kConnected.OccursIn(text);
-  if (connected) NoteConnected();
-  recognised_ |= connected || !size["rank"].empty();
+  if (line.rank >= 0) {
+    speaker.rank = line.rank;
+    attempt_->speakers.Number(speaker);
+  }
+  if (line.local_ranks > 0)
+    attempt_->local_ranks[line.first_local_rank] = {line.local_ranks, place_.file};
+  attempt_->stated_world_size = std::max(attempt_->stated_world_size, line.world_size);
+  if (line.connected) NoteConnected();
+  WatchForSteps();
+  recognised_ |= line.rank >= 0 || line.world_size > 1;
 }
 
 void LogFileParser::WatchForSteps() {
@@ -305,10 +308,10 @@ bool LogFileParser::ReadCatalogued(const LogMessage& message, const LoggedExcept
   bool explained = false;
   const auto add = [&](const CatalogueEntry& entry, Role role) -> Mention& {
     Mention& mention = attempt_->mentions.Add(
-        entry, role, {exception ? exception->text : message.text, message.speaker, message.place});
+        entry, role, exception ? LogMessage{exception->text, exception->speaker, message.place} : message);
     if (role == Role::kNote || role == Role::kProgress) return mention;
     explained = recognised_ = true;
-    killed_ |= entry.code == Code::kJobKilled;
+    if (entry.code == Code::kJobKilled) restarts_->NoteKill();
     WatchForSteps();
     if (exception != nullptr) {
       ++mention.times_raised;
@@ -330,15 +333,21 @@ bool LogFileParser::ReadCatalogued(const LogMessage& message, const LoggedExcept
   return explained || !matches.empty();
 }
 
-void LogFileParser::Finish() {
+void LogFileParser::NoteGuessedEnd(std::string_view text) {
   static const CatalogueEntry& kFinished = EntryOf(Code::kJobFinished);
+  attempt_->mentions.Add(kFinished, kFinished.role, {text, 0, place_}).is_guessed = true;
+}
+
+void LogFileParser::Finish() {
   ReadWorkFrame({});
+  attempt_->ras.EndSample();
+  recognised_ |= attempt_->ras.IsIn(place_.file);
   extent_->end = place_;
   extent_->cut_amid_timeouts = last_timeout_line_ != 0 && last_timeout_line_ == last_line_;
   if (last_output_line_ == last_line_ && SoundsFinal(last_output_)) {
     std::string_view text = last_output_;
     TakePrefixes(text, line_prefix_);
-    attempt_->mentions.Add(kFinished, kFinished.role, {text, 0, place_});
+    NoteGuessedEnd(text);
   }
 }
 

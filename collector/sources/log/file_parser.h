@@ -1,9 +1,7 @@
 #pragma once
 
 #include <cstdint>
-#include <map>
 #include <optional>
-#include <set>
 #include <string>
 #include <string_view>
 
@@ -11,11 +9,11 @@
 #include "collector/sources/log/lines/line_prefix.h"
 #include "collector/sources/log/lines/line_splitter.h"
 #include "collector/sources/log/lines/message_filter.h"
+#include "collector/sources/log/parsers/nccl_lines.h"
 #include "collector/sources/log/parsers/tracebacks.h"
+#include "collector/sources/log/restart_detector.h"
 
 namespace ncclspy {
-
-using LoggedAttempts = std::map<int, LoggedAttempt>;  // By the number of restarts before each.
 
 // Hands each line of one file to the parts that it concerns.
 class LogFileParser {
@@ -30,19 +28,21 @@ class LogFileParser {
 
  private:
   void ReadMessage(std::string_view text, const LinePrefix& prefix,
-                   const std::optional<NcclHeader>& nccl);
+                   const std::optional<NcclHeader>& nccl, bool is_glued);
   void ReadOutput(std::string_view text);
   bool ReadWorkFrame(std::string_view text);
-  void ReadNcclCall(std::string_view text, const Speaker& speaker, int number);
-  void NoteStartOfProcess(const NcclHeader& header);
+  void ReadNcclLine(std::string_view text, const NcclHeader& header, bool is_glued,
+                    Speaker speaker);
+  TracebackFollower::Outcome FollowTraceback(const LogMessage& message, const LinePrefix& prefix);
+  void ReadCues(const LogMessage& message, Speaker speaker);
   void ReadWatchdog(Speaker speaker, LogMessage& message);
-  void ReadStartUp(Speaker speaker, std::string_view text);
+  void ReadStartUp(Speaker speaker, std::string_view text, int64_t previous_time);
   bool ReadCatalogued(const LogMessage& message, const LoggedException* exception);
   void WatchForSteps();
   void NoteConnected();
   void EnterAttempt(int number);
-  bool Ended() const;
-  void RestartIfEnded();
+  void Restart(bool is_new_launch);
+  void NoteGuessedEnd(std::string_view text);
 
   const std::string name_;
   MessageFilter& filter_;
@@ -68,12 +68,7 @@ class LogFileParser {
 
   uint64_t last_line_ = 0;  // Of those that are not empty.
   uint64_t last_timeout_line_ = 0;
-
-  // What would show that the ranks were started again.
-  bool killed_ = false;
-  std::set<int> announced_ranks_;
-  std::set<int> ranks_taken_down_;
-  std::set<std::pair<size_t, int>> processes_;  // A hash of the host, and the pid.
+  std::optional<RestartDetector> restarts_;
 };
 
 }  // namespace ncclspy

@@ -11,6 +11,7 @@
 #include "absl/strings/str_cat.h"
 #include "collector/base/files.h"
 #include "collector/sources/log/file_parser.h"
+#include "collector/sources/log/last_run.h"
 #include "collector/sources/log/lines/line_splitter.h"
 #include "collector/sources/log/lines/scanning.h"
 #include "collector/sources/log/lines/text_decoder.h"
@@ -33,22 +34,6 @@ bool CannotBeALog(std::string_view name, std::string_view start) {
     return (c > 0 && c < '\a') || (c > '\r' && c < ' ' && c != '\x1b');
   });
   return controls > 8 && controls * 25 > start.size();
-}
-
-// Whether an attempt shows more than the stray messages of ranks that outlived the one before.
-bool ShowsOwnFailure(const Evidence& evidence) {
-  return std::ranges::any_of(evidence.events, [](const Event& event) {
-    const Circumstances& around = *event.circumstances;
-    if (event.exit_status != 0) {
-      return !around.was_stopped && event.exit_status != kTerminatedStatus &&
-             event.exit_status != kAbortedStatus && (around.named_first || event.exit_status < 0);
-    }
-    const bool went_on = around.raised != Raised::kUncaught &&
-                         (around.raised == Raised::kIgnored || around.connected_later ||
-                          around.steps_at_end > around.steps_at_last);
-    return event.code == Code::kWatchdogTimeout ||
-           (event.role >= Role::kException && event.severity == Severity::kError && !went_on);
-  });
 }
 
 }  // namespace
@@ -105,21 +90,7 @@ class LogReader::State {
 
   Evidence Finish() {
     if (!recognised_) return {};
-    const int newest = attempts_.rbegin()->first;
-    Evidence evidence = EvidenceOf(attempts_.rbegin()->second, lacks_input_);
-    int chosen = newest;
-    for (auto earlier = std::next(attempts_.rbegin());
-         earlier != attempts_.rend() && !ShowsOwnFailure(evidence); ++earlier) {
-      Evidence other = EvidenceOf(earlier->second, lacks_input_);
-      if (!ShowsOwnFailure(other)) continue;
-      evidence = std::move(other);
-      chosen = earlier->first;
-    }
-    if (attempts_.size() > 1) {
-      gaps_.push_back(absl::StrCat("The ranks were started ", newest + 1,
-                                   " times. This covers only run ", chosen + 1,
-                                   chosen == newest ? "." : ", the last that shows a failure."));
-    }
+    Evidence evidence = EvidenceOfLastRun(attempts_, lacks_input_, gaps_);
     if (evidence.empty()) {
       Event event{.code = Code::kNoEvidence, .text = "The log shows no failure and no progress"};
       event.file = attempts_.rbegin()->second.files.begin()->second.name;

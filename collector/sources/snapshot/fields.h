@@ -116,7 +116,7 @@ void Fields(auto& walk, Is<Process> auto& r) {
 void Fields(auto& walk, Is<Circumstances> auto& r) {
   walk(r.is_timed, r.last_line, r.steps_at_first, r.steps_at_last, r.steps_at_end,
        r.connected_later, r.shape, r.raised, r.led_to_another, r.times_raised, r.has_ranked_speaker,
-       r.named_first, r.was_stopped, r.names_tasks);
+       r.named_first, r.was_stopped, r.names_tasks, r.is_guessed);
 }
 void Fields(auto& walk, Is<Event> auto& r) {
   walk(r.code, r.role, r.severity, r.text, r.ranks, r.host, r.pid, r.unix_time, r.file, r.line,

@@ -6,6 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "collector/model/wording.h"
 #include "collector/sources/log/attribute/events.h"
+#include "collector/sources/log/lines/scanning.h"
 
 namespace ncclspy {
 namespace {
@@ -18,7 +19,7 @@ int ResolveLoggedRanks(LoggedAttempt& attempt) {
   int highest = -1;
   for (const RankHint& hint : hints) highest = std::max(highest, hint.rank);
   for (int i = 0; i < speakers.size(); ++i) highest = std::max(highest, speakers.RankOf(i));
-  const int size = std::max({attempt.stated_world_size, attempt.communicators.LargestSize(),
+  const int size = std::max({attempt.stated_world_size, attempt.communicators.LargestSize(), attempt.ras.gpus(),
                              attempt.groups.WorldSize(speakers)});
   if (size <= highest) return 0;
   const std::vector<RankHint> from_nccl = attempt.communicators.Hints(size);
@@ -40,6 +41,16 @@ void AddLoggedRanks(const LoggedAttempt& attempt, const std::vector<LoggedExit>&
     if (speakers[i].pid != 0) process.pid = speakers[i].pid;
     if (speakers[i].local_rank >= 0) process.launch.local_rank = speakers[i].local_rank;
     process.watchdog_reported |= attempt.watchdog_speakers.contains(i);
+  }
+  std::map<int, LocalRanks> local_ranks = attempt.exits.RanksOfLaunchers(exits);
+  local_ranks.insert(attempt.local_ranks.begin(), attempt.local_ranks.end());
+  int next = 0;
+  for (const auto& [first, local] : local_ranks) {
+    const int end = std::min(first + local.count, roster.world_size > 0 ? roster.world_size : kMostLoggedRanks);
+    for (next = std::max(next, first); next < end; ++next) {
+      roster.processes.try_emplace(next);
+      roster.file_of_rank.try_emplace(next, local.file);
+    }
   }
   for (const LoggedExit& exit : exits) {
     for (const int rank : exit.ranks) {
@@ -100,12 +111,17 @@ std::vector<Mention> AttributedMentions(LoggedAttempt& attempt, const LogRoster&
     std::erase_if(mentions, is_absence);
   }
   AddUnfinishedInit(attempt, roster, mentions);
+  if (auto absence = attempt.stalls.Absence(roster.world_size)) mentions.push_back(*std::move(absence));
   return mentions;
 }
 
 void AddProgress(const LoggedAttempt& attempt, std::vector<Mention>& mentions) {
+  if (const std::optional<LogPlace> end = attempt.communicators.AllDestroyedAt()) {
+    mentions.push_back(MentionOf(Code::kJobFinished, "Destroy COMPLETE", *end));
+    mentions.back().is_guessed = true;
+  }
   for (const auto& [file, extent] : attempt.files) {
-    if (extent.end.progress > extent.first_connected.value_or(LogPlace()).progress) {
+    if (extent.end.progress > (extent.first_connected ? extent.first_connected->progress : extent.steps_before)) {
       mentions.push_back(MentionOf(Code::kJobProgress, "The program reported steps", extent.end));
       return;
     }
@@ -115,6 +131,7 @@ void AddProgress(const LoggedAttempt& attempt, std::vector<Mention>& mentions) {
 }  // namespace
 
 Evidence EvidenceOf(LoggedAttempt& attempt, bool lacks_input) {
+  const std::vector<Mention> from_ras = attempt.ras.Mentions(attempt.speakers);
   LogRoster roster{.world_size = ResolveLoggedRanks(attempt)};
   roster.gaps.assign(attempt.limits.gaps().begin(), attempt.limits.gaps().end());
   if (lacks_input || attempt.deduplicated || !roster.gaps.empty()) {
@@ -127,6 +144,7 @@ Evidence EvidenceOf(LoggedAttempt& attempt, bool lacks_input) {
   AddLoggedRanks(attempt, exits, roster);
   attempt.groups.Fill(attempt.speakers, roster);
   std::vector<Mention> mentions = AttributedMentions(attempt, roster);
+  mentions.insert(mentions.end(), from_ras.begin(), from_ras.end());
   AddProgress(attempt, mentions);
   Evidence evidence{.events = EventsOf(attempt, mentions, exits)};
 

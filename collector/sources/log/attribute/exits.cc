@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "collector/model/event.h"
 #include "collector/model/wording.h"
 #include "collector/sources/log/lines/expression.h"
 #include "collector/sources/log/lines/scanning.h"
@@ -33,7 +34,7 @@ int StatusIn(const LogExpression::Match& report) {
       return -signal.number;
     }
   }
-  return 0;
+  return report["died"].empty() ? 0 : kUnstatedStatus;
 }
 
 LogExpression::Match FindExitReport(std::string_view text) {
@@ -51,6 +52,9 @@ LogExpression::Match FindExitReport(std::string_view text) {
       LogExpression(R"([Pp]rocess (?P<local>\d+) terminated with)"
                     R"( (?:signal (?P<signal>SIG\w+)|exit code (?P<status>\d+)))"),
       LogExpression(R"(exits with return code = (?P<status>-?\d+))"),
+      LogExpression(R"(Worker proc VllmWorker-(?P<rank>\d+) (?P<died>died) unexpectedly)"
+                    R"((?: \(exit code: (?P<status>-?\d+)\))?)"),
+      LogExpression(R"(Container rank (?P<rank>\d+) status failed .* code (?P<status>-?\d+))"),
   };
   for (const LogExpression& report : kReports) {
     if (auto match = report.Find(text)) return match;
@@ -68,6 +72,7 @@ void ExitReports::Read(const LogMessage& message, SpeakerTable& speakers) {
       signalled_.emplace(message.speaker, *pid);
     return;
   }
+  if (Holds(message.text, "srun: Terminating")) terminated_files_.insert(message.place.file);
   const LogExpression::Match report = FindExitReport(message.text);
   if (!report) {
     ReadSummaryLine(message, speakers);
@@ -84,7 +89,9 @@ void ExitReports::Read(const LogMessage& message, SpeakerTable& speakers) {
                   .place = message.place};
   // Lightning's prefix on this line names the child, not the speaker.
   if (report.whole().starts_with("Child")) exit.rank = speakers[message.speaker].rank;
+  if (message.in_later_replica) exit.rank = -1;
   if (exit.local_rank >= 0) speakers.NoteLauncher(message.speaker);
+  if (!report.whole().starts_with("failed")) ended_files_.insert(message.place.file);
   if (exit.status == 0 && report.whole().starts_with("noticed")) {
     entries_[message.speaker] = std::move(exit);  // Open MPI 5 breaks the line before the signal.
     summary_ = message.place;
@@ -100,7 +107,7 @@ bool ExitReports::ReadSummaryLine(const LogMessage& message, SpeakerTable& speak
       R"(|host : (?P<host>\S+)|rank : (?P<rank>\d+) \(local_rank: (?P<local>\d+)\))"
       R"(|(?:exitcode :|Exit code:|= EXIT CODE:) (?P<status>-?\d+)(?: \(pid: (?P<pid>\d+)\))?)"
       R"(|(?:= KILLED BY SIGNAL:|signal) (?P<signal>\d+) \()"
-      R"(|(?:Process name: \[\[\d+,\d+\],|= RANK )(?P<tasks>\d+)))");
+      R"(|(?:Process name: (?:\[\S*,)?|= RANK )(?P<tasks>\d+)))");
   const LogExpression::Match field = kField.Find(message.text);
   if (!field) return false;
   summary_ = message.place;
@@ -121,6 +128,8 @@ bool ExitReports::ReadSummaryLine(const LogMessage& message, SpeakerTable& speak
   entry.pid = NumberIn<int>(field["pid"]).value_or(entry.pid);
   entry.speaker = message.speaker;
   entry.place = message.place;
+  ended_files_.insert(message.place.file);
+  shows_later_node_ |= entry.rank != entry.local_rank;
   Add(std::exchange(entry, {}));
   return true;
 }
@@ -133,7 +142,9 @@ void ExitReports::Add(LoggedExit exit) {
   if (exit.status == 0) return;
   files_.insert(exit.place.file);
   summary_ = exit.place;
-  exit.stopped = signalled_.contains({exit.speaker, exit.pid});
+  exit.stopped = signalled_.contains({exit.speaker, exit.pid}) ||
+                 (!exit.tasks.empty() && terminated_files_.contains(exit.place.file) &&
+                  (exit.status == kKilledStatus || exit.status == kTerminatedStatus));
   // torchrun reports its first failure at once, and again with the global rank in its summary.
   const auto earlier = std::find_if(exits_.rbegin(), exits_.rend(), [&](const LoggedExit& other) {
     return exit.pid != 0 && other.pid == exit.pid && other.local_rank == exit.local_rank &&
@@ -173,7 +184,33 @@ std::vector<LoggedExit> ExitReports::Resolved(const SpeakerTable& speakers) cons
   return exits;
 }
 
+std::map<int, LocalRanks> ExitReports::RanksOfLaunchers(
+    const std::vector<LoggedExit>& resolved) const {
+  struct Launcher {
+    SoleValue first_rank;
+    int first_failures = 0;  // More than one where several launchers write alike.
+    LocalRanks ranks;
+  };
+  std::map<int, Launcher> launchers;  // By speaker.
+  for (const LoggedExit& exit : resolved) {
+    if (exit.local_rank < 0 || exit.pid == 0) continue;
+    Launcher& launcher = launchers[exit.speaker];
+    if (exit.rank >= 0) launcher.first_rank.Offer(exit.rank - exit.local_rank);
+    launcher.first_failures += exit.named_first;
+    launcher.ranks.count += !exit.stopped;
+    launcher.ranks.file = exit.place.file;
+  }
+  for (const auto& [speaker, pid] : signalled_) ++launchers[speaker].ranks.count;
+  std::map<int, LocalRanks> by_first_rank;
+  for (const auto& [speaker, launcher] : launchers) {
+    if (launcher.first_failures == 1 && launcher.first_rank.get() >= 0)
+      by_first_rank[launcher.first_rank.get()] = launcher.ranks;
+  }
+  return by_first_rank;
+}
+
 std::string DescribeExitStatus(int status) {
+  if (status == kUnstatedStatus) return "died";
   if (status > 0) return absl::StrCat("exited with status ", status);
   return "was killed by " + SignalName(-status);
 }

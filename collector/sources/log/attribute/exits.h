@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <set>
 #include <string>
 #include <vector>
@@ -26,7 +27,13 @@ struct LoggedExit {
   std::vector<int> ranks;  // Global; set by ExitReports::Resolved.
 };
 
-// Reads the exit reports of torchrun, mpirun, srun, DeepSpeed, Lightning and mp.spawn.
+// Consecutive ranks that one launcher started, and that write where it does.
+struct LocalRanks {
+  int count = 0;
+  int file = 0;
+};
+
+// Reads the exit reports of launchers.
 class ExitReports {
  public:
   explicit ExitReports(LogLimits& limits) : limits_(limits) {}
@@ -37,9 +44,15 @@ class ExitReports {
   bool InSummary(const LogPlace& place) const;
 
   bool AnyIn(int file) const { return files_.contains(file); }
+  // torchrun's first report may be followed by a restart. Its summary, and others' reports, are final.
+  bool LauncherEndedIn(int file) const { return ended_files_.contains(file); }
+  // Whether a summary shows ranks of a node other than the first.
+  bool ShowsLaterNode() const { return shows_later_node_; }
 
   std::vector<RankHint> Hints() const;
   std::vector<LoggedExit> Resolved(const SpeakerTable& speakers) const;
+  // By the first rank. torchrun does not say how many workers it has, but it stops each by its pid.
+  std::map<int, LocalRanks> RanksOfLaunchers(const std::vector<LoggedExit>& resolved) const;
 
  private:
   bool ReadSummaryLine(const LogMessage& message, SpeakerTable& speakers);
@@ -47,6 +60,9 @@ class ExitReports {
 
   std::vector<LoggedExit> exits_;
   std::set<int> files_;
+  std::set<int> ended_files_;
+  std::set<int> terminated_files_;  // Where srun has begun to stop the remaining tasks.
+  bool shows_later_node_ = false;
   std::set<std::pair<int, int>> signalled_;  // The launcher's speaker, and the pid.
   // What has been read of the current entry, for each launcher.
   absl::flat_hash_map<int, LoggedExit> entries_;

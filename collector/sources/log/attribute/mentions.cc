@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "collector/model/stop_reason.h"
 #include "collector/sources/log/lines/expression.h"
 #include "collector/sources/log/lines/scanning.h"
 #include "collector/sources/log/parsers/nccl_lines.h"
@@ -42,11 +43,14 @@ std::string_view WithoutLoggerHeader(std::string_view text) {
 Mention& MentionList::Add(const CatalogueEntry& entry, Role role, const LogMessage& message) {
   // Of Slurm's two messages on a lost node, only one names it.
   const bool varies = entry.patterns.empty() || entry.code == Code::kNodeFailure;
-  const uint64_t shape = varies ? ShapeOf(message.text) : 0;
+  const uint64_t shape = varies ? ShapeOf(message.text)
+                         : entry.code == Code::kJobKilled
+                             ? static_cast<uint64_t>(StopReasonIn(message.text))
+                             : 0;
   std::tuple key(&entry, role, message.speaker, shape);
   auto found = positions_.find(key);
   if (found == positions_.end()) {
-    const bool routine = role == Role::kNote || role == Role::kProgress || shape != 0;
+    const bool routine = role == Role::kNote || role == Role::kProgress || varies;
     if (routine
             ? !limits_.Admit(mentions_.size(), kMostRoutineMentions,
                              "notes and exceptions, counted once per rank,")

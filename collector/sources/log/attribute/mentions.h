@@ -28,6 +28,7 @@ struct Mention {
   uint64_t times_raised = 0;
   Raised raised = Raised::kNo;
   bool handled = false;  // An exception that led to another.
+  bool is_guessed = false;
   StackRef traceback;
   std::vector<int> absent;  // From the pattern's named groups.
   int self = -1;

@@ -21,8 +21,10 @@ NcclCommunicators::Seat* NcclCommunicators::NewSeat(const NcclInitLine& init,
   const auto parent = seat_of_handle_.find(Handle(speaker.host, speaker.pid, init.parent));
   if (init.parent != 0 && parent != seat_of_handle_.end() && init.id == 0) {
     Seat& parent_seat = seats_[parent->second];
+    // A rank that a split leaves out prints no line for it, so counting lines is the last resort.
+    parent_seat.children = init.child_number > 0 ? init.child_number : parent_seat.children + 1;
     constexpr size_t kLongestLineage = 100;
-    seat.id = absl::StrCat(parent_seat.id.substr(0, kLongestLineage), "/", ++parent_seat.children,
+    seat.id = absl::StrCat(parent_seat.id.substr(0, kLongestLineage), "/", parent_seat.children,
                            ".", init.color);
     seat.id_is_certain = parent_seat.id_is_certain && parent_seat.id.size() < kLongestLineage;
   } else if (init.id != 0) {
@@ -33,6 +35,7 @@ NcclCommunicators::Seat* NcclCommunicators::NewSeat(const NcclInitLine& init,
     seat.id = absl::StrCat(init.size, "x", ordinal);
   }
   seat_of_handle_[handle] = seats_.size();
+  largest_size_ = std::max(largest_size_, init.size);
   return &seats_.emplace_back(std::move(seat));
 }
 
@@ -80,10 +83,16 @@ void NcclCommunicators::AddCall(const NcclCallLine& line, const Speaker& speaker
       {line.op_count, call.count, call.peer, call.op, call.dtype, call.reduction});
 }
 
-int NcclCommunicators::LargestSize() const {
-  int largest = 0;
-  for (const Seat& seat : seats_) largest = std::max(largest, seat.init.size);
-  return largest;
+void NcclCommunicators::AddDestroy(uint64_t handle, const Speaker& speaker, const LogPlace& place) {
+  const auto known = seat_of_handle_.find(Handle(speaker.host, speaker.pid, handle));
+  if (known == seat_of_handle_.end()) return;
+  seats_[known->second].destroyed = true;
+  last_destroy_ = place;
+}
+
+std::optional<LogPlace> NcclCommunicators::AllDestroyedAt() const {
+  if (seats_.empty() || !std::ranges::all_of(seats_, &Seat::destroyed)) return std::nullopt;
+  return last_destroy_;
 }
 
 std::map<std::string, std::vector<const NcclCommunicators::Seat*>> NcclCommunicators::SeatsById()

@@ -23,12 +23,16 @@ class NcclCommunicators {
 
   void AddInit(const NcclInitLine& line, const Speaker& speaker, const LogMessage& message);
   void AddCall(const NcclCallLine& line, const Speaker& speaker, int speaker_number);
+  void AddDestroy(uint64_t handle, const Speaker& speaker, const LogPlace& place);
   // Part of a call's line was seen, so a call may have gone uncounted.
   void NoteTornCall() { torn_ = true; }
   // The log holds NCCL's start-up, so it holds the first calls too.
   void NoteStartUp() { saw_start_up_ = true; }
 
-  int LargestSize() const;
+  int LargestSize() const { return largest_size_; }
+
+  // Where the last communicator was destroyed, if all that the logs show were.
+  std::optional<LogPlace> AllDestroyedAt() const;
 
   // The ranks of the processes in a communicator that spans the job.
   std::vector<RankHint> Hints(int world_size) const;
@@ -61,12 +65,13 @@ class NcclCommunicators {
     NcclInitLine init;  // Its rank is -1 if only calls were seen.
     std::string id;     // Equal on all members, as far as the lines tell.
     bool id_is_certain = false;
-    int children = 0;
+    int64_t children = 0;
     LogPlace place;
     uint64_t calls = 0;
     std::vector<LoggedCall> recent;  // The last ones.
     bool op_counts_advance = true;   // They rose by one with each collective.
     bool starts_at_zero = false;
+    bool destroyed = false;
   };
   using Handle = std::tuple<int, int, uint64_t>;  // Host, pid and address.
 
@@ -79,6 +84,8 @@ class NcclCommunicators {
   absl::flat_hash_map<std::tuple<int, int, int, int>, int> seats_of_size_;
   size_t seats_with_calls_ = 0;
   size_t depth_ = 2048;  // How many calls each seat keeps at least.
+  int largest_size_ = 0;
+  LogPlace last_destroy_;
   bool torn_ = false;
   bool calls_lost_ = false;
   bool saw_start_up_ = false;

@@ -2,12 +2,14 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "collector/sources/log/lines/scanning.h"
 
 namespace ncclspy {
 
 constexpr size_t kMostSpeakers = 1 << 17;
+constexpr size_t kLongestHostName = 128;
 
 SpeakerTable::SpeakerTable(LogLimits& limits)
     : speakers_{{.file = -1}}, hosts_(1), launchers_(1), limits_(limits) {}
@@ -17,11 +19,11 @@ int SpeakerTable::Number(const Speaker& speaker) {
   if (!limits_.Admit(speakers_.size(), kMostSpeakers, "differently tagged writers")) return 0;
   speakers_.push_back(speaker);
   launchers_.push_back(false);
+  processes_.emplace(speaker.host, speaker.pid);
   return numbers_[speaker] = size() - 1;
 }
 
 int SpeakerTable::HostNumber(std::string_view name) {
-  constexpr size_t kLongestHostName = 128;
   if (name.empty()) return 0;
   // NCCL leaves out the domain, and launchers do not.
   if (!IsDecimalDigit(name.back())) name = name.substr(0, name.find('.'));
@@ -33,6 +35,21 @@ int SpeakerTable::HostNumber(std::string_view name) {
   if (!limits_.Admit(hosts_.size(), kMostSpeakers, "hosts")) return 0;
   hosts_.push_back(Quotable(name));
   return host_numbers_[key] = static_cast<int>(hosts_.size()) - 1;
+}
+
+int SpeakerTable::NcclHostNumber(std::string_view name, int pid, bool is_glued) {
+  name.remove_prefix(name.size() - std::min(name.size(), 2 * kLongestHostName));
+  const absl::string_view whole(name.data(), name.size());
+  const auto exact = host_numbers_.find(whole);
+  if (exact != host_numbers_.end() && !is_glued) return exact->second;
+  int longest = 0;
+  for (size_t skipped = 0; skipped < whole.size(); ++skipped) {
+    const auto known = host_numbers_.find(whole.substr(skipped));
+    if (known == host_numbers_.end()) continue;
+    if (processes_.contains(std::pair(known->second, pid))) return known->second;
+    if (longest == 0) longest = known->second;
+  }
+  return is_glued && longest != 0 ? longest : HostNumber(name);
 }
 
 void SpeakerTable::Resolve(const std::vector<RankHint>& hints) {
@@ -104,18 +121,18 @@ void SpeakerTable::SpreadWithinChannels() {
     channel.has_launcher |= launchers_[i] && speaker.local_rank < 0;
   }
   // Untagged files and hosts count as one rank each only if several do and none holds more.
-  int single = 0;
+  std::set<int> single;
   bool mixed = false;
   for (const auto& [key, channel] : channels) {
     if (channel.tagged) continue;
-    single += channel.rank.get() >= 0 && !channel.shared();
+    if (channel.rank.get() >= 0 && !channel.shared()) single.insert(channel.rank.get());
     mixed |= channel.rank.conflict() || channel.pid.conflict();
   }
   for (int i = 1; i < size(); ++i) {
     const Channel& channel = channels[speakers_[i].channel()];
     if (ranks_[i] >= 0 || channel.shared()) continue;
     const auto named = rank_of_file_.find(speakers_[i].file);
-    if (channel.tagged || (single >= 2 && !mixed)) ranks_[i] = channel.rank.get();
+    if (channel.tagged || (single.size() >= 2 && !mixed)) ranks_[i] = channel.rank.get();
     if (ranks_[i] < 0 && named != rank_of_file_.end() &&
         (channel.rank.get() < 0 || channel.rank.get() == named->second)) {
       ranks_[i] = named->second;

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
 #include "collector/sources/log/attribute/limits.h"
 
 namespace ncclspy {
@@ -50,6 +51,9 @@ class SpeakerTable {
   // Past a limit on memory, new speakers and hosts become number 0, of which nothing is known.
   int Number(const Speaker& speaker);
   int HostNumber(std::string_view name);
+  // For the name in NCCL's header, which may begin with the end of another writer's text, as in
+  // "loss=2.3node1". `is_glued` says that there is such text before it.
+  int NcclHostNumber(std::string_view name, int pid, bool is_glued);
 
   const Speaker& operator[](int number) const { return speakers_[number]; }
   int size() const { return static_cast<int>(speakers_.size()); }
@@ -77,6 +81,7 @@ class SpeakerTable {
   absl::flat_hash_map<Speaker, int> numbers_;
   std::vector<std::string> hosts_;
   absl::flat_hash_map<std::string, int> host_numbers_;
+  absl::flat_hash_set<std::pair<int, int>> processes_;  // Host and pid.
   std::vector<bool> launchers_;
   absl::flat_hash_map<int, int> rank_of_file_;
   std::vector<int> ranks_;

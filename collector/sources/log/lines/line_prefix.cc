@@ -53,6 +53,11 @@ bool TakeTimestamp(std::string_view& text, LinePrefix& prefix) {
   }
   if (HasShape(text, "+99:99") || HasShape(text, "-99:99")) text.remove_prefix(6);
   TakeText(text, "Z");
+  if (bracketed && TakeText(text, " TP")) {
+    const int rank = RankIn(TakeWhile(text, IsDecimalDigit));
+    if (TakeText(text, " EP")) TakeWhile(text, IsDecimalDigit);
+    if (text.starts_with(']')) prefix.message_rank = rank;
+  }
   if (bracketed && !TakeText(text, "]")) return false;
   for (const std::string_view separator :
        {" | ", " stdout F ", " stderr F ", " stdout P ", " stderr P ", ": ", " ", "\t", ",\""}) {
@@ -62,7 +67,42 @@ bool TakeTimestamp(std::string_view& text, LinePrefix& prefix) {
   return true;
 }
 
-// "[rank3]:", "[default1]:", "[rank: 3] ", "[1,3]<stdout>:", MPICH's "[3] ", "[pod/a/b] ".
+// "Mar  4 21:10:42 node7 kernel: "
+bool TakeSyslogHeader(std::string_view& text, LinePrefix& prefix) {
+  constexpr std::string_view kStamp = "??? ?9 99:99:99 ";
+  if (!HasShape(text, kStamp)) return false;
+  text.remove_prefix(kStamp.size());
+  const std::string_view host = TakeWhile(text, IsHostCharacter);
+  if (!TakeText(text, " kernel: ")) return false;
+  prefix.host = host;
+  AddStreamTag(host, prefix);
+  return true;
+}
+
+// Open MPI's "[1,3]<stdout>:". A time may come first, and "[host:pid]" after the task.
+bool TakeMpiTag(std::string_view& text, LinePrefix& prefix) {
+  constexpr size_t kLongestTag = 240;
+  if (text[0] != '[' && !HasShape(text, "??? ??? ?9 99:99:99 9999[")) return false;
+  const size_t end = text.substr(0, kLongestTag).find("]<std");
+  if (end == std::string_view::npos) return false;
+  std::string_view tags = text.substr(0, end);
+  text.remove_prefix(end + 2);
+  if (!TakeText(text, "stdout>:") && !TakeText(text, "stderr>:")) return false;
+  for (tags.remove_prefix(tags.find('[')); TakeText(tags, "["); TakeText(tags, "]")) {
+    const std::string_view tag = TakeWhile(tags, [](char c) { return c != ']'; });
+    if (Holds(tag, " ")) continue;
+    if (const size_t colon = tag.find(':'); colon != std::string_view::npos) {
+      prefix.host = tag.substr(0, colon);
+    } else {
+      prefix.task = RankIn(tag.substr(tag.rfind(',') + 1));
+    }
+  }
+  // Version 5 adds a space, which cannot be told from indentation unless it stands alone.
+  if (HasShape(text, " ?") && text[1] != ' ') text.remove_prefix(1);
+  return tags.empty();
+}
+
+// "[rank3]:", "[default1]:", "[rank: 3] ", MPICH's "[3] ", "[pod/a/b] ".
 bool TakeBracketedTag(std::string_view& text, LinePrefix& prefix) {
   constexpr size_t kLongestTag = 200;
   const size_t end = text.substr(0, kLongestTag).find(']');
@@ -72,10 +112,6 @@ bool TakeBracketedTag(std::string_view& text, LinePrefix& prefix) {
   if (tag.starts_with("pod/")) {
     AddStreamTag(tag, prefix);
     TakeText(text, " ");
-    return true;
-  }
-  if (TakeText(text, "<stdout>:") || TakeText(text, "<stderr>:")) {
-    prefix.task = RankIn(tag.substr(tag.rfind(',') + 1));
     return true;
   }
   const std::string_view role = TakeWhile(tag, [](char c) { return IsAsciiLetter(c) || c == '_'; });
@@ -97,7 +133,7 @@ bool TakeBracketedTag(std::string_view& text, LinePrefix& prefix) {
   return true;
 }
 
-// "(Worker pid=2741, ip=10.40.2.17) "
+// Ray's "(Worker pid=2741, ip=10.40.2.17) ", and vLLM's "(Worker_TP3 pid=2741) ".
 bool TakeWorkerTag(std::string_view& text, LinePrefix& prefix) {
   constexpr size_t kLongestTag = 160;
   if (text[0] != '(') return false;
@@ -106,6 +142,14 @@ bool TakeWorkerTag(std::string_view& text, LinePrefix& prefix) {
   if (end == std::string_view::npos) return false;
   prefix.pid = NumberIn<int>(text.substr(pid + 4)).value_or(0);
   AddStreamTag(text.substr(pid, end - pid), prefix);
+  std::string_view name = text.substr(1, pid - 1);
+  if (TakeText(name, "EngineCore_DP")) {
+    prefix.in_later_replica = RankIn(name) > 0;
+  } else if (!prefix.in_later_replica &&
+             (TakeText(name, "VllmWorker rank=") || TakeText(name, "VllmWorker TP") ||
+              TakeText(name, "Worker_TP"))) {
+    prefix.rank = RankIn(name);
+  }
   text.remove_prefix(end + 1);
   TakeText(text, " ");
   return true;
@@ -165,6 +209,7 @@ void TakePrefixes(std::string_view& line, LinePrefix& prefix) {
   while (!line.empty() &&
          (TryPrefix<TakeTimestamp>(line, prefix) || TryPrefix<TakeBracketedTag>(line, prefix) ||
           TryPrefix<TakeWorkerTag>(line, prefix) || TryPrefix<TakeTaskLabel>(line, prefix) ||
+          TryPrefix<TakeMpiTag>(line, prefix) || TryPrefix<TakeSyslogHeader>(line, prefix) ||
           TryPrefix<TakeNameTag>(line, prefix))) {
   }
 }

@@ -9,11 +9,14 @@ namespace ncclspy {
 // What launchers and log collectors put before a line. Numbers are -1 where absent.
 struct LinePrefix {
   uint64_t stream = 0;    // A hash of the tags that name a host, a pod, a file or a Ray worker.
-  std::string_view host;  // From pdsh.
+  std::string_view host;  // From pdsh, syslog or Open MPI.
   int task = -1;          // srun's or mpirun's number for the process, which may be a launcher.
   int local_rank = -1;    // From torchrun --tee.
-  int rank = -1;          // The global rank, as PyTorch or Lightning states it.
+  int rank = -1;          // The global rank, as PyTorch, Lightning or vLLM states it.
   int pid = 0;            // From Ray or vLLM.
+  // A worker's rank according to SGLang, which tags only the first line of a message.
+  int message_rank = -1;
+  bool in_later_replica = false;  // Of a server, whose replicas each number their workers from 0.
   int64_t time = 0;       // Seconds on a calendar without years; 0 where absent.
 };
 

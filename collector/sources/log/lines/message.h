@@ -19,6 +19,7 @@ struct LogMessage {
   std::string_view text;
   int speaker = 0;  // Into the SpeakerTable.
   LogPlace place;
+  bool in_later_replica = false;  // As in LinePrefix.
 };
 
 }  // namespace ncclspy

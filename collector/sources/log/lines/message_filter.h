@@ -29,6 +29,10 @@ enum LogCue : uint32_t {
   kCueChainedException = 1 << 12,
   kCueWorkStack = 1 << 13,
   kCueDistributed = 1 << 14,  // It only shows that this is the log of a distributed job.
+  kCueNcclEnd = 1 << 15,
+  kCueSoundsFinal = 1 << 16,
+  kCueStallReport = 1 << 17,
+  kCueRasReport = 1 << 18,
 };
 
 struct CatalogueMatch {

@@ -74,7 +74,8 @@ std::optional<NcclHeader> FindNcclHeader(std::string_view text) {
     after.remove_prefix(level + 4);
     TakeSpaces(after);
     header.is_warning = TakeText(after, "WARN");
-    if (!header.is_warning && !TakeText(after, "INFO")) continue;
+    header.is_notice = !header.is_warning && TakeText(after, "ATTN");
+    if (!header.is_warning && !header.is_notice && !TakeText(after, "INFO")) continue;
     TakeSpaces(after);
     header.start = before.size();
     header.message = text.size() - after.size();
@@ -99,7 +100,14 @@ std::optional<NcclInitLine> ParseNcclInit(std::string_view message) {
   FindNcclField(fields, "commId", init.id);
   FindNcclField(fields, "parent", init.parent);
   FindNcclField(fields, "color", init.color);
+  if (init.parent != 0 && !FindNcclField(fields, "childCount", init.child_number))
+    FindNcclField(fields, "splitCount", init.child_number);
   return init;
+}
+
+std::optional<uint64_t> ParseNcclDestroy(std::string_view message) {
+  uint64_t handle = 0;
+  return FindNcclField(message, "comm", handle) ? std::optional(handle) : std::nullopt;
 }
 
 std::optional<NcclCallLine> ParseNcclCall(std::string_view message) {

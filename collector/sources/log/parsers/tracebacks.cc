@@ -30,12 +30,13 @@ std::optional<std::string_view> ExceptionIn(std::string_view line, bool under_fr
 
 }  // namespace
 
-void TracebackFollower::Open(const LogMessage& header, bool has_rank_prefix) {
+void TracebackFollower::Open(const LogMessage& header, bool has_rank_prefix, int owner) {
   Traceback& traceback = open_[header.speaker];
   if (has_rank_prefix || header.place.line > traceback.last_line + kTracebackPatience) {
     traceback = {};
   }
   traceback.tangled = ++traceback.unfinished > 1;
+  traceback.owner = traceback.tangled ? header.speaker : owner;
   traceback.indent = std::min(header.text.find("Traceback"), header.text.size());
   traceback.last_line = last_line_ = header.place.line;
   traceback.raised =
@@ -78,7 +79,7 @@ TracebackFollower::Outcome TracebackFollower::Follow(const LogMessage& message) 
     traceback.after_frame &= source;
     return {.consumed = source && message.place.line <= traceback.last_line + 64};
   }
-  LoggedException exception{.text = *text, .raised = traceback.raised};
+  LoggedException exception{.text = *text, .raised = traceback.raised, .speaker = traceback.owner};
   if (!traceback.tangled && !traceback.frames.empty()) {
     exception.traceback = std::make_shared<Stack>(
         Stack{.python = {traceback.frames.rbegin(), traceback.frames.rend()}});

@@ -16,12 +16,14 @@ struct LoggedException {
   std::string_view text;  // "ValueError: ...".
   StackRef traceback;
   Raised raised = Raised::kPrinted;
+  int speaker = 0;
 };
 
 // Follows the Python tracebacks in one file, which may be interleaved.
 class TracebackFollower {
  public:
-  void Open(const LogMessage& header, bool has_rank_prefix);
+  // `owner` is the speaker who raised it, of whom the header may say more than the later lines.
+  void Open(const LogMessage& header, bool has_rank_prefix, int owner);
   void IgnoreNext(const LogMessage& notice) { ignored_ = notice; }
 
   size_t unfinished() const { return open_.size(); }
@@ -39,6 +41,7 @@ class TracebackFollower {
   struct Traceback {
     int unfinished = 0;  // More than 1 when ranks without a prefix write over each other.
     bool tangled = false;
+    int owner = 0;
     size_t indent = 0;  // The length of any unknown prefix.
     uint64_t last_line = 0;
     bool after_frame = false;

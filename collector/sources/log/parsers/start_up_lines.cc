@@ -1,0 +1,51 @@
+#include "collector/sources/log/parsers/start_up_lines.h"
+
+#include <algorithm>
+#include <cstdint>
+
+#include "collector/sources/log/lines/expression.h"
+#include "collector/sources/log/lines/scanning.h"
+
+namespace ncclspy {
+namespace {
+
+int StatedWorldSize(std::string_view text) {
+  // Options such as local_world_size are not the job's size.
+  static const LogExpression kSize(
+      R"((?:(?:\b|\bdist_|\bdistributed_)world[ _]size['"]?(?: ?[:=]| \.\.+| is)? )"
+      R"(|registered\. Starting with |store-based barrier for key:\S*key:1 with |MEMBER: \d+/)"
+      R"(|Num processes: |GPU number: |training on |per process\. Process \d+, total )(?P<size>\d+))",
+      LogExpression::kAnyCase);
+  return std::max(RankIn(kSize.Find(text)["size"]), 0);
+}
+
+}  // namespace
+
+StartUpLine ParseStartUp(std::string_view text) {
+  static const LogExpression kBanner(
+      "Setting OMP_NUM_THREADS|WORLD INFO DICT|were not passed to `accelerate launch`"
+      R"(|Tracking run with wandb|# nThread|Initializing an? (?:V1 )?LLM engine)");
+  // Not "Process rank: 3", in which Trainer's examples give the local rank.
+  static const LogExpression kRank(
+      R"((?:GLOBAL_RANK: |distributed init \(rank |per process\. Process )(?P<rank>\d+))");
+  static const LogExpression kLocal(R"(num_local_procs=(?P<count>\d+), node_rank=(?P<node>\d+))");
+  static const LogExpression kConnected(
+      "processes registered|Completed store-based barrier|client socket has connected"
+      "|Application startup complete|is fired up and ready|above was a false-positive");
+  static const LogExpression kRestart("will restart worker group");
+  StartUpLine line{.banner = kBanner.Find(text).whole(),
+                   .rank = RankIn(kRank.Find(text)["rank"]),
+                   .world_size = StatedWorldSize(text),
+                   .connected = kConnected.OccursIn(text),
+                   .will_restart = kRestart.OccursIn(text)};
+  const LogExpression::Match local = kLocal.Find(text);
+  const int64_t count = RankIn(local["count"]);
+  const int64_t node = RankIn(local["node"]);
+  if (count > 0 && node >= 0 && (node + 1) * count <= kMostLoggedRanks) {
+    line.first_local_rank = static_cast<int>(node * count);
+    line.local_ranks = static_cast<int>(count);
+  }
+  return line;
+}
+
+}  // namespace ncclspy

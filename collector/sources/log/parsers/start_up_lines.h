@@ -1,0 +1,21 @@
+#pragma once
+
+#include <string_view>
+
+// What launchers and frameworks print as a job starts.
+namespace ncclspy {
+
+struct StartUpLine {
+  // Words that a launcher or a program prints once at each launch, on each node at most.
+  std::string_view banner;
+  int rank = -1;  // Announced by its own process.
+  int world_size = 0;
+  // The ranks that a launcher starts on its own node.
+  int first_local_rank = 0;
+  int local_ranks = 0;
+  bool connected = false;     // A rendezvous succeeded, or a server is up.
+  bool will_restart = false;  // torchrun is about to start its workers again.
+};
+StartUpLine ParseStartUp(std::string_view text);
+
+}  // namespace ncclspy
