@@ -102,21 +102,17 @@ bool StandsApart(const Candidate& candidate, const std::vector<Candidate>& earli
 }  // namespace
 
 const char* Name(Rule rule) {
-  static constexpr const char* kNames[] = {"stale_id",          "divergence",
-                                           "creation_conflict", "stuck_link",
-                                           "stuck_gpu",         "first_nccl_error",
-                                           "first_death",       "rendezvous",
-                                           "omission",          "deadlock",
-                                           "hidden_deadlock",   "absence",
-                                           "logged_error",      "logged_absence",
-                                           "reported_absence",  "secondary_error",
-                                           "early_failure",     "unfinished_creation",
-                                           "nccl_error",        "stall",
-                                           "store_wait",        "wait_on_unseen",
-                                           "common_failure",    "reported_stall", "vague_error",
-                                           "bare_timeouts",     "logged_wait_on_unseen",
-                                           "log_without_cause", "odd_one_out",
-                                           "no_fault"};
+  static constexpr const char* kNames[] = {
+      "stale_id",          "divergence",      "creation_conflict",
+      "stuck_link",        "stuck_gpu",       "first_nccl_error",
+      "first_death",       "rendezvous",      "omission",
+      "deadlock",          "hidden_deadlock", "absence",
+      "logged_error",      "logged_absence",  "reported_absence",
+      "secondary_error",   "early_failure",   "unfinished_creation",
+      "nccl_error",        "stall",           "store_wait",
+      "wait_on_unseen",    "common_failure",  "reported_stall",
+      "vague_error",       "bare_timeouts",   "logged_wait_on_unseen",
+      "log_without_cause", "odd_one_out",     "no_fault"};
   static_assert(std::size(kNames) == static_cast<size_t>(Rule::kNoFault) + 1);
   return NameFrom(kNames, rule);
 }

@@ -6,17 +6,25 @@ namespace ncclspy {
 
 StopReason StopReasonIn(std::string_view message) {
   using enum StopReason;
-  constexpr std::pair<std::string_view, StopReason> kMarks[] = {
-      {"TIME LIMIT", kTimeLimit},     {"time limit", kTimeLimit},
-      {"walltime", kTimeLimit},       {"TERM_RUNLIMIT", kTimeLimit},
-      {"TERM_DEADLINE", kTimeLimit},  {"PREEMPT", kPreemption},
-      {"REQUEUE", kPreemption},       {"exceeded limit", kOtherLimit},
-      {"LIMIT: job", kOtherLimit},    {"*** JOB", kCancellation},
-      {"TERM_OWNER", kCancellation},  {"TERM_ADMIN", kCancellation},
-      {"TERM_FORCE", kCancellation},  {"SIGHUP", kHangUp},
-      {"Received 1 death", kHangUp},  {"SIGINT", kInterrupt},
-      {"Received 2 death", kInterrupt}, {"KeyboardInterrupt", kInterrupt},
-      {"Ctrl-C", kInterrupt}};
+  constexpr std::pair<std::string_view, StopReason> kMarks[] = {{"TIME LIMIT", kTimeLimit},
+                                                                {"time limit", kTimeLimit},
+                                                                {"walltime", kTimeLimit},
+                                                                {"TERM_RUNLIMIT", kTimeLimit},
+                                                                {"TERM_DEADLINE", kTimeLimit},
+                                                                {"PREEMPT", kPreemption},
+                                                                {"REQUEUE", kPreemption},
+                                                                {"exceeded limit", kOtherLimit},
+                                                                {"LIMIT: job", kOtherLimit},
+                                                                {"*** JOB", kCancellation},
+                                                                {"TERM_OWNER", kCancellation},
+                                                                {"TERM_ADMIN", kCancellation},
+                                                                {"TERM_FORCE", kCancellation},
+                                                                {"SIGHUP", kHangUp},
+                                                                {"Received 1 death", kHangUp},
+                                                                {"SIGINT", kInterrupt},
+                                                                {"Received 2 death", kInterrupt},
+                                                                {"KeyboardInterrupt", kInterrupt},
+                                                                {"Ctrl-C", kInterrupt}};
   for (const auto& [mark, reason] : kMarks) {
     if (message.find(mark) != std::string_view::npos) return reason;
   }

@@ -18,11 +18,27 @@ def serious_codes(report):
     return {finding["code"] for finding in report["findings"] if finding["severity"] != "info"}
 
 
+def check_verdict(lines, kind, culprits, code=None, without=()):
+    """A kind of None stands for `unknown` or `stalled`, and culprits of None for any."""
+    report = diagnose("-", stdin="\n".join([*lines, ""]).encode())
+    verdict = report["verdict"]
+    assert verdict["kind"] in ([kind] if kind else ["unknown", "stalled"]), verdict
+    assert verdict["culprits"] == culprits or culprits is None, verdict
+    assert code is None or code in serious_codes(report)
+    assert kind != "healthy" or not serious_codes(report)
+    assert not serious_codes(report) & set(without)
+    return report
+
+
+def labelled(task, lines):
+    return [f"{task}: {line}" for line in lines]
+
+
 def glog(rank, text, clock="09:40:07"):
     return f"[rank{rank}]:[E412 {clock}.51022{rank} ProcessGroupNCCL.cpp:700] {text}"
 
 
-def work(seq, op="BROADCAST", numel=640, out=None):
+def work(seq, op="ALLREDUCE", numel=640, out=None):
     return (
         f"Watchdog caught collective operation timeout: WorkNCCL(SeqNum={seq}, OpType={op}, "
         f"NumelIn={numel}, NumelOut={out or numel}, Timeout(ms)=300000) ran for 300044 "

@@ -40,7 +40,7 @@ bool WouldBeHeard(const std::map<int, std::string>& file_of_rank, int rank, int 
 
 // What the logs show of the groups that timed out.
 struct Timeouts {
-  Membership world;  // A group of all ranks that timed out. Others do not list their members.
+  Membership world;      // A group of all ranks that timed out. Others do not list their members.
   Op op = Op::kUnknown;  // The first call that timed out in it.
   bool in_subgroup = false;
   bool told_to_dump = false;  // Ranks poll for that signal, so the rest may never have seen it.
@@ -58,7 +58,8 @@ Timeouts TimeoutsOf(const std::vector<Process>& logged, int size) {
       timeouts.told_to_dump |= group.id == kDefaultGroupId && !group.timed_out;
     }
     for (const Call& call : process.calls) {
-      if (timeouts.op == Op::kUnknown && process.memberships[call.membership].id == timeouts.world.id)
+      if (timeouts.op == Op::kUnknown &&
+          process.memberships[call.membership].id == timeouts.world.id)
         timeouts.op = call.op;
     }
   }
@@ -149,8 +150,7 @@ std::string MarkSilentRanks(std::vector<Process>& logged, std::span<const Event>
   // Rank 0 is the one that saves and evaluates, and the usual root of a broadcast.
   const bool is_rank_0 = one_is_left && silent.front() == 0;
   // One rank without a line is telling even in an excerpt, if the excerpt has all the others'.
-  const bool stands_out =
-      it_raised || (one_is_left && size > 2) || (is_rank_0 && least_size > 3);
+  const bool stands_out = it_raised || (one_is_left && size > 2) || (is_rank_0 && least_size > 3);
   if (timeouts.told_to_dump && !stands_out) return "";
   if (output == Output::kMayBeCut && !stands_out)
     return "The log ends amid the timeouts, so a rank without one may have been cut off.";

@@ -200,7 +200,8 @@ class EventWeigher {
   void AttributeToExits() {
     const std::set<int> in_trouble = RanksInTrouble();
     std::vector<Event*> nameless;
-    std::ranges::copy_if(messages_, std::back_inserter(nameless), [](const Event* m) { return IsNameless(*m); });
+    std::ranges::copy_if(messages_, std::back_inserter(nameless),
+                         [](const Event* m) { return IsNameless(*m); });
     for (const Event* exit : exits_) {
       if (exit->circumstances->was_stopped || exit->exit_status == kKilledStatus ||
           exit->exit_status == kTerminatedStatus || AfterBreakdown(*exit) ||
@@ -245,6 +246,8 @@ class EventWeigher {
       return m.circumstances->raised == Raised::kUncaught;
     };
     const bool failed = !exits_.empty() || breakdown_ != nullptr || AnyMessage(is_uncaught);
+    const bool has_stall_warning =
+        AnyMessage([](const Event& m) { return m.code == Code::kStallWarning; });
     const Event* end = nullptr;
     const Event* guessed_end = nullptr;
     for (const Event* message : messages_) {
@@ -262,16 +265,21 @@ class EventWeigher {
           code == Code::kWatchdogTimeout || code == Code::kJobKilled || code == Code::kOomKill ||
           code == Code::kWrongResults || code == Code::kLauncherReport)
         continue;
-      const auto precedes = [&](const Event* e) { return e != nullptr && !ComesAfter(*message, *e); };
+      const auto precedes = [&](const Event* e) {
+        return e != nullptr && !ComesAfter(*message, *e);
+      };
       bool survived = around.raised == Raised::kIgnored || precedes(end) ||
                       around.steps_at_end >= around.steps_at_last + (failed ? kBufferedSteps : 1);
       if (around.raised == Raised::kNo && EntryOf(code).weight == Weight::kSecondary) {
-        survived |= message->role == Role::kInit && (around.connected_later || got_past_init || precedes(guessed_end));
+        survived |= message->role == Role::kInit &&
+                    (around.connected_later || got_past_init || precedes(guessed_end));
         // NCCL falls back to another network when its plugin fails.
         survived |=
             around.connected_later && (code == Code::kEfaInitFail || code == Code::kOfiError);
       }
-      if (code == Code::kStallWarning || code == Code::kRankMissing)
+      // Ranks that timed out in a collective had their port, so another launch lacked it.
+      survived |= code == Code::kPortConflict && timed_out_;
+      if (code == Code::kStallWarning || (code == Code::kRankMissing && has_stall_warning))
         survived |= around.connected_later || precedes(guessed_end);
       if (!survived) continue;
       message->severity = Severity::kInfo;
@@ -335,12 +343,11 @@ class EventWeigher {
       const bool fails_alike = first_death != nullptr && names_tasks && exit->exit_status > 0 &&
                                exit->exit_status == first_death->exit_status;
       // An abort is what the watchdog does to a victim, and srun kills the remaining tasks itself.
-      if (!fails_alike &&
-          (!is_unprovoked(exit) || exit->exit_status == kAbortedStatus ||
-          (EndedItself(*exit) && (any_error || any_signal)) ||
-          (first_death != nullptr &&
-           (names_tasks || exit->exit_status != first_death->exit_status)) ||
-          (names_tasks && exit->ranks.empty() && any_error)))
+      if (!fails_alike && (!is_unprovoked(exit) || exit->exit_status == kAbortedStatus ||
+                           (EndedItself(*exit) && (any_error || any_signal)) ||
+                           (first_death != nullptr &&
+                            (names_tasks || exit->exit_status != first_death->exit_status)) ||
+                           (names_tasks && exit->ranks.empty() && any_error)))
         continue;
       if (first_death == nullptr) first_death = exit;
       says_more = true;

@@ -21,6 +21,10 @@ Verdict VerdictOfCode(Kind kind, Code code) {
   return {.kind = kind, .code = code, .summary = cause.ends_with('.') ? cause : cause + "."};
 }
 
+std::string HowItEnded(const Event& death) {
+  return death.exit_status > 0 ? absl::StrCat("exited with status ", death.exit_status) : "died";
+}
+
 Verdict VerdictOfKill(const Job& job, const Event& first) {
   const Event* clearest = &first;
   for (const Event& event : job.events) {
@@ -54,7 +58,7 @@ Verdict VerdictOfDeath(const Job& job, const Event& cause) {
   }
   std::string what = why.code == Code::kOomKill       ? "was killed for lack of host memory"
                      : why.code == Code::kCudaOom     ? "ran out of GPU memory"
-                     : why.code == Code::kRankCrashed ? "died"
+                     : why.code == Code::kRankCrashed ? HowItEnded(why)
                                                       : "failed with " + FirstSentence(why.text);
   if (!what.ends_with('.')) what += ".";
   const bool shared = failed.size() > 1 && 2 * failed.size() > job.processes.size();
@@ -85,10 +89,10 @@ void ProposeFirstError(const Context& context, const Event& cause, Proposals& pr
   if (weight == Weight::kVague && cause.code != Code::kJobKilled &&
       FirstEventOf(job, Code::kPeerLost) != nullptr)
     return;
-  Verdict verdict =
-      is_death
-          ? VerdictOfDeath(job, cause)
-          : VerdictOfCode(cause.role == Role::kInit ? Kind::kInit : Kind::kEnvironment, cause.code);
+  const Kind kind = cause.role == Role::kInit               ? Kind::kInit
+                    : cause.code == Code::kMessageTruncated ? Kind::kMismatch
+                                                            : Kind::kEnvironment;
+  Verdict verdict = is_death ? VerdictOfDeath(job, cause) : VerdictOfCode(kind, cause.code);
 
   bool is_timed = verdict.culprits.empty() && AnyHas(job, Facet::kHeartbeat);
   for (const int rank : verdict.culprits) {
@@ -132,8 +136,9 @@ Verdict VerdictWithoutCause(const Job& job) {
             .reasons = {"A hang would leave no trace in it until its timeout."}};
   }
   if (FirstEventOf(job, Code::kRasReport) != nullptr) {
-    return {.summary = "RAS shows no error, and no difference between the ranks.",
-            .reasons = {"It counts launches, so a hang in which all ranks take part looks the same."}};
+    return {
+        .summary = "RAS shows no error, and no difference between the ranks.",
+        .reasons = {"It counts launches, so a hang in which all ranks take part looks the same."}};
   }
   return {.kind = Kind::kUnknown,
           .code = Code::kNoEvidence,

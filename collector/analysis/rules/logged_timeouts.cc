@@ -27,16 +27,24 @@ void ProposeReportedAbsence(const Job& job, Proposals& proposals) {
   if (ranks.empty() || std::ranges::any_of(ranks, shows_calls)) return;
   const Event* cause = FirstReportedCause(job.events);
   const bool in_init = cause != nullptr && cause->role == Role::kInit;
-  AddLogged(
-      job, Rule::kReportedAbsence,
-      {.kind = in_init ? Kind::kInit : Kind::kMissing,
-       .culprits = ranks,
-       .code = absence->code,
-       .summary = RanksThat(ranks, in_init ? "did not arrive to create a communicator."
-                                           : "did not reach a call that others waited in."),
-       .reasons = {absl::StrCat("From ", absence->file, ":", absence->line, ": ", absence->text,
-                                absence->text.ends_with('.') ? "" : ".")}},
-      proposals);
+  AddLogged(job, Rule::kReportedAbsence,
+            {.kind = in_init ? Kind::kInit : Kind::kMissing,
+             .culprits = ranks,
+             .code = absence->code,
+             .summary = RanksThat(ranks, in_init ? "did not arrive to create a communicator."
+                                                 : "did not reach a call that others waited in."),
+             .reasons = {absl::StrCat("From ", absence->file, ":", absence->line, ": ",
+                                      absence->text, absence->text.ends_with('.') ? "" : ".")}},
+            proposals);
+}
+
+std::string SummaryOfStall(const Event& event) {
+  const std::string_view cause = EntryOf(event.code).cause;
+  if (event.code != Code::kStallWarning) return std::string(cause.substr(0, cause.find('.') + 1));
+  const auto holds = [&](const char* words) { return event.text.find(words) != std::string::npos; };
+  return holds("block found") ? "vLLM's engine and workers have long been waiting for each other."
+         : holds("may be stuck") ? "XLA has long been waiting for a device at a rendezvous."
+                                 : "Horovod has long been waiting for some ranks' tensors.";
 }
 
 // A framework's own timeout or warning, which names neither a call nor a rank.
@@ -47,11 +55,10 @@ void ProposeReportedStall(const Job& job, Proposals& proposals) {
        {Code::kDeepEpTimeout, Code::kXlaTimeout, Code::kEngineTimeout, Code::kStallWarning}) {
     const Event* event = FirstEventOf(job, code);
     if (event == nullptr) continue;
-    const std::string_view cause = EntryOf(code).cause;
     AddLogged(job, Rule::kReportedStall,
               {.kind = Kind::kStalled,
                .code = code,
-               .summary = std::string(cause.substr(0, cause.find('.') + 1)),
+               .summary = SummaryOfStall(*event),
                .reasons = {Capitalised(Describe(*event)) + ".",
                            "The log does not say which rank holds the others up."}},
               proposals);
@@ -97,7 +104,8 @@ void ProposeBareTimeouts(const Job& job, Proposals& proposals) {
   }
   verdict.reasons = {
       "This PyTorch does not log which call timed out; its Flight Recorder dumps do."};
-  verdict.next_step =
+  if (!verdict.culprits.empty()) verdict.next_step = std::string(EntryOf(verdict.code).fix) + " ";
+  verdict.next_step +=
       "Pass the dumps of every node as well. They are ~/.cache/torch/comm_lib_trace_rank_*, unless "
       "TORCH_FR_DUMP_TEMP_FILE or XDG_CACHE_HOME is set, and the next failure overwrites them.";
   AddLogged(job, Rule::kBareTimeouts, std::move(verdict), proposals);

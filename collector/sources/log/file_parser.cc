@@ -27,6 +27,12 @@ size_t FindGluedMessage(std::string_view text, uint32_t cues,
   return glued;
 }
 
+int64_t StampIn(std::string_view text) {
+  LinePrefix prefix;
+  TakePrefixes(text, prefix);
+  return prefix.time != 0 ? prefix.time : GlogTime(text);
+}
+
 // Launchers raise these when a worker has failed; they add nothing to the exit report.
 bool IsLaunchersException(std::string_view text) {
   const std::string_view name = text.substr(0, text.find(':'));
@@ -81,13 +87,21 @@ void LogFileParser::Restart(bool is_new_launch) {
 }
 
 void LogFileParser::Read(const LogLine& line) {
+  if (!line.continues) {
+    line_prefix_ = file_prefix_;
+    has_line_prefix_ = false;
+  } else if (!std::exchange(has_line_prefix_, true) && last_output_line_ == line.number) {
+    // The tags are before the first carriage return, in text that was of no interest then.
+    std::string_view start = last_output_;
+    TakePrefixes(start, line_prefix_);
+    line_prefix_.host = {};
+  }
   if (line.text.empty()) return;
   place_.line = line.number;
   last_line_ = line.number;
   std::string_view text = line.text;
   if (work_stack_speaker_ >= 0 && ReadWorkFrame(text)) return;
   const bool anchored = filter_.Scan(text, line.rejoined);
-  if (!line.continues) line_prefix_ = file_prefix_;
   if (!anchored && !tracebacks_.Following(line.number) && !attempt_->exits.InSummary(place_) &&
       !attempt_->ras.in_sample() && !attempt_->stalls.InList(place_)) {
     return ReadOutput(text);
@@ -98,9 +112,11 @@ void LogFileParser::Read(const LogLine& line) {
   TakePrefixes(text, prefix);
   if (text.starts_with("ncclspy: ")) return;  // Our own reports quote the job's errors.
   const uint32_t cues = filter_.cues();
-  if (!line.continues) line_prefix_ = prefix;
-  if (((cues & kCueRasReport) || attempt_->ras.in_sample()) && attempt_->ras.Read({text, 0, place_}))
-    return;
+  if (!line.continues) {
+    line_prefix_ = prefix;
+    has_line_prefix_ = true;
+  }
+  if ((cues & kCueRasReport) || attempt_->ras.in_sample()) attempt_->ras.Read({text, 0, place_});
   constexpr size_t kMostGluedMessages = 256;
   for (size_t i = 0; attempt_->limits.Admit(i, kMostGluedMessages, "messages on one line"); ++i) {
     std::optional<NcclHeader> nccl = cues & kCueNccl ? FindNcclHeader(text) : std::nullopt;
@@ -135,11 +151,20 @@ void LogFileParser::ReadOutput(std::string_view text) {
   constexpr size_t kLongestFinalLine = 200;
   last_output_.assign(text.substr(0, kLongestFinalLine));
   last_output_line_ = place_.line;
-  if (steps_wanted_ == 0 || lines_to_search_ == 0) return;
+  if (lines_to_search_ == 0) return;
+  if (restarts_->AwaitsStamp()) {
+    if (restarts_->NoteStamp(StampIn(text), place_)) WatchForSteps();
+  } else if (steps_wanted_ == 0) {
+    return;
+  }
   --lines_to_search_;
-  if (!ReportsAStep(text)) return;
+  if (steps_wanted_ == 0 || !ReportsAStep(text)) return;
   ++place_.progress;
   --steps_wanted_;
+  if (restarts_->OnStep(place_)) {
+    Restart(true);
+    extent_->steps_before = place_.progress - 1;
+  }
 }
 
 void LogFileParser::ReadMessage(std::string_view text, const LinePrefix& prefix,
@@ -153,6 +178,8 @@ void LogFileParser::ReadMessage(std::string_view text, const LinePrefix& prefix,
   Speaker speaker{place_.file, prefix.stream, prefix.task, prefix.local_rank, prefix.rank};
   speaker.pid = prefix.pid;
   if (nccl) return ReadNcclLine(text, *nccl, is_glued, speaker);
+  if (restarts_->AwaitsStamp()) restarts_->NoteStamp(time, place_);
+  if ((cues & (kCueStartUp | kCueBackendStart)) && restarts_->has_resumed()) Restart(true);
   if (cues & kCueStartUp) ReadStartUp(speaker, text, previous_time);
   LogMessage message{text, 0, place_, prefix.in_later_replica};
   if (cues & kCueWatchdog) {
@@ -170,7 +197,8 @@ void LogFileParser::ReadMessage(std::string_view text, const LinePrefix& prefix,
   ReadCues(message, speaker);
 
   // The remaining cues are too common elsewhere to show that this is a job's log.
-  constexpr uint32_t kTelling = kCueWatchdog | kCueFingerprint | kCueLauncher | kCueDistributed;
+  constexpr uint32_t kTelling =
+      kCueWatchdog | kCueFingerprint | kCueLauncher | kCueDistributed | kCueBackendStart;
   recognised_ = recognised_ || exception || (cues & kTelling) || speaker.rank >= 0 ||
                 attempt_->exits.AnyIn(place_.file) || text.starts_with("NCCL version");
   const bool catalogued = ReadCatalogued(message, exception ? &*exception : nullptr);
@@ -204,8 +232,9 @@ void LogFileParser::ReadCues(const LogMessage& message, Speaker speaker) {
   }
   if ((cues & kCueExit) || attempt_->exits.InSummary(place_))
     attempt_->exits.Read(message, attempt_->speakers);
+  if (cues & kCueExit) restarts_->NoteExitLine(place_);
   if (cues & kCueStallReport) attempt_->stalls.Read(message);
-  if (cues & (kCueExit | kCueStallReport | kCueDistributed)) WatchForSteps();
+  if (cues & (kCueExit | kCueStallReport | kCueDistributed | kCueBackendStart)) WatchForSteps();
   if ((cues & kCueTakenDown) && speaker.rank >= 0) restarts_->NoteTakenDown(speaker.rank);
   if (cues & kCueWorkStack) work_stack_speaker_ = message.speaker;
   if (cues & kCueDeduplicated) attempt_->deduplicated = true;
@@ -270,7 +299,9 @@ void LogFileParser::ReadStartUp(Speaker speaker, std::string_view text, int64_t 
   const auto begins_launch = [&] {
     return !line.banner.empty() && restarts_->OnBanner(line.banner, speaker, place_, previous_time);
   };
-  const auto announces_again = [&] { return line.rank >= 0 && restarts_->OnAnnouncement(line.rank); };
+  const auto announces_again = [&] {
+    return line.rank >= 0 && restarts_->OnAnnouncement(line.rank);
+  };
   if (line.will_restart && restarts_->Ended()) Restart(false);
   // The line that ends an attempt also belongs to the next.
   if (begins_launch()) {
@@ -308,7 +339,8 @@ bool LogFileParser::ReadCatalogued(const LogMessage& message, const LoggedExcept
   bool explained = false;
   const auto add = [&](const CatalogueEntry& entry, Role role) -> Mention& {
     Mention& mention = attempt_->mentions.Add(
-        entry, role, exception ? LogMessage{exception->text, exception->speaker, message.place} : message);
+        entry, role,
+        exception ? LogMessage{exception->text, exception->speaker, message.place} : message);
     if (role == Role::kNote || role == Role::kProgress) return mention;
     explained = recognised_ = true;
     if (entry.code == Code::kJobKilled) restarts_->NoteKill();

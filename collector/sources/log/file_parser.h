@@ -54,6 +54,7 @@ class LogFileParser {
   LinePrefix file_prefix_;  // What the file's name says.
   int rank_of_file_ = -1;
   LinePrefix line_prefix_;
+  bool has_line_prefix_ = false;
   LogPlace place_;
   TracebackFollower tracebacks_;
   int work_stack_speaker_ = -1;  // Set while the frames of a failed collective follow.

@@ -49,9 +49,9 @@ Evidence EvidenceOfLastRun(LoggedAttempts& attempts, bool lacks_input,
       earlier_failure = absl::StrCat(" Run ", number + 1, " failed: ", Describe(*failure), ".");
     }
   }
-  gaps.push_back(absl::StrCat("The ranks were started ", newest + 1, " times. This covers only run ",
-                              chosen + 1, chosen == newest ? "." : ", the last that shows a failure.",
-                              earlier_failure));
+  gaps.push_back(absl::StrCat(
+      "The ranks were started ", newest + 1, " times. This covers only run ", chosen + 1,
+      chosen == newest ? "." : ", the last that shows a failure.", earlier_failure));
   return evidence;
 }
 

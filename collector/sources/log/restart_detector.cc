@@ -6,6 +6,7 @@
 namespace ncclspy {
 
 constexpr size_t kMostNotedStarts = 1 << 16;
+constexpr uint64_t kStepsOfARun = 3;
 
 bool RestartDetector::AwaitsOtherNodes() const {
   const int size = std::max(attempt_->stated_world_size, attempt_->communicators.LargestSize());
@@ -13,10 +14,24 @@ bool RestartDetector::AwaitsOtherNodes() const {
   return attempt_->exits.ShowsLaterNode() || (started > 1 && started < size);
 }
 
+void RestartDetector::NoteExitLine(const LogPlace& place) {
+  if (LauncherEnded() && !has_resumed()) end_time_ = place.time;
+}
+
+bool RestartDetector::NoteStamp(int64_t time, const LogPlace& place) {
+  constexpr int64_t kShortestPause = 120;  // Seconds. A slow node may still be starting until then.
+  if (time < end_time_ + kShortestPause) return false;
+  steps_at_resumption_ = place.progress;
+  return true;
+}
+
+bool RestartDetector::OnStep(const LogPlace& place) const {
+  return has_resumed() && place.progress >= *steps_at_resumption_ + kStepsOfARun;
+}
+
 bool RestartDetector::OnBanner(std::string_view words, const Speaker& speaker,
                                const LogPlace& place, int64_t previous_time) {
   constexpr int64_t kLongestLaunch = 600;  // Seconds between the starts of one job's nodes.
-  constexpr uint64_t kStepsOfARun = 3;
   const std::tuple banner(std::string(words), speaker.task, speaker.stream);
   const bool repeats = banners_.contains(banner);
   const bool is_first = banners_.empty();
@@ -30,8 +45,8 @@ bool RestartDetector::OnBanner(std::string_view words, const Speaker& speaker,
   if (!has_run && !(Ended() && (repeats || is_first || is_untagged))) return false;
   if (!place.timed || previous_time == 0) return !AwaitsOtherNodes();
   const bool goes_back = place.time < previous_time;
-  return !goes_back || (!is_first && std::abs(place.time - launch_time_) > kLongestLaunch &&
-                        !AwaitsOtherNodes());
+  return !goes_back ||
+         (!is_first && std::abs(place.time - launch_time_) > kLongestLaunch && !AwaitsOtherNodes());
 }
 
 bool RestartDetector::OnAnnouncement(int rank) {

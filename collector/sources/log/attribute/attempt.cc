@@ -19,8 +19,8 @@ int ResolveLoggedRanks(LoggedAttempt& attempt) {
   int highest = -1;
   for (const RankHint& hint : hints) highest = std::max(highest, hint.rank);
   for (int i = 0; i < speakers.size(); ++i) highest = std::max(highest, speakers.RankOf(i));
-  const int size = std::max({attempt.stated_world_size, attempt.communicators.LargestSize(), attempt.ras.gpus(),
-                             attempt.groups.WorldSize(speakers)});
+  const int size = std::max({attempt.stated_world_size, attempt.communicators.LargestSize(),
+                             attempt.ras.gpus(), attempt.groups.WorldSize(speakers)});
   if (size <= highest) return 0;
   const std::vector<RankHint> from_nccl = attempt.communicators.Hints(size);
   if (from_nccl.empty()) return size;
@@ -46,7 +46,8 @@ void AddLoggedRanks(const LoggedAttempt& attempt, const std::vector<LoggedExit>&
   local_ranks.insert(attempt.local_ranks.begin(), attempt.local_ranks.end());
   int next = 0;
   for (const auto& [first, local] : local_ranks) {
-    const int end = std::min(first + local.count, roster.world_size > 0 ? roster.world_size : kMostLoggedRanks);
+    const int end =
+        std::min(first + local.count, roster.world_size > 0 ? roster.world_size : kMostLoggedRanks);
     for (next = std::max(next, first); next < end; ++next) {
       roster.processes.try_emplace(next);
       roster.file_of_rank.try_emplace(next, local.file);
@@ -111,7 +112,8 @@ std::vector<Mention> AttributedMentions(LoggedAttempt& attempt, const LogRoster&
     std::erase_if(mentions, is_absence);
   }
   AddUnfinishedInit(attempt, roster, mentions);
-  if (auto absence = attempt.stalls.Absence(roster.world_size)) mentions.push_back(*std::move(absence));
+  if (auto absence = attempt.stalls.Absence(roster.world_size))
+    mentions.push_back(*std::move(absence));
   return mentions;
 }
 
@@ -121,7 +123,8 @@ void AddProgress(const LoggedAttempt& attempt, std::vector<Mention>& mentions) {
     mentions.back().is_guessed = true;
   }
   for (const auto& [file, extent] : attempt.files) {
-    if (extent.end.progress > (extent.first_connected ? extent.first_connected->progress : extent.steps_before)) {
+    if (extent.end.progress >
+        (extent.first_connected ? extent.first_connected->progress : extent.steps_before)) {
       mentions.push_back(MentionOf(Code::kJobProgress, "The program reported steps", extent.end));
       return;
     }

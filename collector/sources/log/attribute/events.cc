@@ -33,7 +33,7 @@ Event EventOfMention(const LoggedAttempt& attempt, const Mention& mention) {
           .led_to_another = mention.handled,
           .times_raised = mention.times_raised,
           .has_ranked_speaker = attempt.speakers.RankOf(mention.speaker) >= 0,
- .is_guessed = mention.is_guessed}};
+          .is_guessed = mention.is_guessed}};
 }
 
 Event EventOfExit(const LoggedAttempt& attempt, const LoggedExit& exit) {

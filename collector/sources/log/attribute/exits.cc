@@ -72,7 +72,8 @@ void ExitReports::Read(const LogMessage& message, SpeakerTable& speakers) {
       signalled_.emplace(message.speaker, *pid);
     return;
   }
-  if (Holds(message.text, "srun: Terminating")) terminated_files_.insert(message.place.file);
+  if (Holds(message.text, "srun: Terminating") || Holds(message.text, "CANCELLED AT"))
+    terminated_files_.insert(message.place.file);
   const LogExpression::Match report = FindExitReport(message.text);
   if (!report) {
     ReadSummaryLine(message, speakers);
@@ -90,6 +91,8 @@ void ExitReports::Read(const LogMessage& message, SpeakerTable& speakers) {
   // Lightning's prefix on this line names the child, not the speaker.
   if (report.whole().starts_with("Child")) exit.rank = speakers[message.speaker].rank;
   if (message.in_later_replica) exit.rank = -1;
+  exit.stopped = terminated_files_.contains(message.place.file) &&
+                 (report["signal"] == "Killed" || report["signal"] == "Terminated");
   if (exit.local_rank >= 0) speakers.NoteLauncher(message.speaker);
   if (!report.whole().starts_with("failed")) ended_files_.insert(message.place.file);
   if (exit.status == 0 && report.whole().starts_with("noticed")) {
@@ -142,9 +145,7 @@ void ExitReports::Add(LoggedExit exit) {
   if (exit.status == 0) return;
   files_.insert(exit.place.file);
   summary_ = exit.place;
-  exit.stopped = signalled_.contains({exit.speaker, exit.pid}) ||
-                 (!exit.tasks.empty() && terminated_files_.contains(exit.place.file) &&
-                  (exit.status == kKilledStatus || exit.status == kTerminatedStatus));
+  exit.stopped |= signalled_.contains({exit.speaker, exit.pid});
   // torchrun reports its first failure at once, and again with the global rank in its summary.
   const auto earlier = std::find_if(exits_.rbegin(), exits_.rend(), [&](const LoggedExit& other) {
     return exit.pid != 0 && other.pid == exit.pid && other.local_rank == exit.local_rank &&

@@ -44,7 +44,8 @@ class ExitReports {
   bool InSummary(const LogPlace& place) const;
 
   bool AnyIn(int file) const { return files_.contains(file); }
-  // torchrun's first report may be followed by a restart. Its summary, and others' reports, are final.
+  // torchrun's first report may be followed by a restart. Its summary, and others' reports, are
+  // final.
   bool LauncherEndedIn(int file) const { return ended_files_.contains(file); }
   // Whether a summary shows ranks of a node other than the first.
   bool ShowsLaterNode() const { return shows_later_node_; }
@@ -61,7 +62,7 @@ class ExitReports {
   std::vector<LoggedExit> exits_;
   std::set<int> files_;
   std::set<int> ended_files_;
-  std::set<int> terminated_files_;  // Where srun has begun to stop the remaining tasks.
+  std::set<int> terminated_files_;  // Where Slurm has begun to stop the remaining tasks.
   bool shows_later_node_ = false;
   std::set<std::pair<int, int>> signalled_;  // The launcher's speaker, and the pid.
   // What has been read of the current entry, for each launcher.

@@ -84,6 +84,8 @@ void MentionList::NoteHandled(int speaker) {
   if (last == last_of_speaker_.end()) return;
   Mention& mention = mentions_[last->second];
   mention.handled = mention.raised != Raised::kNo;
+  // A pool re-raises its worker's exception, and that is still one process's.
+  if (mention.times_raised > 0) --mention.times_raised;
 }
 
 Mention MentionOf(Code code, std::string text, const LogPlace& place) {

@@ -170,8 +170,9 @@ void ProcessGroups::Fill(const SpeakerTable& speakers, LogRoster& roster) const 
     // No group but the job itself holds most of its ranks under their global numbers.
     const int members = static_cast<int>(views.size());
     const bool is_world =
-        id == kDefaultGroupId || (id.starts_with("timeout:") && numbered_globally && (size == 0 || roster.world_size == 0) &&
-                                  (2 * members > roster.world_size || roster.world_size == 2));
+        id == kDefaultGroupId ||
+        (id.starts_with("timeout:") && numbered_globally && (size == 0 || roster.world_size == 0) &&
+         (2 * members > roster.world_size || roster.world_size == 2));
     if (is_world && (roster.world_size > 0 || id == kDefaultGroupId)) size = roster.world_size;
     // Sibling groups can share a name, and then their members' numbers repeat.
     const bool siblings = !is_world && ranks_within.size() < views.size();

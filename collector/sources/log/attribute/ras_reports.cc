@@ -74,37 +74,28 @@ bool Accuses(const RasRemark& remark, const RasSample& sample, const std::set<Re
 
 }  // namespace
 
-bool RasReports::Read(const LogMessage& message) {
+void RasReports::Read(const LogMessage& message) {
   static const LogExpression kStart(
       R"(^\s*(?:CUDA runtime version \d+, driver version|(?P<table>Communicators\.\.\.))"
       R"(|(?P<brace>\{)?\s*(?P<json>"nccl_version"\s*:)))");
-  // The first words of the lines of its text form. Anything else is the job's own output.
+  // How the lines of each form begin. Anything else is the job's own output.
   static const LogExpression kTextLine(
       R"(^\s*(?:$|[\d#=(\[]|[A-Z]+\s*$|Job summary|Nodes|per |Process|Group|Errors|Warnings|Rank)"
       R"(|Communicator|Missing|Encountered|The |Node |No communicator|Initialization|Asynchronous))");
-  const LogExpression::Match start = kStart.Find(message.text);
+  static const LogExpression kJsonLine(R"(^\s*(?:$|["{}\]]))");
+  std::string_view line = message.text;
+  const LogExpression::Match start = kStart.Find(line);
   if (start && (start["table"].empty() || !in_sample() || Holds(text_, "Communicators..."))) {
     EndSample();
     start_ = message.place;
+    TakeSpaces(line);
     if (!start["json"].empty() && start["brace"].empty()) text_ = "{";
-  } else if (!in_sample()) {
-    return false;
-  } else if (text_[0] != '{' && !kTextLine.OccursIn(message.text)) {
-    EndSample();
-    return false;
+  } else if (!in_sample() || !(text_[0] == '{' ? kJsonLine : kTextLine).OccursIn(line) ||
+             !limits_.Admit(text_.size(), kMostRasBytes, "bytes in one sample of ncclras")) {
+    return EndSample();
   }
-  if (!limits_.Admit(text_.size(), kMostRasBytes, "bytes in one sample of ncclras")) {
-    EndSample();
-    return false;
-  }
-  text_.append(message.text.substr(text_.empty() ? message.text.find_first_not_of(" \t") : 0));
-  text_ += '\n';
-  const bool is_json = text_[0] == '{';
-  if (is_json && (message.text == "}" || (start && message.text.ends_with('}')))) EndSample();
-  // Other programs print such a key too.
-  if (is_json && message.place.line == start_.line + 8 && !Holds(text_, "\"communicators\""))
-    text_.clear();
-  return is_json;
+  text_.append(line) += '\n';
+  if (text_[0] == '{' && (line == "}" || (start && line.ends_with('}')))) EndSample();
 }
 
 void RasReports::EndSample() {

@@ -18,8 +18,8 @@ class RasReports {
 
   bool in_sample() const { return !text_.empty(); }
 
-  // Takes a line that may begin a sample, or one within a sample. False if it is neither.
-  bool Read(const LogMessage& message);
+  // Takes a line that may begin a sample, or one within a sample.
+  void Read(const LogMessage& message);
   void EndSample();
 
   bool IsIn(int file) const { return latest_ && latest_start_.file == file; }

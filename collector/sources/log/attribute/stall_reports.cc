@@ -62,12 +62,11 @@ std::optional<Mention> StallReports::Absence(int world_size) const {
   const int size = clique_.empty() ? world_size : clique_size_;
   const bool may_be_all = ranks.size() > 1 && ranks.back() + 1 == std::ssize(ranks);
   if (size > 0 ? 2 * std::ssize(ranks) > size : may_be_all) return std::nullopt;
-  Mention absence =
-      MentionOf(Code::kRankMissing,
-                clique_.empty()
-                    ? "Horovod's stall inspector waits for " + FormatRanks(ranks)
-                    : absl::StrCat("All but ", FormatRanks(ranks), " wait in XLA's rendezvous"),
-                place_);
+  Mention absence = MentionOf(
+      Code::kRankMissing,
+      clique_.empty() ? "Horovod's stall inspector waits for " + FormatRanks(ranks)
+                      : absl::StrCat("All but ", FormatRanks(ranks), " wait in XLA's rendezvous"),
+      place_);
   absence.ranks = ranks;
   return absence;
 }

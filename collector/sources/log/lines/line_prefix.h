@@ -17,7 +17,7 @@ struct LinePrefix {
   // A worker's rank according to SGLang, which tags only the first line of a message.
   int message_rank = -1;
   bool in_later_replica = false;  // Of a server, whose replicas each number their workers from 0.
-  int64_t time = 0;       // Seconds on a calendar without years; 0 where absent.
+  int64_t time = 0;               // Seconds on a calendar without years; 0 where absent.
 };
 
 // Removes any stack of prefixes from the line, and adds what they say to `prefix`. The message

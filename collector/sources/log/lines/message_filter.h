@@ -33,6 +33,7 @@ enum LogCue : uint32_t {
   kCueSoundsFinal = 1 << 16,
   kCueStallReport = 1 << 17,
   kCueRasReport = 1 << 18,
+  kCueBackendStart = 1 << 19,
 };
 
 struct CatalogueMatch {

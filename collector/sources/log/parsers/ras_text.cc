@@ -31,8 +31,7 @@ class RasTextReader {
     const int size = size_of_group_[RankIn(group["group"])] = RankIn(group["size"]);
     sample_.gpus = std::max(sample_.gpus, size);
     if (group["status"] == "INIT" || group["status"] == "ABORT") {
-      sample_.remarks.push_back(
-          {.what = "in the status " + std::string(group["status"])});
+      sample_.remarks.push_back({.what = "in the status " + std::string(group["status"])});
     }
     return true;
   }

@@ -8,13 +8,14 @@ import pytest
 from harness.logs import (
     bare_timeouts,
     call,
+    check_verdict,
     diagnose,
     dump_signal,
     glog,
     init,
     inits,
+    labelled,
     nccl,
-    serious_codes,
     steps,
     timeout,
     timeouts,
@@ -73,14 +74,10 @@ def calls(size, rounds, odd=None, advance=False):
     ]
 
 
-def labelled(task, lines):
-    return [f"{task}: {line}" for line in lines]
-
-
 # By name: the log, then the verdict's kind and culprits, and a code among the findings.
 CASES = {
     "one rank in another call": (
-        timeouts([0, 1, 3]) + timeout(2, op="ALLREDUCE") + torchrun_report(0, -6),
+        timeouts([0, 1, 3]) + timeout(2, op="BROADCAST") + torchrun_report(0, -6),
         ("mismatch", [2], "WATCHDOG_TIMEOUT"),
     ),
     "PyTorch 1.13, glued onto one line": (
@@ -310,12 +307,7 @@ CASES = {
 @pytest.mark.parametrize("name", CASES)
 def test_verdict(name):
     lines, (kind, culprits, code) = CASES[name]
-    report = diagnose("-", stdin="\n".join([*lines, ""]).encode())
-    verdict = report["verdict"]
-    assert verdict["kind"] in ([kind] if kind else ["unknown", "stalled"]), verdict
-    assert verdict["culprits"] == culprits or culprits is None, verdict
-    assert code is None or code in serious_codes(report)
-    assert kind != "healthy" or not serious_codes(report)
+    check_verdict(lines, kind, culprits, code)
 
 
 def test_findings_cite_the_first_line_and_fold_repeats(tmp_path):
@@ -353,7 +345,7 @@ def test_the_stack_of_the_failed_collective_is_shown():
         "#0 all_reduce from /venv/site-packages/torch/distributed/distributed_c10d.py:2806",
         "#1 evaluate from /app/run.py:88",
     ]
-    lines = timeouts([0, 1]) + timeout(2, op="ALLREDUCE")[:2] + stack
+    lines = timeouts([0, 1], op="BROADCAST") + timeout(2)[:2] + stack
     verdict = diagnose("-", stdin="\n".join(lines).encode())["verdict"]
     [odd] = [side for side in verdict["first_divergence"]["calls"] if side["ranks"] == [2]]
     assert [(f["function"], f["line"]) for f in odd["stack"]] == [
