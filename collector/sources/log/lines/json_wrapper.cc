@@ -1,6 +1,7 @@
 #include "collector/sources/log/lines/json_wrapper.h"
 
 #include <algorithm>
+#include <nlohmann/json.hpp>
 
 #include "collector/sources/log/lines/scanning.h"
 
@@ -14,24 +15,16 @@ std::string_view WithoutJsonWrapper(std::string_view line, std::string& storage)
   if (key == std::string_view::npos) return line;
   rest.remove_prefix(rest.find(':', key) + 1);
   TakeSpaces(rest);
-  if (!TakeText(rest, "\"")) return line;
-  storage.clear();
-  while (true) {
-    storage += TakeWhile(rest, [](char c) { return c != '"' && c != '\\'; });
-    if (rest.size() < 2 || rest[0] == '"') return storage;
-    const char escaped = rest[1];
-    rest.remove_prefix(2);
-    if (escaped == 'u') {
-      std::string_view digits = rest.substr(0, 4);
-      rest.remove_prefix(digits.size());
-      unsigned point = 0;
-      storage += TakeNumber<16>(digits, point) && point < 0x80 ? static_cast<char>(point) : '?';
-    } else if (escaped == 'n' || escaped == 'r' || escaped == 't') {
-      storage += ' ';
-    } else {
-      storage += escaped;
-    }
-  }
+  if (!rest.starts_with('"')) return line;
+  // Only the string is parsed, since an indented record has each field on a line of its own.
+  size_t end = 1;
+  while (end < rest.size() && rest[end] != '"') end += rest[end] == '\\' ? 2 : 1;
+  nlohmann::json message =
+      nlohmann::json::parse(rest.substr(0, end + 1), nullptr, /*allow_exceptions=*/false);
+  if (!message.is_string()) return line;
+  storage = std::move(message.get_ref<std::string&>());
+  std::ranges::replace_if(storage, [](char c) { return c == '\n' || c == '\r' || c == '\t'; }, ' ');
+  return storage;
 }
 
 }  // namespace ncclspy
