@@ -1,26 +1,26 @@
 #include "collector/report/json_writer.h"
 
-#include <cmath>
+#include <nlohmann/json.hpp>
 #include <utility>
 
-#include "absl/strings/str_cat.h"
-#include "absl/strings/str_format.h"
-#include "absl/strings/str_join.h"
-#include "collector/report/safe_text.h"
-
 namespace ncclspy {
+namespace {
+
+// JSON is read on terminals too, so it is kept to ASCII. Invalid UTF-8 becomes U+FFFD.
+std::string JsonText(const nlohmann::json& value) {
+  return value.dump(-1, ' ', /*ensure_ascii=*/true, nlohmann::json::error_handler_t::replace);
+}
+
+}  // namespace
 
 void JsonWriter::Field(std::string_view key, std::string_view text) {
-  BeginValue(key);
-  AppendJsonString(text, out_);
+  Literal(key, JsonText(text));
 }
 
-void JsonWriter::Field(std::string_view key, double number) {
-  Literal(key, std::isfinite(number) ? absl::StrFormat("%.15g", number) : "null");
-}
+void JsonWriter::Field(std::string_view key, double number) { Literal(key, JsonText(number)); }
 
 void JsonWriter::Field(std::string_view key, const std::vector<int>& numbers) {
-  Literal(key, absl::StrCat("[", absl::StrJoin(numbers, ","), "]"));
+  Literal(key, JsonText(numbers));
 }
 
 void JsonWriter::Field(std::string_view key, const std::vector<std::string>& texts) {
@@ -40,7 +40,7 @@ void JsonWriter::BeginValue(std::string_view key) {
   container_is_empty_ = false;
   if (indented) BreakLine();
   if (key.empty()) return;
-  AppendJsonString(key, out_);
+  out_ += JsonText(key);
   out_ += indented ? ": " : ":";
 }
 

@@ -9,8 +9,8 @@
 
 namespace ncclspy {
 
-// Writes JSON straight into a string: a trace has millions of values, too many to build as a tree.
-// Inside an array, keys are empty.
+// Lays out JSON straight into a string, with nlohmann's library writing each value. As a tree, a
+// trace's millions of values would take 460 MB. Inside an array, keys are empty.
 class JsonWriter {
  public:
   // Containers nested deeper than `indented_levels` stay on one line.

@@ -1,5 +1,7 @@
 #include "collector/report/safe_text.h"
 
+#include <utf8proc.h>
+
 #include <cstdint>
 
 #include "absl/strings/str_format.h"
@@ -14,19 +16,11 @@ struct Character {
 };
 
 Character FirstCharacter(std::string_view text) {
-  const auto lead = static_cast<uint8_t>(text.front());
-  if (lead < 0x80) return {lead, 1, true};
-  const Character invalid = {lead, 1, false};
-  const size_t bytes = lead >= 0xf0 ? 4 : lead >= 0xe0 ? 3 : 2;
-  if (lead < 0xc2 || lead > 0xf4 || text.size() < bytes) return invalid;
-  uint32_t code = lead & (0x7f >> bytes);
-  for (const char byte : text.substr(1, bytes - 1)) {
-    if ((byte & 0xc0) != 0x80) return invalid;
-    code = code << 6 | (byte & 0x3f);
-  }
-  const bool overlong = (bytes == 3 && code < 0x800) || (bytes == 4 && code < 0x10000);
-  if (overlong || code > 0x10ffff || (code >= 0xd800 && code <= 0xdfff)) return invalid;
-  return {code, bytes, true};
+  const auto* bytes = reinterpret_cast<const utf8proc_uint8_t*>(text.data());
+  utf8proc_int32_t code = 0;
+  const utf8proc_ssize_t length = utf8proc_iterate(bytes, std::ssize(text), &code);
+  if (length <= 0) return {bytes[0], 1, false};
+  return {static_cast<uint32_t>(code), static_cast<size_t>(length), true};
 }
 
 bool SteersTerminal(uint32_t code) {
@@ -34,34 +28,9 @@ bool SteersTerminal(uint32_t code) {
          code == 0x200f || (code >= 0x2028 && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069);
 }
 
-// East Asian scripts and emoji take two columns. wcwidth would need a UTF-8 locale to say so.
-size_t ColumnsOf(uint32_t code) {
-  const bool wide = (code >= 0x1100 && code <= 0x115f) || (code >= 0x2e80 && code <= 0xd7a3) ||
-                    (code >= 0xf900 && code <= 0xfaff) || (code >= 0xff00 && code <= 0xff60) ||
-                    code >= 0x1f300;
-  return wide ? 2 : 1;
-}
+size_t ColumnsOf(uint32_t code) { return utf8proc_charwidth(static_cast<utf8proc_int32_t>(code)); }
 
 }  // namespace
-
-void AppendJsonString(std::string_view text, std::string& out) {
-  out += '"';
-  while (!text.empty()) {
-    const Character next = FirstCharacter(text);
-    if (!next.valid) {
-      out += "\\ufffd";
-    } else if (SteersTerminal(next.code)) {
-      absl::StrAppendFormat(&out, "\\u%04x", next.code);
-    } else if (next.bytes == 1) {
-      if (next.code == '"' || next.code == '\\') out += '\\';
-      out += text.front();
-    } else {
-      out += text.substr(0, next.bytes);
-    }
-    text.remove_prefix(next.bytes);
-  }
-  out += '"';
-}
 
 std::string TerminalSafe(std::string_view text) {
   std::string safe;

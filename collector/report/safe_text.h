@@ -7,10 +7,6 @@
 // Names, paths and log lines come from the job, so they may hold any bytes.
 namespace ncclspy {
 
-// Appends a quoted JSON string, with U+FFFD for each byte of invalid UTF-8. JSON is read on
-// terminals too, so all that could steer one is escaped.
-void AppendJsonString(std::string_view text, std::string& out);
-
 // One line that cannot steer a terminal. Tabs and line breaks become spaces. Other control
 // characters, those that reorder text, and invalid UTF-8 are spelled out, as in "\x1b".
 std::string TerminalSafe(std::string_view text);

@@ -62,5 +62,5 @@ def test_other_jobs_are_brief_unless_all_are_wanted():
 
 def test_the_jobs_text_survives_and_cannot_steer_a_terminal():
     text = sample_report("json", "crowded", text=AWKWARD.encode() + INVALID_UTF8)
-    assert json.loads(text)["job"]["id"] == "4711" + AWKWARD + "\ufffd" * len(INVALID_UTF8)
+    assert json.loads(text)["job"]["id"] == "4711" + AWKWARD + INVALID_UTF8.decode(errors="replace")
     assert text.replace("\n", "").isprintable()

@@ -109,6 +109,13 @@ def test_spells_out_what_it_cannot_print():
     assert "All calls match.\\x1b[2J\\xff\\u009bé\n" in text
 
 
+def test_combining_accents_take_no_column():
+    def report(letter):
+        return sample_report("text", "healthy", "--width=70", text=f" {letter * 8}" * 12)
+
+    assert unicodedata.normalize("NFC", report("e\u0301")) == report("\xe9")
+
+
 def test_colour_only_on_a_terminal_that_wants_it():
     assert "\x1b[" in on_terminal(TERM="xterm")
     assert "\x1b[" not in on_terminal(TERM="xterm", NO_COLOR="1")

@@ -1,5 +1,7 @@
 #include "collector/sources/log/lines/scanning.h"
 
+#include <utf8proc.h>
+
 #include <algorithm>
 
 namespace ncclspy {
@@ -7,18 +9,10 @@ namespace {
 
 // The length of the printable UTF-8 character with which the text begins, or 0.
 size_t PrintableLength(std::string_view text) {
-  const auto lead = static_cast<uint8_t>(text[0]);
-  if (lead < 0x80) return lead >= ' ' && lead != 0x7f;
-  const size_t length = lead >= 0xf0 ? 4 : lead >= 0xe0 ? 3 : 2;
-  if (lead < 0xc2 || lead > 0xf4 || length > text.size()) return 0;
-  uint32_t point = lead & (0x7f >> length);
-  for (const char c : text.substr(1, length - 1)) {
-    if ((c & 0xc0) != 0x80) return 0;
-    point = point << 6 | (c & 0x3f);
-  }
-  constexpr uint32_t kLeast[] = {0xa0, 0x800, 0x10000};
-  const bool surrogate = point >= 0xd800 && point < 0xe000;
-  return point >= kLeast[length - 2] && point <= 0x10ffff && !surrogate ? length : 0;
+  utf8proc_int32_t code = 0;
+  const utf8proc_ssize_t length = utf8proc_iterate(
+      reinterpret_cast<const utf8proc_uint8_t*>(text.data()), std::ssize(text), &code);
+  return length > 0 && utf8proc_category(code) != UTF8PROC_CATEGORY_CC ? length : 0;
 }
 
 }  // namespace
