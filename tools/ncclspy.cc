@@ -1,5 +1,3 @@
-#include "collector/operate/commands.h"
+#include "collector/operate/command_line.h"
 
-int main(int argc, char** argv) {
-  return ncclspy::RunSubcommand(ncclspy::AllCommands(), {argv + 1, argv + argc});
-}
+int main(int argc, char** argv) { return ncclspy::NcclspyMain({argv + 1, argv + argc}); }

@@ -1,6 +1,3 @@
-#include "collector/operate/collect_command.h"
+#include "collector/operate/command_line.h"
 
-int main(int argc, char** argv) {
-  return ncclspy::RunCommandLine("ncclspy-collect", ncclspy::CollectCommand(),
-                                 {argv + 1, argv + argc});
-}
+int main(int argc, char** argv) { return ncclspy::CollectMain({argv + 1, argv + argc}); }

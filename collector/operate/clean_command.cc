@@ -4,7 +4,6 @@
 #include <unistd.h>
 
 #include <cerrno>
-#include <memory>
 #include <set>
 
 #include "absl/strings/str_cat.h"
@@ -12,6 +11,7 @@
 #include "collector/base/files.h"
 #include "collector/model/wording.h"
 #include "collector/operate/activity.h"
+#include "collector/operate/exit_status.h"
 #include "collector/operate/own_folder.h"
 #include "collector/report/safe_text.h"
 #include "collector/sources/segment/reader.h"
@@ -25,27 +25,6 @@ std::optional<uint64_t> SizeOfOwnFile(const std::string& path) {
   const bool is_ours = lstat(path.c_str(), &file) == 0 && S_ISREG(file.st_mode) &&
                        file.st_uid == geteuid() && CheckOwnFolder(ParentFolder(path)).ok();
   return is_ours ? std::optional<uint64_t>(file.st_size) : std::nullopt;
-}
-
-absl::StatusOr<int> Clean(bool dry_run) {
-  const EndedSegments ended = FindEndedSegments();
-  std::string text;
-  for (const std::string& path : ended.paths) {
-    if (dry_run) {
-      absl::StrAppend(&text, TerminalSafe(path), "\n");
-    } else if (unlink(path.c_str()) != 0 && errno != ENOENT) {
-      return SystemError("cannot remove " + path);
-    }
-  }
-  absl::StrAppend(&text, dry_run ? "Would remove " : "Removed ",
-                  Counted(ended.paths.size(), "segment"), " of ", Counted(ended.jobs, "ended job"),
-                  ".\n");
-  if (ended.kept > 0)
-    absl::StrAppend(&text, "Kept ", Counted(ended.kept, "segment"), " of live jobs.\n");
-  for (const std::string& gap : ended.gaps)
-    absl::StrAppend(&text, "Left alone: ", TerminalSafe(gap), "\n");
-  if (absl::Status written = WriteOutput("-", text); !written.ok()) return written;
-  return kExitNoFault;
 }
 
 }  // namespace
@@ -75,13 +54,25 @@ EndedSegments FindEndedSegments() {
   return ended;
 }
 
-Command CleanCommand() {
-  auto dry_run = std::make_shared<bool>(false);
-  return {.name = "clean",
-          .summary = "Remove your segments of jobs that have ended.",
-          .flags = {{"-n,--dry-run", "", "List them, and remove nothing.", dry_run.get()}},
-          .examples = "  ncclspy-collect --node --all --save old.ncclspy; ncclspy clean\n",
-          .run = [dry_run] { return Clean(*dry_run); }};
+absl::StatusOr<int> Clean(bool dry_run) {
+  const EndedSegments ended = FindEndedSegments();
+  std::string text;
+  for (const std::string& path : ended.paths) {
+    if (dry_run) {
+      absl::StrAppend(&text, TerminalSafe(path), "\n");
+    } else if (unlink(path.c_str()) != 0 && errno != ENOENT) {
+      return SystemError("cannot remove " + path);
+    }
+  }
+  absl::StrAppend(&text, dry_run ? "Would remove " : "Removed ",
+                  Counted(ended.paths.size(), "segment"), " of ", Counted(ended.jobs, "ended job"),
+                  ".\n");
+  if (ended.kept > 0)
+    absl::StrAppend(&text, "Kept ", Counted(ended.kept, "segment"), " of live jobs.\n");
+  for (const std::string& gap : ended.gaps)
+    absl::StrAppend(&text, "Left alone: ", TerminalSafe(gap), "\n");
+  if (absl::Status written = WriteOutput("-", text); !written.ok()) return written;
+  return kExitNoFault;
 }
 
 }  // namespace ncclspy

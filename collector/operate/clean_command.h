@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "collector/operate/commands.h"
+#include "absl/status/statusor.h"
 
 namespace ncclspy {
 
@@ -19,6 +19,7 @@ struct EndedSegments {
 // This user's segments of jobs that have no live process on this node, in any attempt.
 EndedSegments FindEndedSegments();
 
-Command CleanCommand();
+// `ncclspy clean`.
+absl::StatusOr<int> Clean(bool dry_run);
 
 }  // namespace ncclspy

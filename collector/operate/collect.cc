@@ -8,7 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "collector/analysis/join/jobs.h"
-#include "collector/operate/commands.h"
+#include "collector/operate/exit_status.h"
 #include "collector/sources/segment/reader.h"
 
 namespace ncclspy {

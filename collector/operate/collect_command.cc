@@ -3,7 +3,6 @@
 #include <unistd.h>
 
 #include <csignal>
-#include <memory>
 
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
@@ -20,21 +19,6 @@
 
 namespace ncclspy {
 namespace {
-
-struct CollectOptions {
-  bool node = false;
-  bool no_inspect = false;
-  std::vector<std::string> paths;
-  GatherOptions gather;
-  JobChoice choice;
-  double stall_after = ToSeconds(DiagnosisOptions().stall_after);
-  std::string save;
-  std::string format = "text";
-  std::string output;
-
-  bool reads_node() const { return node || (paths.empty() && !gather.wanted()); }
-  DiagnosisOptions diagnosis() const { return {.stall_after = FromSeconds(stall_after)}; }
-};
 
 absl::Status CheckCollectOptions(const CollectOptions& options) {
   if (options.choice.all && !options.choice.id.empty()) {
@@ -103,6 +87,8 @@ absl::Status WriteCollectReport(const CollectOptions& options,
   return WriteOutput(output, Report(jobs, report));
 }
 
+}  // namespace
+
 absl::StatusOr<int> Collect(const CollectOptions& options) {
   if (absl::Status status = CheckCollectOptions(options); !status.ok()) return status;
   std::signal(SIGXFSZ, SIG_IGN);  // A write beyond the file size limit then fails like any other.
@@ -132,68 +118,6 @@ absl::StatusOr<int> Collect(const CollectOptions& options) {
   saved.Update(WriteCollectReport(options, jobs));
   if (!saved.ok()) return saved;
   return exit_status;
-}
-
-}  // namespace
-
-Command CollectCommand() {
-  const auto options = std::make_shared<CollectOptions>();
-  GatherOptions& gather = options->gather;
-  return {
-      .name = "collect",
-      .summary = "Merge what the ranks recorded, and name the first one to diverge.",
-      .flags =
-          {
-              {"--node", "",
-               "Read this node's segments, of live or dead processes. The default when there is no "
-               "other input.",
-               &options->node},
-              {"--job", "ID",
-               "Report this job rather than the newest. The start of its id will do.",
-               &options->choice.id},
-              {"--all", "", "Report every job.", &options->choice.all},
-              {"--stall-after", "SECONDS",
-               "How long a live rank may keep others waiting before that is a fault. Default 10.",
-               &options->stall_after},
-              {"--save", "FILE",
-               "Save all that was read as a snapshot. With -, it goes to standard output in place "
-               "of the report.",
-               &options->save},
-              {"--format",
-               "FORMAT",
-               "The report's format; text by default.",
-               &options->format,
-               {"text", "json", "html", "perfetto", "prometheus"}},
-              {"-o,--output", "FILE", "Write the report to a file, atomically.", &options->output},
-              {"--no-inspect", "", "Do not look at the current stacks of live suspects.",
-               &options->no_inspect},
-              {"--slurm", "JOBID", "Gather from the nodes of a Slurm job, through srun.",
-               &gather.slurm_job},
-              {"--ssh", "HOSTS",
-               "Gather through ssh from a list, a range such as gpu[01-16], or a hostfile.",
-               &gather.ssh_hosts},
-              {"--kube", "SELECTOR", "Gather from the pods with these labels, through kubectl.",
-               &gather.kube_selector},
-              {"--kube-namespace", "NAME", "The pods' namespace.", &gather.kube_namespace},
-              {"--kube-container", "NAME", "The container that holds the ranks.",
-               &gather.kube_container},
-              {"--remote-command", "WORDS", "What starts ncclspy-collect on the other nodes.",
-               &gather.remote_command},
-              {"--timeout", "SECONDS", "How long to wait for each node. Default 30.",
-               &gather.timeout_seconds},
-          },
-      .operands = {"[PATH...]", &options->paths},
-      .examples = R"(  ncclspy-collect --node                        the newest job on this node
-  ncclspy-collect job.log                       a job's log, recorded or not
-  ncclspy-collect dumps/                        PyTorch's Flight Recorder dumps
-  ncclspy-collect --node --save node1.ncclspy   keep the evidence
-  ncclspy-collect node*.ncclspy                 one verdict from all nodes' snapshots
-  ncclspy-collect --slurm 81234 --format html -o hang.html
-
-A PATH is a segment, a snapshot, a dump, a log, a folder of those, or - for standard input.
-Exit status: 0 for healthy or idle, 1 for any other verdict, 2 when there is no verdict.
-)",
-      .run = [options] { return Collect(*options); }};
 }
 
 }  // namespace ncclspy

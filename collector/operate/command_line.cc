@@ -1,11 +1,11 @@
-// Binds a Command to CLI11, which is slow to compile and so appears only here.
+// Every command's flags. CLI11 is slow to compile, so it appears only here.
+#include "collector/operate/command_line.h"
+
 #include <CLI/App.hpp>
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
 #include <algorithm>
 #include <cstdio>
-#include <exception>
-#include <numeric>
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
@@ -13,38 +13,252 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "collector/base/files.h"
-#include "collector/operate/commands.h"
+#include "collector/operate/clean_command.h"
+#include "collector/operate/collect_command.h"
+#include "collector/operate/demo.h"
+#include "collector/operate/doctor/doctor_command.h"
+#include "collector/operate/exit_status.h"
+#include "collector/operate/explain.h"
+#include "collector/operate/installation.h"
+#include "collector/operate/run/run_command.h"
+#include "collector/operate/spelling.h"
+#include "collector/operate/watch/watch_command.h"
 #include "collector/report/safe_text.h"
 
 namespace ncclspy {
 namespace {
 
 constexpr char kVersionLine[] = "ncclspy " NCCLSPY_VERSION "\n";
-// As seconds, this still fits a count of nanoseconds.
-constexpr double kLargestFlagValue = 1e9;
 
-size_t EditDistance(const std::string& from, const std::string& to) {
-  std::vector<size_t> row(to.size() + 1);
-  std::iota(row.begin(), row.end(), 0);
-  for (const char letter : from) {
-    size_t diagonal = row[0]++;
-    for (size_t j = 1; j <= to.size(); ++j) {
-      const size_t best =
-          std::min({row[j] + 1, row[j - 1] + 1, diagonal + (letter == to[j - 1] ? 0 : 1)});
-      diagonal = std::exchange(row[j], best);
-    }
-  }
-  return row.back();
+// CLI::Range lets NaN through. As seconds, 1e9 still fits a count of nanoseconds.
+std::string CheckNumber(const std::string& text) {
+  double number = 0;
+  if (absl::SimpleAtod(text, &number) && number >= 0 && number <= 1e9) return "";
+  return absl::StrCat("it takes a number from 0 to 1e9, not '", text, "'.");
 }
 
-// " Did you mean X?", or nothing when no candidate is close.
-std::string SuggestSpelling(const std::string& typed, const std::vector<std::string>& candidates) {
-  const auto distance = [&](const std::string& candidate) {
-    return typed.size() > 3 && candidate.starts_with(typed) ? 1 : EditDistance(typed, candidate);
+void AddSeconds(CLI::App& app, const char* name, auto& seconds, const char* help) {
+  app.add_option(name, seconds, help)->type_name("SECONDS")->check(CheckNumber);
+}
+
+void AddFormat(CLI::App& app, std::string& format) {
+  static const std::vector<std::string> kFormats = {"text", "json", "html", "perfetto",
+                                                    "prometheus"};
+  const std::string list = absl::StrJoin(kFormats, ", ");
+  app.add_option("--format", format, absl::StrCat("One of ", list, ". Default text."))
+      ->type_name("FORMAT")
+      ->check([list](const std::string& text) -> std::string {
+        if (std::ranges::count(kFormats, text) != 0) return "";
+        return absl::StrCat("it takes one of ", list, ", not '", text, "'.",
+                            SuggestSpelling(text, kFormats));
+      });
+}
+
+// Parses the arguments, and returns those that are not flags. CLI11's own lists of positionals
+// would split an argument such as "[a,b]".
+std::vector<std::string> ParseOperands(CLI::App& app, std::vector<std::string> arguments) {
+  std::ranges::reverse(arguments);  // CLI11 takes them from the back.
+  app.allow_extras()->parse(arguments);
+  std::vector<std::string> operands;
+  bool flags_ended = false;
+  for (const std::string& argument : app.remaining()) {
+    if (flags_ended || argument.size() < 2 || argument[0] != '-') {
+      operands.push_back(argument);
+      flags_ended |= app.get_prefix_command();
+    } else if (argument == "--") {
+      flags_ended = true;
+    } else {
+      std::vector<std::string> names;
+      for (const CLI::Option* option : app.get_options()) names.push_back(option->get_name());
+      const std::string typed = argument.substr(0, argument.find('='));
+      throw CLI::ValidationError(
+          absl::StrCat("there is no flag ", typed, ".", SuggestSpelling(typed, names)));
+    }
+  }
+  return operands;
+}
+
+// Likewise for a command with at most one operand, or none. Returns it, or an empty string.
+std::string ParseOperand(CLI::App& app, std::vector<std::string> arguments, size_t most = 1) {
+  const std::vector<std::string> operands = ParseOperands(app, std::move(arguments));
+  if (operands.size() > most) {
+    throw CLI::ValidationError(absl::StrCat("did not expect the argument '", operands[most], "'."));
+  }
+  return operands.empty() ? "" : operands[0];
+}
+
+absl::StatusOr<int> CollectCommand(CLI::App& app, std::vector<std::string> arguments) {
+  CollectOptions options;
+  GatherOptions& gather = options.gather;
+  app.add_flag("--node", options.node,
+               "Read this node's segments, of live or dead processes.\n"
+               "The default when there is no other input.");
+  app.add_option("--job", options.choice.id,
+                 "Report this job rather than the newest. The start of its id will do.")
+      ->type_name("ID");
+  app.add_flag("--all", options.choice.all, "Report every job.");
+  AddSeconds(app, "--stall-after", options.stall_after,
+             "How long a live rank may keep others waiting before that is a fault.\nDefault 10.");
+  app.add_option("--save", options.save,
+                 "Save all that was read as a snapshot.\n"
+                 "With -, it goes to standard output in place of the report.")
+      ->type_name("FILE");
+  AddFormat(app, options.format);
+  app.add_option("-o,--output", options.output, "Write the report to a file, atomically.")
+      ->type_name("FILE");
+  app.add_flag("--no-inspect", options.no_inspect,
+               "Do not look at the current stacks of live suspects.");
+  app.add_option("--slurm", gather.slurm_job, "Gather from the nodes of a Slurm job, through srun.")
+      ->type_name("JOBID");
+  app.add_option("--ssh", gather.ssh_hosts,
+                 "Gather through ssh from a list, a range such as gpu[01-16],\nor a hostfile.")
+      ->type_name("HOSTS");
+  app.add_option("--kube", gather.kube_selector,
+                 "Gather from the pods with these labels, through kubectl.")
+      ->type_name("SELECTOR");
+  app.add_option("--kube-namespace", gather.kube_namespace, "The pods' namespace.")
+      ->type_name("NAME");
+  app.add_option("--kube-container", gather.kube_container, "The container that holds the ranks.")
+      ->type_name("NAME");
+  app.add_option("--remote-command", gather.remote_command,
+                 "What starts ncclspy-collect on the other nodes.")
+      ->type_name("WORDS");
+  AddSeconds(app, "--timeout", gather.timeout_seconds,
+             "How long to wait for each node. Default 30.");
+  options.paths = ParseOperands(app, std::move(arguments));
+  return Collect(options);
+}
+
+absl::StatusOr<int> RunCommand(CLI::App& app, std::vector<std::string> arguments) {
+  RunOptions options;
+  AddSeconds(app, "--stall-after", options.stall_after,
+             "How long a rank may keep others waiting before that is a fault.\nDefault 10.");
+  AddSeconds(app, "--kill-after", options.kill_after,
+             "Save, then kill a job that is still stuck this long after its verdict;\nexit 124.");
+  app.add_option("--save-dir", options.save_dir,
+                 "Where snapshots go. Default ./ncclspy-snapshots.\n"
+                 "Nodes that share it give one verdict.")
+      ->type_name("DIR");
+  AddSeconds(app, "--save-every", options.save_every, "How often to save a snapshot. Default 60.");
+  app.add_option("--log",
+                 "A log of the job, read to explain a fault; may be repeated.\n"
+                 "By default standard error, if that is a file.")
+      ->type_name("PATH")
+      ->take_all()
+      ->each([&](const std::string& path) { options.logs.push_back(path); });
+  app.add_option("--on-verdict", options.on_verdict,
+                 "A shell command that gets the JSON report on its input,\n"
+                 "once per incident and on recovery.")
+      ->type_name("COMMAND");
+  app.add_option("--verdict-file", options.verdict_file,
+                 "Write the verdict in a few lines here too, as for\n/dev/termination-log.")
+      ->type_name("FILE");
+  app.add_flag("--transport", options.transport,
+               "Count the network's steps, to name a stuck link or GPU.\n"
+               "Sets NCCLSPY_TRANSPORT=1.");
+  app.add_flag("--no-inspect", options.no_inspect,
+               "Never look at live processes or at the host's state.");
+  options.command = ParseOperands(*app.prefix_command(), std::move(arguments));
+  if (options.command.empty())
+    throw CLI::ValidationError("expected -- COMMAND... after the flags.");
+  return RunUnderWatch(std::move(options));
+}
+
+absl::StatusOr<int> WatchCommand(CLI::App& app, std::vector<std::string> arguments) {
+  WatchOptions options;
+  app.add_option("--job", options.job, "The job to show. By default the newest live one.")
+      ->type_name("ID");
+  AddSeconds(app, "--stall-after", options.stall_after,
+             "How long a rank may keep others waiting before that is a fault.\nDefault 10.");
+  AddSeconds(app, "--interval", options.interval, "Time between updates. Default 1.");
+  app.add_option("--count", options.count, "Print N updates as plain lines, then exit.")
+      ->type_name("N")
+      ->check(CheckNumber);
+  app.add_flag("--no-inspect", options.no_inspect, "Never look at live processes.");
+  ParseOperand(app, std::move(arguments), 0);
+  return Watch(options);
+}
+
+absl::StatusOr<int> ExplainCommand(CLI::App& app, std::vector<std::string> arguments) {
+  bool as_markdown = false;
+  app.add_flag("--markdown", as_markdown, "Print every code as a Markdown page.");
+  const std::string code = ParseOperand(app, std::move(arguments));
+  return Explain(code, as_markdown);
+}
+
+absl::StatusOr<int> DoctorCommand(CLI::App& app, std::vector<std::string> arguments) {
+  return Doctor(ParseOperand(app, std::move(arguments)));
+}
+
+absl::StatusOr<int> CleanCommand(CLI::App& app, std::vector<std::string> arguments) {
+  bool dry_run = false;
+  app.add_flag("-n,--dry-run", dry_run, "List them, and remove nothing.");
+  ParseOperand(app, std::move(arguments), 0);
+  return Clean(dry_run);
+}
+
+absl::StatusOr<int> DemoCommand(CLI::App& app, std::vector<std::string> arguments) {
+  std::string format = "text";
+  AddFormat(app, format);
+  const std::string scenario = ParseOperand(app, std::move(arguments));
+  return RunDemo(scenario, format);
+}
+
+absl::StatusOr<int> LibCommand(CLI::App& app, std::vector<std::string> arguments) {
+  ParseOperand(app, std::move(arguments), 0);
+  return PrintPreloadPath();
+}
+
+struct Command {
+  std::string name;
+  std::string summary;
+  std::string usage;  // What follows the name.
+  std::string examples;
+  absl::StatusOr<int> (*run)(CLI::App& app, std::vector<std::string> arguments);
+};
+
+// In the order in which help lists them.
+std::vector<Command> AllCommands() {
+  return {
+      {"collect", "Merge what the ranks recorded, and name the first one to diverge.",
+       " [FLAG...] [PATH...]",
+       R"(  ncclspy-collect --node                        the newest job on this node
+  ncclspy-collect job.log                       a job's log, recorded or not
+  ncclspy-collect dumps/                        PyTorch's Flight Recorder dumps
+  ncclspy-collect --node --save node1.ncclspy   keep the evidence
+  ncclspy-collect node*.ncclspy                 one verdict from all nodes' snapshots
+  ncclspy-collect --slurm 81234 --format html -o hang.html
+
+A PATH is a segment, a snapshot, a dump, a log, a folder of those, or - for standard input.
+Exit status: 0 for healthy or idle, 1 for any other verdict, 2 when there is no verdict.
+)",
+       CollectCommand},
+      {"run", "Run a job with the preload, watch it, and print the verdict if it hangs or fails.",
+       " [FLAG...] -- COMMAND...",
+       "  ncclspy run -- torchrun --nproc-per-node=8 train.py\n"
+       "  srun ncclspy run --save-dir /shared/spy --kill-after 300 -- python train.py\n"
+       "  ncclspy run --on-verdict 'jq -r .verdict.summary | mail -s hang me' -- ./job\n",
+       RunCommand},
+      {"watch", "Show this node's ranks live, by communicator, with the verdict on top.",
+       " [FLAG...]",
+       "  ncclspy watch\n"
+       "  ncclspy watch --interval 10 >> ranks.log\n",
+       WatchCommand},
+      {"explain", "Say what a finding's code means and how to fix it, or list the codes.",
+       " [FLAG...] [CODE]", "  ncclspy explain CALL_MISMATCH\n", ExplainCommand},
+      {"doctor", "Check that the preload will see a program's NCCL, and that this host suits it.",
+       " [PYTHON | BINARY]",
+       "  ncclspy doctor\n"
+       "  ncclspy doctor /opt/venv/bin/python\n"
+       "  srun ncclspy doctor ./all_reduce_perf\n",
+       DoctorCommand},
+      {"clean", "Remove your segments of jobs that have ended.", " [FLAG...]",
+       "  ncclspy-collect --node --all --save old.ncclspy; ncclspy clean\n", CleanCommand},
+      {"demo", "Hang a small job on simulated GPUs and show the verdict.", " [FLAG...] [SCENARIO]",
+       ListDemoScenarios(), DemoCommand},
+      {"lib", "Print the path of libncclspy.so, for LD_PRELOAD.", "",
+       "  LD_PRELOAD=$(ncclspy lib) torchrun --nproc-per-node=8 train.py\n", LibCommand},
   };
-  const auto best = std::ranges::min_element(candidates, {}, distance);
-  if (best == candidates.end() || distance(*best) > 2 || distance(*best) >= typed.size()) return "";
-  return absl::StrCat(" Did you mean ", *best, "?");
 }
 
 int ExitWithError(const absl::Status& status) {
@@ -64,126 +278,12 @@ int ExitAfterPrinting(const std::string& text) {
   return status.ok() ? kExitNoFault : ExitWithError(status);
 }
 
-double ParseFlagNumber(const Flag& flag, const std::string& text) {
-  double number = 0;
-  const bool whole = std::holds_alternative<int*>(flag.target);
-  if (!absl::SimpleAtod(text, &number) || !(number >= 0 && number <= kLargestFlagValue) ||
-      (whole && number != static_cast<int>(number))) {
-    throw CLI::ValidationError(absl::StrCat(flag.names, " takes a ", whole ? "whole " : "",
-                                            "number from 0 to 1e9, not '", text, "'."));
-  }
-  return number;
-}
-
-void StoreFlagValue(const Flag& flag, const std::string& text) {
-  if (!flag.choices.empty() && std::ranges::count(flag.choices, text) == 0) {
-    throw CLI::ValidationError(absl::StrCat(flag.names, " takes one of ",
-                                            absl::StrJoin(flag.choices, ", "), ", not '", text,
-                                            "'.", SuggestSpelling(text, flag.choices)));
-  }
-  if (const auto* string = std::get_if<std::string*>(&flag.target)) {
-    **string = text;
-  } else if (const auto* list = std::get_if<std::vector<std::string>*>(&flag.target)) {
-    (*list)->push_back(text);
-  } else if (const auto* whole = std::get_if<int*>(&flag.target)) {
-    **whole = static_cast<int>(ParseFlagNumber(flag, text));
-  } else if (const auto* number = std::get_if<double*>(&flag.target)) {
-    **number = ParseFlagNumber(flag, text);
-  } else {
-    *std::get<std::optional<double>*>(flag.target) = ParseFlagNumber(flag, text);
-  }
-}
-
-void BindFlag(const Flag& flag, CLI::App& app) {
-  if (const auto* is_set = std::get_if<bool*>(&flag.target)) {
-    app.add_flag_callback(flag.names, [target = *is_set] { *target = true; }, flag.help);
-    return;
-  }
-  const CLI::callback_t store = [&flag](const CLI::results_t& values) {
-    for (const std::string& value : values) StoreFlagValue(flag, value);
-    return true;
-  };
-  app.add_option(flag.names, store, flag.help)
-      ->type_name(flag.value)
-      ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
-}
-
-std::string DescribeUnknownFlag(const Command& command, const std::string& argument) {
-  std::vector<std::string> names = {"--help", "--version"};
-  for (const Flag& flag : command.flags) {
-    for (const absl::string_view name : absl::StrSplit(flag.names, ',')) names.emplace_back(name);
-  }
-  const std::string typed = argument.substr(0, argument.find('='));
-  return absl::StrCat("there is no flag ", typed, ".", SuggestSpelling(typed, names));
-}
-
-// Takes what CLI11 left over. Its own positionals would split an argument such as "[a,b]".
-void StoreOperands(const Command& command, const std::vector<std::string>& left_over) {
-  const Operands& wanted = command.operands;
-  std::vector<std::string> operands;
-  bool flags_ended = false;
-  for (const std::string& argument : left_over) {
-    if (flags_ended || argument.size() < 2 || argument[0] != '-') {
-      operands.push_back(argument);
-      flags_ended |= wanted.are_a_command;
-    } else if (argument == "--") {
-      flags_ended = true;
-    } else {
-      throw CLI::ValidationError(DescribeUnknownFlag(command, argument));
-    }
-  }
-  const size_t most = wanted.target == nullptr ? 0 : wanted.most;
-  if (operands.size() > most) {
-    throw CLI::ValidationError(absl::StrCat("did not expect the argument '", operands[most], "'."));
-  }
-  if (operands.size() < wanted.least) {
-    throw CLI::ValidationError(absl::StrCat("expected ", wanted.usage, " after the flags."));
-  }
-  if (wanted.target != nullptr) *wanted.target = std::move(operands);
-}
-
-std::string WrapHelp(const std::string& text, size_t indent) {
-  constexpr size_t kWidth = 100;
-  std::string wrapped;
-  size_t column = indent;
-  for (const absl::string_view word : absl::StrSplit(text, ' ')) {
-    if (column > indent && column + 1 + word.size() > kWidth) {
-      wrapped.append("\n").append(indent, ' ');
-      column = indent;
-    }
-    const char* space = column > indent ? " " : "";
-    absl::StrAppend(&wrapped, space, word);
-    column += word.size() + (*space == ' ' ? 1 : 0);
-  }
-  return wrapped;
-}
-
-std::string HelpRow(const std::string& name, const std::string& text, size_t width) {
-  return absl::StrFormat("  %-*s  %s\n", width, name, WrapHelp(text, width + 4));
-}
-
-std::string CommandHelp(const std::string& program, const Command& command) {
-  constexpr size_t kWidth = 24;
-  std::string help = absl::StrCat(
-      command.summary, "\n\nUsage: ", program, command.flags.empty() ? "" : " [FLAG...]",
-      command.operands.usage.empty() ? "" : " ", command.operands.usage, "\n\n");
-  for (const Flag& flag : command.flags) {
-    const std::string names = absl::StrJoin(absl::StrSplit(flag.names, ','), ", ");
-    const std::string choices =
-        flag.choices.empty() ? "" : " One of " + absl::StrJoin(flag.choices, ", ") + ".";
-    help += HelpRow(absl::StrCat(names, " ", flag.value), flag.help + choices, kWidth);
-  }
-  help += HelpRow("-h, --help", "Show this help.", kWidth);
-  help += HelpRow("--version", "Show the version.", kWidth);
-  if (!command.examples.empty()) absl::StrAppend(&help, "\nExamples:\n", command.examples);
-  return help.ends_with('\n') ? help : help + "\n";
-}
-
 std::string OverviewHelp(const std::vector<Command>& commands) {
   std::string help =
       "Finds the rank, the call and the line of code behind a hung NCCL job.\n\n"
       "Usage: ncclspy COMMAND [ARGUMENT...]\n\n";
-  for (const Command& command : commands) help += HelpRow(command.name, command.summary, 8);
+  for (const Command& command : commands)
+    absl::StrAppendFormat(&help, "  %-8s  %s\n", command.name, command.summary);
   return help + R"(
 Examples:
   ncclspy run -- torchrun --nproc-per-node=8 train.py   record a job and report if it hangs
@@ -195,34 +295,37 @@ Each command has its own --help. ncclspy --version shows the version.
 )";
 }
 
-}  // namespace
-
 int RunCommandLine(const std::string& program, const Command& command,
                    std::vector<std::string> arguments) {
   CLI::App app;
-  app.allow_extras()->prefix_command(command.operands.are_a_command);
-  app.add_flag_callback("--version", [] { throw CLI::CallForVersion(); });
-  for (const Flag& flag : command.flags) BindFlag(flag, app);
+  app.option_defaults()->take_last()->group("Flags");
+  app.set_help_flag("-h,--help", "Show this help.");
+  app.set_version_flag("--version", "", "Show the version.");
   try {
-    std::ranges::reverse(arguments);  // CLI11 takes them from the back.
-    app.parse(arguments);
-    StoreOperands(command, app.remaining());
+    const absl::StatusOr<int> status = command.run(app, std::move(arguments));
+    return status.ok() ? *status : ExitWithError(status.status());
   } catch (const CLI::CallForHelp&) {
-    return ExitAfterPrinting(CommandHelp(program, command));
+    return ExitAfterPrinting(
+        absl::StrCat(command.summary, "\n\nUsage: ", program, command.usage, "\n",
+                     CLI::Formatter().make_groups(&app, CLI::AppFormatMode::Normal),
+                     "\nExamples:\n", command.examples));
   } catch (const CLI::CallForVersion&) {
     return ExitAfterPrinting(kVersionLine);
   } catch (const CLI::Error& error) {
     return ExitWithUsageError(program, error.what());
-  }
-  try {
-    const absl::StatusOr<int> status = command.run();
-    return status.ok() ? *status : ExitWithError(status.status());
   } catch (const std::bad_alloc&) {
     return ExitWithError(absl::ResourceExhaustedError("out of memory."));
   }
 }
 
-int RunSubcommand(const std::vector<Command>& commands, std::vector<std::string> arguments) {
+}  // namespace
+
+int CollectMain(std::vector<std::string> arguments) {
+  return RunCommandLine("ncclspy-collect", AllCommands().front(), std::move(arguments));
+}
+
+int NcclspyMain(std::vector<std::string> arguments) {
+  const std::vector<Command> commands = AllCommands();
   if (arguments.empty()) {
     absl::FPrintF(stderr, "%s", OverviewHelp(commands));
     return kExitNoVerdict;

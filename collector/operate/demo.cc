@@ -3,7 +3,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <memory>
 #include <string>
 #include <utility>
 #include <vector>
@@ -12,6 +11,7 @@
 #include "absl/strings/str_format.h"
 #include "collector/operate/collect.h"
 #include "collector/operate/demo_job.h"
+#include "collector/operate/exit_status.h"
 #include "collector/operate/run/say.h"
 #include "collector/report/report.h"
 #include "collector/sources/segment/reader.h"
@@ -39,14 +39,6 @@ std::vector<DemoScenario> DemoScenarios() {
   };
 }
 
-std::string ListDemoScenarios() {
-  std::string list;
-  for (const DemoScenario& scenario : DemoScenarios()) {
-    absl::StrAppendFormat(&list, "  ncclspy demo %-9s %s\n", scenario.name, scenario.story);
-  }
-  return list;
-}
-
 // Looks at the job until it has a fault or has ended.
 absl::StatusOr<std::vector<DiagnosedJob>> DiagnoseDemo(const DemoScenario& scenario) {
   DemoJob job;
@@ -66,22 +58,25 @@ absl::StatusOr<std::vector<DiagnosedJob>> DiagnoseDemo(const DemoScenario& scena
       "no verdict on the demo's job in a minute. Run ncclspy doctor.");
 }
 
-struct DemoArguments {
-  std::vector<std::string> operands;
-  std::string format = "text";
-};
+}  // namespace
 
-absl::StatusOr<int> RunDemo(const DemoArguments& arguments) {
+std::string ListDemoScenarios() {
+  std::string list;
+  for (const DemoScenario& scenario : DemoScenarios()) {
+    absl::StrAppendFormat(&list, "  ncclspy demo %-9s %s\n", scenario.name, scenario.story);
+  }
+  return list;
+}
+
+absl::StatusOr<int> RunDemo(const std::string& name, const std::string& format_name) {
   const std::vector<DemoScenario> scenarios = DemoScenarios();
   const auto scenario =
-      arguments.operands.empty()
-          ? scenarios.begin()
-          : std::ranges::find(scenarios, arguments.operands[0], &DemoScenario::name);
+      name.empty() ? scenarios.begin() : std::ranges::find(scenarios, name, &DemoScenario::name);
   if (scenario == scenarios.end()) {
     std::string list = ListDemoScenarios();
     list.pop_back();
-    return absl::InvalidArgumentError(absl::StrCat(
-        "there is no demo called \"", arguments.operands[0], "\". Try one of\n", list));
+    return absl::InvalidArgumentError(
+        absl::StrCat("there is no demo called \"", name, "\". Try one of\n", list));
   }
   Say(absl::StrCat("training on ", DemoJob::kRanks, " simulated GPUs, where ", scenario->story,
                    "."));
@@ -89,27 +84,11 @@ absl::StatusOr<int> RunDemo(const DemoArguments& arguments) {
   if (!jobs.ok()) return jobs.status();
 
   ReportOptions options = TextOptionsFor(STDOUT_FILENO);
-  options.format = *ParseFormat(arguments.format);
+  options.format = *ParseFormat(format_name);
   if (absl::Status status = WriteOutput("-", Report(*jobs, options)); !status.ok()) return status;
   Say("`ncclspy demo --help` lists the other faults. For your own job: ncclspy run -- torchrun "
       "...");
   return kExitNoFault;
-}
-
-}  // namespace
-
-Command DemoCommand() {
-  const auto arguments = std::make_shared<DemoArguments>();
-  return {.name = "demo",
-          .summary = "Hang a small job on simulated GPUs and show the verdict.",
-          .flags = {{.names = "--format",
-                     .value = "FORMAT",
-                     .help = "The report's format. Default text.",
-                     .target = &arguments->format,
-                     .choices = {"text", "json", "html", "perfetto", "prometheus"}}},
-          .operands = {.usage = "[SCENARIO]", .target = &arguments->operands, .most = 1},
-          .examples = ListDemoScenarios(),
-          .run = [arguments] { return RunDemo(*arguments); }};
 }
 
 }  // namespace ncclspy

@@ -1,9 +1,15 @@
 #pragma once
 
-#include "collector/operate/commands.h"
+#include <string>
+
+#include "absl/status/statusor.h"
 
 namespace ncclspy {
 
-Command DemoCommand();
+// A line for each scenario.
+std::string ListDemoScenarios();
+
+// `ncclspy demo`. An empty name stands for the first scenario.
+absl::StatusOr<int> RunDemo(const std::string& name, const std::string& format_name);
 
 }  // namespace ncclspy

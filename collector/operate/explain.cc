@@ -1,8 +1,6 @@
 #include "collector/operate/explain.h"
 
 #include <algorithm>
-#include <memory>
-#include <numeric>
 #include <string>
 #include <utility>
 #include <vector>
@@ -14,6 +12,8 @@
 #include "absl/strings/str_split.h"
 #include "collector/base/files.h"
 #include "collector/model/catalogue.h"
+#include "collector/operate/exit_status.h"
+#include "collector/operate/spelling.h"
 
 namespace ncclspy {
 namespace {
@@ -80,19 +80,6 @@ std::string CodesAsMarkdown() {
   return page;
 }
 
-size_t EditDistance(std::string_view a, std::string_view b) {
-  std::vector<size_t> row(b.size() + 1);
-  std::iota(row.begin(), row.end(), 0);
-  for (const char letter : a) {
-    size_t diagonal = row[0]++;
-    for (size_t j = 1; j <= b.size(); ++j) {
-      const size_t best = std::min({row[j] + 1, row[j - 1] + 1, diagonal + (letter != b[j - 1])});
-      diagonal = std::exchange(row[j], best);
-    }
-  }
-  return row.back();
-}
-
 std::vector<std::string> CodesNear(const std::string& typed) {
   constexpr size_t kMostSuggestions = 6;
   std::vector<std::string> near;
@@ -119,28 +106,13 @@ absl::StatusOr<std::string> ExplainCode(const std::string& typed) {
 
 }  // namespace
 
-Command ExplainCommand() {
-  struct Arguments {
-    bool markdown = false;
-    std::vector<std::string> codes;
-  };
-  auto arguments = std::make_shared<Arguments>();
-  return {
-      .name = "explain",
-      .summary = "Say what a finding's code means and how to fix it, or list the codes",
-      .flags = {{"--markdown", "", "Print every code as a Markdown page", &arguments->markdown}},
-      .operands = {.usage = "[CODE]", .target = &arguments->codes, .most = 1},
-      .examples = "  ncclspy explain CALL_MISMATCH",
-      .run = [arguments]() -> absl::StatusOr<int> {
-        const absl::StatusOr<std::string> text = !arguments->codes.empty()
-                                                     ? ExplainCode(arguments->codes[0])
-                                                 : arguments->markdown ? CodesAsMarkdown()
-                                                                       : ListOfCodes();
-        absl::Status status = text.ok() ? WriteOutput("-", *text) : text.status();
-        if (!status.ok()) return status;
-        return kExitNoFault;
-      },
-  };
+absl::StatusOr<int> Explain(const std::string& code, bool as_markdown) {
+  const absl::StatusOr<std::string> text = !code.empty() ? ExplainCode(code)
+                                           : as_markdown ? CodesAsMarkdown()
+                                                         : ListOfCodes();
+  absl::Status status = text.ok() ? WriteOutput("-", *text) : text.status();
+  if (!status.ok()) return status;
+  return kExitNoFault;
 }
 
 }  // namespace ncclspy

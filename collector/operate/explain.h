@@ -1,10 +1,12 @@
 #pragma once
 
-#include "collector/operate/commands.h"
+#include <string>
+
+#include "absl/status/statusor.h"
 
 namespace ncclspy {
 
-// `ncclspy explain [CODE]`.
-Command ExplainCommand();
+// `ncclspy explain`. Without a code, it lists them all.
+absl::StatusOr<int> Explain(const std::string& code, bool as_markdown);
 
 }  // namespace ncclspy

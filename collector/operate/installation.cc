@@ -6,6 +6,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "collector/base/files.h"
+#include "collector/operate/exit_status.h"
 
 namespace ncclspy {
 
@@ -24,16 +25,11 @@ absl::StatusOr<std::string> FindInstalledFile(const std::string& relative_path) 
 
 absl::StatusOr<std::string> FindPreload() { return FindInstalledFile("lib/libncclspy.so"); }
 
-Command LibCommand() {
-  return {.name = "lib",
-          .summary = "Print the path of libncclspy.so, for LD_PRELOAD.",
-          .examples = "  LD_PRELOAD=$(ncclspy lib) torchrun --nproc-per-node=8 train.py\n",
-          .run = []() -> absl::StatusOr<int> {
-            const absl::StatusOr<std::string> path = FindPreload();
-            absl::Status status = path.ok() ? WriteOutput("-", *path + "\n") : path.status();
-            if (!status.ok()) return status;
-            return kExitNoFault;
-          }};
+absl::StatusOr<int> PrintPreloadPath() {
+  const absl::StatusOr<std::string> path = FindPreload();
+  absl::Status status = path.ok() ? WriteOutput("-", *path + "\n") : path.status();
+  if (!status.ok()) return status;
+  return kExitNoFault;
 }
 
 }  // namespace ncclspy

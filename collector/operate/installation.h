@@ -3,7 +3,6 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "collector/operate/commands.h"
 
 // An install, a wheel and the build tree all have bin/ and lib/ side by side.
 namespace ncclspy {
@@ -17,6 +16,7 @@ absl::StatusOr<std::string> FindInstalledFile(const std::string& relative_path);
 // The absolute path of libncclspy.so.
 absl::StatusOr<std::string> FindPreload();
 
-Command LibCommand();
+// `ncclspy lib`.
+absl::StatusOr<int> PrintPreloadPath();
 
 }  // namespace ncclspy

@@ -1,7 +1,6 @@
 #include "collector/operate/doctor/doctor_command.h"
 
 #include <algorithm>
-#include <memory>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
@@ -13,6 +12,7 @@
 #include "collector/operate/doctor/host_checks.h"
 #include "collector/operate/doctor/load_order_checks.h"
 #include "collector/operate/doctor/program_checks.h"
+#include "collector/operate/exit_status.h"
 #include "collector/report/safe_text.h"
 #include "collector/sources/live/procfs.h"
 
@@ -38,9 +38,10 @@ absl::StatusOr<Checks> CheckDefaultPython() {
       {Health::kNote, "No Python is on PATH. Name the job's program to have it checked."}};
 }
 
-absl::StatusOr<int> Doctor(const std::vector<std::string>& programs) {
-  absl::StatusOr<Checks> checks =
-      programs.empty() ? CheckDefaultPython() : CheckProgram(programs[0]);
+}  // namespace
+
+absl::StatusOr<int> Doctor(const std::string& program) {
+  absl::StatusOr<Checks> checks = program.empty() ? CheckDefaultPython() : CheckProgram(program);
   if (!checks.ok()) return checks.status();
   for (Check& check : CheckOtherPreloads(OwnVariable("LD_PRELOAD")))
     checks->push_back(std::move(check));
@@ -55,21 +56,6 @@ absl::StatusOr<int> Doctor(const std::vector<std::string>& programs) {
                   Counted(count(Health::kWarning), "warning"), ".\n");
   if (absl::Status written = WriteOutput("-", text); !written.ok()) return written;
   return count(Health::kError) > 0 ? kExitFault : kExitNoFault;
-}
-
-}  // namespace
-
-Command DoctorCommand() {
-  auto programs = std::make_shared<std::vector<std::string>>();
-  return {
-      .name = "doctor",
-      .summary = "Check that the preload will see a program's NCCL, and that this host suits it.",
-      .operands = {.usage = "[PYTHON | BINARY]", .target = programs.get(), .most = 1},
-      .examples =
-          "  ncclspy doctor\n"
-          "  ncclspy doctor /opt/venv/bin/python\n"
-          "  srun ncclspy doctor ./all_reduce_perf\n",
-      .run = [programs] { return Doctor(*programs); }};
 }
 
 }  // namespace ncclspy

@@ -1,9 +1,12 @@
 #pragma once
 
-#include "collector/operate/commands.h"
+#include <string>
+
+#include "absl/status/statusor.h"
 
 namespace ncclspy {
 
-Command DoctorCommand();
+// `ncclspy doctor`. Without a program, it checks the default Python.
+absl::StatusOr<int> Doctor(const std::string& program);
 
 }  // namespace ncclspy

@@ -1,9 +1,11 @@
 #pragma once
 
-#include "collector/operate/commands.h"
+#include "absl/status/statusor.h"
+#include "collector/operate/run/run_options.h"
 
 namespace ncclspy {
 
-Command RunCommand();
+// `ncclspy run`.
+absl::StatusOr<int> RunUnderWatch(RunOptions options);
 
 }  // namespace ncclspy

@@ -3,7 +3,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <memory>
 
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
@@ -11,6 +10,7 @@
 #include "collector/model/wording.h"
 #include "collector/operate/activity.h"
 #include "collector/operate/collect.h"
+#include "collector/operate/exit_status.h"
 #include "collector/operate/inspect_suspects.h"
 #include "collector/operate/watch/watch_view.h"
 #include "collector/report/report.h"
@@ -19,14 +19,6 @@
 
 namespace ncclspy {
 namespace {
-
-struct WatchOptions {
-  std::string job;
-  double stall_after = 10;
-  double interval = 1;
-  int count = 0;
-  bool no_inspect = false;
-};
 
 class NodeViewer {
  public:
@@ -123,6 +115,8 @@ absl::StatusOr<int> WatchInLines(const WatchOptions& options) {
   }
 }
 
+}  // namespace
+
 absl::StatusOr<int> Watch(const WatchOptions& options) {
   if (options.interval < 0.05 || options.interval > 86400) {
     return absl::InvalidArgumentError("--interval must be from 0.05 to 86400 seconds.");
@@ -130,26 +124,6 @@ absl::StatusOr<int> Watch(const WatchOptions& options) {
   const bool on_screen =
       isatty(STDOUT_FILENO) != 0 && OwnVariable("TERM") != "dumb" && options.count == 0;
   return on_screen ? WatchOnScreen(options) : WatchInLines(options);
-}
-
-}  // namespace
-
-Command WatchCommand() {
-  auto options = std::make_shared<WatchOptions>();
-  return {
-      .name = "watch",
-      .summary = "Show this node's ranks live, by communicator, with the verdict on top.",
-      .flags = {{"--job", "ID", "The job to show (default: the newest live one).", &options->job},
-                {"--stall-after", "SECONDS",
-                 "How long a rank may keep others waiting before that is a fault (default 10).",
-                 &options->stall_after},
-                {"--interval", "SECONDS", "Time between updates (default 1).", &options->interval},
-                {"--count", "N", "Print N updates as plain lines, then exit.", &options->count},
-                {"--no-inspect", "", "Never look at live processes.", &options->no_inspect}},
-      .examples =
-          "  ncclspy watch\n"
-          "  ncclspy watch --interval 10 >> ranks.log\n",
-      .run = [options] { return Watch(*options); }};
 }
 
 }  // namespace ncclspy

@@ -79,6 +79,11 @@ def test_a_mistake_is_explained_and_exits_with_2(run, arguments, message):
     assert message in result.stderr.decode()
 
 
+def test_the_last_of_a_repeated_flag_counts_and_a_path_may_have_brackets(run, dumps, tmp_path):
+    dumps.rename(tmp_path / "[a,b]")
+    assert run("--format", "json", "[a,b]", "--format", "text").stdout.startswith(b"MISSING")
+
+
 def test_help_has_examples_and_version_a_number(run):
     for program in (COLLECT, NCCLSPY):
         assert b"Examples:" in run("--help", program=program).stdout
