@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
 #include "collector/model/queries.h"
 #include "collector/model/wording.h"
@@ -61,11 +62,15 @@ void NameModules(const Job& job, Verdict& verdict) {
   if (!verdict.first_divergence || verdict.first_divergence->kind != SequenceKey::kCollectives)
     return;
   Divergence& divergence = *verdict.first_divergence;
+  absl::flat_hash_map<int, const Member*> member_of_rank;
+  for (const Member& member : job.communicators[divergence.communicator].members)
+    member_of_rank.try_emplace(member.rank, &member);
   for (Side& side : divergence.sides) {
     std::optional<std::string> agreed;
-    for (const Member& member : job.communicators[divergence.communicator].members) {
-      if (!side.call || agreed == "" || !std::ranges::binary_search(side.ranks, member.rank))
-        continue;
+    for (const int rank : side.ranks) {
+      const auto found = member_of_rank.find(rank);
+      if (!side.call || agreed == "" || found == member_of_rank.end()) continue;
+      const Member& member = *found->second;
       const Call* call = FindRecord(job, member, {}, divergence.index);
       const std::string module = call != nullptr ? ModuleOfCall(job.ProcessOf(member), *call) : "";
       agreed = agreed.value_or(module) == module ? module : "";

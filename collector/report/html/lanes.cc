@@ -5,6 +5,7 @@
 #include <map>
 #include <tuple>
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
 #include "collector/model/wording.h"
 #include "collector/report/drawing.h"
@@ -27,12 +28,13 @@ struct Lane {
   std::vector<DrawnCall> calls;
 };
 
-const Side* SideOfRank(const Verdict& verdict, int rank) {
-  if (!verdict.first_divergence) return nullptr;
+absl::flat_hash_map<int, const Side*> SidesByRank(const Verdict& verdict) {
+  absl::flat_hash_map<int, const Side*> sides;
+  if (!verdict.first_divergence) return sides;
   for (const Side& side : verdict.first_divergence->sides) {
-    if (std::ranges::binary_search(side.ranks, rank)) return &side;
+    for (const int rank : side.ranks) sides.try_emplace(rank, &side);
   }
-  return nullptr;
+  return sides;
 }
 
 // Leaves out communicators and partners, so that ranks with one role in different groups fold.
@@ -54,11 +56,12 @@ uint64_t HashOfLatestCalls(const DiagnosedJob& diagnosed, const Rank& rank) {
 std::vector<Lane> FoldIntoLanes(const DiagnosedJob& diagnosed) {
   const Verdict& verdict = diagnosed.diagnosis.verdict;
   const bool fold = diagnosed.job.ranks.size() > kMostUnfoldedRanks;
+  absl::flat_hash_map<int, const Side*> side_of_rank = SidesByRank(verdict);
   std::vector<Lane> lanes;
   std::map<std::tuple<bool, const Side*, uint64_t>, size_t> position_of_alike;
   for (const Rank& rank : diagnosed.job.ranks) {
     const bool blamed = std::ranges::binary_search(verdict.culprits, rank.rank);
-    const Side* side = SideOfRank(verdict, rank.rank);
+    const Side* side = side_of_rank[rank.rank];
     const auto [alike, is_new] = position_of_alike.try_emplace(
         {blamed, side, fold ? HashOfLatestCalls(diagnosed, rank) : rank.rank}, lanes.size());
     if (is_new) lanes.push_back({.first = &rank, .blamed = blamed, .side = side});
