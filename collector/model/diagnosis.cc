@@ -48,6 +48,7 @@ const Wait* WaitInsteadOfCall(const Verdict& verdict, const Side& side) {
 }
 
 std::string Describe(const CallView& view) {
+  if (view.list) return Describe(view.call.op, *view.list, view.differing_tensor);
   if (view.peer_rank < 0) return Describe(view.call);
   return absl::StrCat(Describe(view.call), view.call.op == Op::kRecv ? " from rank " : " to rank ",
                       view.peer_rank);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -34,8 +35,10 @@ const char* Name(Confidence confidence);
 // A call that stands on its own, away from its process.
 struct CallView {
   Call call;
-  StackRef stack;      // May be null.
-  int peer_rank = -1;  // The partner of a send or a receive.
+  StackRef stack;                          // May be null.
+  int peer_rank = -1;                      // The partner of a send or a receive.
+  std::shared_ptr<const TensorList> list;  // Null where the call's count says it all.
+  size_t differing_tensor = 0;             // The first of `list` that the sides disagree on.
 };
 // Describe(call), with "to rank 3" or "from rank 3" where there is a partner.
 std::string Describe(const CallView& view);

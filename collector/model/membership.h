@@ -9,6 +9,7 @@
 
 #include "collector/model/facet.h"
 #include "collector/model/history.h"
+#include "collector/model/tensor_list.h"
 #include "collector/model/time.h"
 #include "collector/model/transport.h"
 
@@ -127,6 +128,7 @@ struct Membership {
   std::vector<int> excluded;
   Backend backend = Backend::kNccl;
   std::optional<Transport> transport;
+  std::vector<TensorList> tensor_lists;  // By ascending index. Only dumps have them.
   // Sources number calls differently, so a process with several has memberships from each.
   Facets facets;
 

@@ -113,6 +113,12 @@ std::optional<CallView> CallAt(const Job& job, const Member& member, SequenceKey
   return ViewOf(job, member.process, call);
 }
 
+const TensorList* TensorListAt(const Membership& membership, uint64_t index) {
+  const auto list =
+      std::ranges::lower_bound(membership.tensor_lists, index, {}, &TensorList::index);
+  return list != membership.tensor_lists.end() && list->index == index ? &*list : nullptr;
+}
+
 CallView ViewOf(const Job& job, int process, const Call& call) {
   CallView view{.call = call};
   const Process& owner = job.processes[process];
@@ -120,6 +126,10 @@ CallView ViewOf(const Job& job, int process, const Call& call) {
   if (IsSendOrRecv(call.op) && call.membership != kNoMembership) {
     const int communicator = job.seats[process][call.membership].communicator;
     view.peer_rank = GlobalRank(job, job.communicators[communicator], call.peer);
+  }
+  if (IsCollective(call.op) && call.membership != kNoMembership) {
+    if (const TensorList* list = TensorListAt(owner.memberships[call.membership], call.index))
+      view.list = std::make_shared<const TensorList>(*list);
   }
   return view;
 }

@@ -68,4 +68,7 @@ int UnseenMembers(const Communicator& communicator);
 // " at train.py:263", or nothing when the site is not known.
 std::string AtSite(const std::optional<CallView>& view);
 
+// The tensors of the collective at `index`, or null where its count says it all.
+const TensorList* TensorListAt(const Membership& membership, uint64_t index);
+
 }  // namespace ncclspy

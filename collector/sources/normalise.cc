@@ -113,6 +113,13 @@ void NormaliseMembership(const Process& process, Membership& membership) {
     KeepInstant(*time);
   }
   NormaliseSequence(process, membership.collectives);
+  std::ranges::stable_sort(membership.tensor_lists, {}, &TensorList::index);
+  for (TensorList& list : membership.tensor_lists) {
+    for (auto* tensors : {&list.tensors, &list.received}) {
+      for (Tensor& tensor : *tensors)
+        KeepEnum(tensor.dtype, DataType::kUnknown, DataType::kUnknown);
+    }
+  }
   if (membership.size == 0 || membership.rank < 0) membership.transport.reset();
   if (membership.transport) NormaliseTransport(membership.size, *membership.transport);
 

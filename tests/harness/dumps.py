@@ -33,11 +33,11 @@ class Recorder:
         self._entries, self._status = [], {}
         self._counts = {name: [0, 0] for name in self._groups}
 
-    def record(self, group, name, elements=8, done=True, line=10, outputs=None):
-        is_p2p = name.startswith(("send", "recv"))
+    def count(self, group, is_p2p=False, done=True):
+        """Numbers a call without recording it, as for a group's other backend."""
         counts = self._counts[group]
         counts[is_p2p] += 1
-        hooked = self._backend == "nccl2"
+        hooked = self._backend != "nccl"
         op_id = sum(counts) - hooked
         pg_id = list(self._groups).index(group)
         status = self._status.setdefault(str(pg_id), {"last_completed_collective": -1})
@@ -45,12 +45,29 @@ class Recorder:
         status["last_enqueued_collective"] = op_id if hooked else counts[is_p2p]
         if done:
             status["last_completed_collective"] = status["last_enqueued_collective"]
+        return op_id
+
+    def record(self, group, name, elements=8, done=True, line=10, outputs=None):
+        """`elements` and `outputs` are the size of one tensor, or a list of sizes."""
+        op_id = self.count(group, name.startswith(("send", "recv")), done)
+        self._add(group, name, op_id, elements, outputs, done, line)
+
+    def record_batch(self, group, name, sizes, done=True):
+        """As ProcessGroupNCCL does: entries that never finish, and one that closes them."""
+        op_id = self.count(group, done=done)
+        for size in sizes:
+            self._add(group, name, op_id, size, size, False, 10)
+        self._add(group, "coalesced", op_id, [], [], done, 10)
+
+    def _add(self, group, name, op_id, inputs, outputs, done, line):
+        counts = self._counts[group]
+        inputs, outputs = _shapes(inputs), _shapes(inputs if outputs is None else outputs)
         created = START_NS + len(self._entries) * 10**6 + self.rank
         self._entries.append(
             {
                 "frames": list(_frames(name.split()[0], line, self._depth)),
                 "record_id": len(self._entries),
-                "pg_id": pg_id,
+                "pg_id": list(self._groups).index(group),
                 "process_group": (group, _description(group)),
                 "thread_name": "python",
                 "thread_id": "140000",
@@ -59,16 +76,16 @@ class Recorder:
                 "op_id": op_id,
                 "profiling_name": f"{self._backend}:{name}",
                 "time_created_ns": created,
-                "input_sizes": [[elements]],
-                "input_dtypes": ["Float"],
-                "output_sizes": [[outputs or elements]],
-                "output_dtypes": ["Float"],
+                "input_sizes": inputs,
+                "input_dtypes": ["Float"] * len(inputs),
+                "output_sizes": outputs,
+                "output_dtypes": ["Float"] * len(outputs),
                 "state": "completed" if done else "scheduled",
                 "time_discovered_started_ns": None,
                 "time_discovered_completed_ns": created + 10**5 if done else None,
                 "retired": done,
                 "timeout_ms": 600_000,
-                "is_p2p": is_p2p,
+                "is_p2p": name.startswith(("send", "recv")),
             }
         )
 
@@ -88,6 +105,10 @@ class Recorder:
         path = folder / f"trace_{self.rank}"
         path.write_bytes(encode(self.dump(only_active), form))
         return path
+
+
+def _shapes(sizes):
+    return [[size] for size in (sizes if isinstance(sizes, list) else [sizes])]
 
 
 def _description(group):

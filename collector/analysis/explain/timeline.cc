@@ -38,6 +38,10 @@ std::optional<CallView> CellOf(const Job& job, const Verdict& verdict,
   std::optional<CallView> cell = CallAt(job, *member, key, row.index);
   if (!cell && IssuedBy(job.MembershipOf(*member), key).Includes(row.index))
     cell = CallView{.call = {.index = row.index}};
+  if (cell && row.marked) {
+    const std::vector<Side>& sides = verdict.first_divergence->sides;
+    if (!sides.empty() && sides[0].call) cell->differing_tensor = sides[0].call->differing_tensor;
+  }
   if (!cell || !row.marked || verdict.code != Code::kOperationStalled) return cell;
   for (const Side& side : verdict.first_divergence->sides) {
     if (side.call && !IsPending(cell->call.progress) &&

@@ -17,23 +17,20 @@ bool IsOfSameLaunch(const Call& a, const Call& b) {
   return a.group != 0 && a.group == b.group && a.thread == b.thread;
 }
 
+bool MovesDataOn(Backend backend, const Process& process, const Call& call) {
+  return MovesData(call.op) && process.BackendOf(call.membership) == backend;
+}
+
 // The start of the launch that a dump's entry led to. PyTorch makes the entry just before the call.
-size_t LaunchOf(const Process& recorded, const Call& entry) {
+size_t LaunchOf(const Process& recorded, const Process& dump, const Call& entry) {
   const std::vector<Call>& calls = recorded.calls;
   auto call =
       std::ranges::lower_bound(calls, entry.entered - recorded.unix_offset, {}, &Call::entered);
-  call = std::find_if(call, calls.end(), [](const Call& c) { return MovesData(c.op); });
+  call = std::find_if(call, calls.end(), [&](const Call& c) {
+    return MovesDataOn(dump.BackendOf(entry.membership), recorded, c);
+  });
   while (call != calls.end() && call != calls.begin() && IsOfSameLaunch(*(call - 1), *call)) --call;
   return call - calls.begin();
-}
-
-// Whether the rank launched more after its dump's last entry, so that the dump's counts are stale.
-bool HasOutrun(const Process& recorded, const Process& dump) {
-  if (dump.calls.empty() || dump.calls.back().entered == 0) return false;
-  const auto rest = std::span(recorded.calls).subspan(LaunchOf(recorded, dump.calls.back()));
-  return std::ranges::any_of(rest, [&](const Call& call) {
-    return MovesData(call.op) && &call != rest.data() && !IsOfSameLaunch(call, rest.front());
-  });
 }
 
 // Its latest collective, send or receive, or null.
@@ -41,6 +38,18 @@ const Call* LastDataCall(const Process& process) {
   const auto last = std::find_if(process.calls.rbegin(), process.calls.rend(),
                                  [](const Call& c) { return MovesData(c.op); });
   return last == process.calls.rend() ? nullptr : &*last;
+}
+
+// Whether the rank launched more after its dump's last entry, so that the dump's counts are stale.
+// A dump has the entries of one backend only.
+bool HasOutrun(const Process& recorded, const Process& dump) {
+  const Call* last = LastDataCall(dump);
+  if (last == nullptr || last->entered == 0) return false;
+  const auto rest = std::span(recorded.calls).subspan(LaunchOf(recorded, dump, *last));
+  return std::ranges::any_of(rest, [&](const Call& call) {
+    return MovesDataOn(dump.BackendOf(last->membership), recorded, call) && &call != rest.data() &&
+           !IsOfSameLaunch(call, rest.front());
+  });
 }
 
 // Whether the recorded ranks launched nothing after the dumps were written.
@@ -79,8 +88,9 @@ void MarkOutdated(Process& dump) {
 void CopyProgress(const Process& dump, Process& recorded) {
   for (const Call& entry : dump.calls) {
     const bool hangs = dump.sampled - entry.entered >= kShortestHang && !EndedCleanly(recorded);
-    if (entry.entered == 0 || (entry.progress != Progress::kDone && !hangs)) continue;
-    const auto rest = std::span(recorded.calls).subspan(LaunchOf(recorded, entry));
+    if (entry.entered == 0 || !MovesData(entry.op) || (entry.progress != Progress::kDone && !hangs))
+      continue;
+    const auto rest = std::span(recorded.calls).subspan(LaunchOf(recorded, dump, entry));
     for (Call& call : rest) {
       if (&call != rest.data() && !IsOfSameLaunch(call, rest.front())) break;
       // The ring may have lost the entry's own call.
@@ -108,7 +118,7 @@ void AddMemberships(const Process& other, const std::set<std::string>& wanted, P
     if (!added.contains(call.membership) || call.progress == Progress::kDone) continue;
     const bool continues = !insertions.empty() && IsOfSameLaunch(insertions.back().second, call);
     const size_t position = continues           ? insertions.back().first
-                            : call.entered != 0 ? LaunchOf(process, call)
+                            : call.entered != 0 ? LaunchOf(process, other, call)
                                                 : process.calls.size();
     call.entered = position < process.calls.size() ? process.calls[position].entered
                    : last != nullptr               ? last->entered

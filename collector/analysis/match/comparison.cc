@@ -11,6 +11,13 @@ bool BothKnownAndDiffer(Value a, Value b, Value unknown) {
 
 bool MovesBytes(Op op) { return op != Op::kUnknown && op != Op::kCoalesced && !HasReduction(op); }
 
+Difference CompareTensors(Op op, const Tensor& a, const Tensor& b) {
+  if (a.count == 0 && b.count == 0) return Difference::kNone;
+  if (op == Op::kCoalesced) op = Op::kUnknown;
+  return Compare(Call{.count = a.count, .op = op, .dtype = a.dtype},
+                 Call{.count = b.count, .op = op, .dtype = b.dtype});
+}
+
 }  // namespace
 
 Difference Compare(const Call& a, const Call& b) {
@@ -27,6 +34,31 @@ Difference Compare(const Call& a, const Call& b) {
   }
   if (HasRoot(a.op) && BothKnownAndDiffer(a.peer, b.peer, -1)) return Difference::kRoot;
   return only_type ? Difference::kOnlyType : Difference::kNone;
+}
+
+Difference Compare(const ListedCall& a, const ListedCall& b) {
+  const Difference difference = Compare(*a.call, *b.call);
+  // The lists of an all-to-all need not be equal, but must fit together.
+  if (difference > Difference::kOnlyType || (a.list == nullptr && b.list == nullptr) ||
+      a.call->op == Op::kAllToAll || b.call->op == Op::kAllToAll) {
+    return difference;
+  }
+  if (a.list == nullptr || b.list == nullptr) {
+    const Call& plain = a.list == nullptr ? *a.call : *b.call;
+    return plain.count == kUnknownCount ? difference : Difference::kCount;
+  }
+  const std::vector<Tensor>& ours = a.list->tensors;
+  const std::vector<Tensor>& theirs = b.list->tensors;
+  if (ours.size() != theirs.size()) return Difference::kCount;
+  const size_t at = FirstDifferingTensor(a.call->op, ours, theirs);
+  return at == ours.size() ? difference : CompareTensors(a.call->op, ours[at], theirs[at]);
+}
+
+size_t FirstDifferingTensor(Op op, std::span<const Tensor> a, std::span<const Tensor> b) {
+  const auto agree = [op](const Tensor& x, const Tensor& y) {
+    return CompareTensors(op, x, y) <= Difference::kOnlyType;
+  };
+  return std::ranges::mismatch(a, b, agree).in1 - a.begin();
 }
 
 uint64_t EndOfRun(const History& history, const Departure* run) {

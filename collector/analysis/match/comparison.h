@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <cstdint>
 #include <optional>
+#include <span>
 
 #include "collector/model/call.h"
 #include "collector/model/history.h"
+#include "collector/model/tensor_list.h"
 
 // Comparing calls, and whole runs of them.
 namespace ncclspy {
@@ -27,6 +29,16 @@ enum class Difference : uint8_t {
 Difference Compare(const Call& a, const Call& b);
 
 inline bool Agree(const Call& a, const Call& b) { return Compare(a, b) <= Difference::kOnlyType; }
+
+// A call and its tensors, which are null where its count says it all.
+struct ListedCall {
+  const Call* call = nullptr;
+  const TensorList* list = nullptr;
+};
+Difference Compare(const ListedCall& a, const ListedCall& b);
+
+// The position of the first tensor that differs, or the length of the shorter list.
+size_t FirstDifferingTensor(Op op, std::span<const Tensor> a, std::span<const Tensor> b);
 
 // The last index of the run of predictions that holds `index`.
 uint64_t EndOfRun(const History& history, const Departure* run);

@@ -13,9 +13,11 @@
 namespace ncclspy {
 namespace {
 
-int KnownArguments(const Call& call) {
+int KnownArguments(const ListedCall& listed) {
+  const Call& call = *listed.call;
   return 4 * (call.op != Op::kUnknown && call.op != Op::kCoalesced) +
-         2 * (call.count != kUnknownCount) + (call.dtype != DataType::kUnknown);
+         2 * (call.count != kUnknownCount || listed.list != nullptr) +
+         (call.dtype != DataType::kUnknown);
 }
 
 const History& ArgumentsOf(const Job& job, const Participant* participant) {
@@ -35,7 +37,7 @@ class PairingComparison {
     for (const Participant* participant : participants) {
       const History& history = ArgumentsOf(job, participant);
       Note(FirstDifference(longest, history, 1, first.value_or(longest.exact_through), 0,
-                           [&](const Call& a, const Call& b) { return Same(a, b); }));
+                           [&](const Call& a, const Call& b) { return Same({&a}, {&b}); }));
       if (history.exact_through < participant->issued.at_least)
         exact_through =
             std::min(exact_through.value_or(history.exact_through), history.exact_through);
@@ -49,9 +51,9 @@ class PairingComparison {
   std::optional<std::pair<Call, Call>> only_type;
 
  private:
-  bool Same(const Call& a, const Call& b) {
+  bool Same(const ListedCall& a, const ListedCall& b) {
     const Difference difference = Compare(a, b);
-    if (difference == Difference::kOnlyType && !only_type) only_type = {a, b};
+    if (difference == Difference::kOnlyType && !only_type) only_type = {*a.call, *b.call};
     return difference <= Difference::kOnlyType;
   }
 
@@ -64,15 +66,19 @@ class PairingComparison {
   uint64_t CompareRecords(const Participant& participant, uint64_t after) {
     uint64_t run_began = participant.issued.at_least + 1;
     uint64_t previous = 0;
+    const Membership& membership = job_.MembershipOf(*participant.member);
+    const bool has_lists =
+        participant.key.kind == SequenceKey::kCollectives && !membership.tensor_lists.empty();
     for (const Call& call : job_.ProcessOf(*participant.member).calls) {
       if (call.membership != participant.member->membership || call.index <= after ||
           !WasIssued(call) || SequenceKeyOf(call) != participant.key)
         continue;
       if (previous == 0 || call.index != previous + 1) run_began = call.index;
       previous = call.index;
-      const Call*& seen = records_.try_emplace(call.index, &call).first->second;
-      if (!Same(*seen, call)) Note(call.index);
-      if (KnownArguments(call) > KnownArguments(*seen)) seen = &call;
+      const ListedCall listed = {&call, has_lists ? TensorListAt(membership, call.index) : nullptr};
+      ListedCall& seen = records_.try_emplace(call.index, listed).first->second;
+      if (!Same(seen, listed)) Note(call.index);
+      if (KnownArguments(listed) > KnownArguments(seen)) seen = listed;
     }
     return run_began;
   }
@@ -107,7 +113,7 @@ class PairingComparison {
 
   const Job& job_;
   const CallGroup& participants_;
-  absl::flat_hash_map<uint64_t, const Call*> records_;  // By index, the most complete one.
+  absl::flat_hash_map<uint64_t, ListedCall> records_;  // By index, the most complete one.
 };
 
 std::vector<CallGroup> GroupByHash(const Job& job, const Pairing& pairing, uint64_t last_index) {
@@ -131,30 +137,62 @@ std::vector<CallGroup> GroupByHash(const Job& job, const Pairing& pairing, uint6
   return groups;
 }
 
-std::vector<CallGroup> GroupByArguments(const Job& job, const Pairing& pairing, uint64_t index) {
-  using Arguments = std::tuple<int, Op, uint64_t, DataType, Reduction, int>;
-  std::map<Arguments, std::pair<Call, CallGroup>> equal;  // The best known first.
+// Ranks whose calls are the same in all that is known of them.
+struct EqualCalls {
+  CallView example;
+  CallGroup ranks;
+
+  ListedCall listed() const { return {&example.call, example.list.get()}; }
+};
+
+// The best known come first.
+std::vector<EqualCalls> EqualCallsAt(const Job& job, const Pairing& pairing, uint64_t index) {
+  using Arguments = std::tuple<int, Op, uint64_t, DataType, Reduction, int, std::vector<Tensor>,
+                               std::vector<Tensor>>;
+  std::map<Arguments, EqualCalls> by_arguments;
+  const TensorList none;
   for (const Participant& participant : pairing.participants) {
     if (const auto view = CallAt(job, *participant.member, participant.key, index)) {
       const Call& call = view->call;
-      auto& [example, group] = equal[{-KnownArguments(call), call.op, call.count, call.dtype,
-                                      call.reduction, call.peer}];
-      example = call;
-      group.push_back(&participant);
+      const TensorList& list = view->list ? *view->list : none;
+      EqualCalls& equal =
+          by_arguments[{-KnownArguments({&call, view->list.get()}), call.op, call.count, call.dtype,
+                        call.reduction, call.peer, list.tensors, list.received}];
+      equal.example = *view;
+      equal.ranks.push_back(&participant);
     }
   }
-  // A call with unknown arguments joins a group only when it fits no other.
-  std::vector<Call> examples;
+  std::vector<EqualCalls> all;
+  all.reserve(by_arguments.size());
+  for (auto& [arguments, equal] : by_arguments) all.push_back(std::move(equal));
+  return all;
+}
+
+// A call with unknown arguments joins a group only when it fits no other.
+std::vector<CallGroup> GroupByArguments(std::vector<EqualCalls> calls) {
+  // Every rank may have a size of its own. Only the commonest calls can win a vote, so the rest are
+  // compared with those and not with each other.
+  constexpr size_t kMostExamples = 64;
+  if (calls.size() > kMostExamples) {
+    std::ranges::stable_sort(calls, std::greater<>(),
+                             [](const EqualCalls& equal) { return equal.ranks.size(); });
+    std::ranges::stable_sort(
+        std::span(calls).first(kMostExamples), std::greater<>(),
+        [](const EqualCalls& equal) { return KnownArguments(equal.listed()); });
+  }
+  std::vector<ListedCall> examples;
   std::vector<CallGroup> groups;
-  for (auto& [arguments, found] : equal) {
-    const auto fits = [&call = found.first](const Call& example) { return Agree(example, call); };
+  for (EqualCalls& equal : calls) {
+    const auto fits = [&](const ListedCall& example) {
+      return Compare(example, equal.listed()) <= Difference::kOnlyType;
+    };
     const auto fitting = std::ranges::count_if(examples, fits);
     if (fitting == 0) {
-      examples.push_back(found.first);
-      groups.push_back(std::move(found.second));
+      if (examples.size() < kMostExamples) examples.push_back(equal.listed());
+      groups.push_back(std::move(equal.ranks));
     } else if (fitting == 1) {
       CallGroup& joined = groups[std::ranges::find_if(examples, fits) - examples.begin()];
-      joined.insert(joined.end(), found.second.begin(), found.second.end());
+      joined.insert(joined.end(), equal.ranks.begin(), equal.ranks.end());
     }
   }
   return groups;
@@ -180,7 +218,12 @@ Comparison CompareArguments(const Job& job, const Pairings& pairings, Notes& not
     }
     if (participants.size() < 2) continue;
     const PairingComparison found(job, participants);
-    if (found.first) result.mismatches.push_back({i, *found.first, found.last});
+    std::optional<SplitConflict> splits = FindSplitConflict(job, pairing);
+    if (splits && (!found.first || splits->index < *found.first)) {
+      result.mismatches.push_back({i, splits->index, std::nullopt, std::move(splits)});
+    } else if (found.first) {
+      result.mismatches.push_back({i, *found.first, found.last});
+    }
     if (found.uncompared > 0) uncompared[pairing.communicator] += found.uncompared;
     if (found.only_type && !std::exchange(warned, true)) {
       notes.Warn(
@@ -204,8 +247,13 @@ Comparison CompareArguments(const Job& job, const Pairings& pairings, Notes& not
 }
 
 std::vector<CallGroup> GroupsAt(const Job& job, const Pairing& pairing, const Mismatch& mismatch) {
-  return mismatch.last_index ? GroupByHash(job, pairing, *mismatch.last_index)
-                             : GroupByArguments(job, pairing, mismatch.index);
+  if (mismatch.last_index) return GroupByHash(job, pairing, *mismatch.last_index);
+  std::vector<EqualCalls> calls = EqualCallsAt(job, pairing, mismatch.index);
+  if (!mismatch.splits) return GroupByArguments(std::move(calls));
+  std::vector<CallGroup> groups;
+  groups.reserve(calls.size());
+  for (EqualCalls& equal : calls) groups.push_back(std::move(equal.ranks));
+  return groups;
 }
 
 }  // namespace ncclspy

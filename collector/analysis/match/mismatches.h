@@ -4,6 +4,7 @@
 #include <optional>
 #include <vector>
 
+#include "collector/analysis/match/all_to_all.h"
 #include "collector/analysis/match/pairings.h"
 #include "collector/analysis/notes.h"
 
@@ -13,7 +14,8 @@ namespace ncclspy {
 struct Mismatch {
   int pairing = 0;
   uint64_t index = 0;
-  std::optional<uint64_t> last_index;  // Set when only hashes show it, from `index` to this.
+  std::optional<uint64_t> last_index;   // Set when only hashes show it, from `index` to this.
+  std::optional<SplitConflict> splits;  // Set when an all-to-all's sizes do not fit together.
 };
 
 struct Comparison {

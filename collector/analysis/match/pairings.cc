@@ -143,6 +143,12 @@ class PairingBuilder {
            std::ranges::count(calls, Progress::kStarted, &Call::progress) == 0;
   }
 
+  // A dump shows Gloo's works as it does NCCL's: in order, and finished or not.
+  static bool IsRecordedGloo(const Process& process, uint16_t membership) {
+    return process.BackendOf(membership) == Backend::kGloo &&
+           !process.memberships[membership].has(Facet::kWorkStatus);
+  }
+
   void KeepUnmatched(int t) {
     Pairing& pairing = paired_.pairings[t];
     if (pairing.kind == SequenceKey::kCreation) return;
@@ -151,11 +157,13 @@ class PairingBuilder {
       if (participant.issued.is_exact) matched = std::min(matched, participant.issued.at_least);
     }
     issued_by_all_[t] = matched;
-    if (job_.communicators[pairing.communicator].backend != Backend::kNccl) return;
+    if (job_.communicators[pairing.communicator].backend == Backend::kStore) return;
     for (int s = 0; s < std::ssize(pairing.participants); ++s) {
       Participant& participant = pairing.participants[s];
       const Member& member = *participant.member;
-      if (HasMovedOn(member.process, member.membership)) continue;
+      if (IsRecordedGloo(job_.ProcessOf(member), member.membership) ||
+          HasMovedOn(member.process, member.membership))
+        continue;
       const Sequence* sequence = SequenceOf(job_.MembershipOf(member), participant.key);
       const bool shows_progress = sequence != nullptr && sequence->completed &&
                                   job_.MembershipOf(member).has(Facet::kEveryCall);
@@ -184,7 +192,7 @@ class PairingBuilder {
         std::min(first_needed_[p], process.calls.size() - std::min(share, process.calls.size()));
     for (size_t i = 0; i < process.calls.size(); ++i) {
       const Call& call = process.calls[i];
-      if (MovesData(call.op) && process.BackendOf(call.membership) == Backend::kGloo) continue;
+      if (MovesData(call.op) && IsRecordedGloo(process, call.membership)) continue;
       if (i < first && process.has(Facet::kEveryCall) && call.outcome != Outcome::kInCall) continue;
       const std::optional<SequenceKey> key = SequenceKeyOf(call);
       if (!key || !WasIssued(call) || HasMovedOn(p, call.membership)) continue;
@@ -212,7 +220,7 @@ class PairingBuilder {
     const Process& process = job_.processes[p];
     for (const Call& call : process.calls) {
       if (call.progress != Progress::kStarted || call.index == 0 ||
-          process.BackendOf(call.membership) != Backend::kGloo || HasMovedOn(p, call.membership))
+          !IsRecordedGloo(process, call.membership) || HasMovedOn(p, call.membership))
         continue;
       // A rank that has gone on has dealt with a failure, or has a thread that listens for orders.
       const Nanos until = call.entered + Nanos{call.duration_us} * 1000;
@@ -253,7 +261,8 @@ class PairingBuilder {
     if (progress == Progress::kDone)
       participant.completed = std::max(participant.completed, step.index);
     const bool has_started = progress == Progress::kStarted || step.index <= participant.completed;
-    participant.started = has_started ? step.index : std::min(participant.started, step.index - 1);
+    participant.started = has_started ? std::max(step.index, participant.completed)
+                                      : std::min(participant.started, step.index - 1);
     paired_.steps[rank_index].push_back(step);
   }
 

@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "collector/analysis/blame/habits.h"
+#include "collector/analysis/blame/splits.h"
 #include "collector/analysis/blame/tie_breakers.h"
 #include "collector/analysis/match/comparison.h"
 #include "collector/analysis/match/parting.h"
@@ -38,6 +39,20 @@ Party PartyOf(const Job& job, const CallGroup& group, uint64_t index) {
   return party;
 }
 
+ListedCall ListedCallOf(const Side& side) { return {&side.call->call, side.call->list.get()}; }
+
+// Points each side's list at the first tensor in which it differs from another side's.
+void MarkDifferingTensors(std::vector<Side>& sides) {
+  for (size_t i = 0; sides.size() > 1 && i < sides.size(); ++i) {
+    std::optional<CallView>& own = sides[i].call;
+    const std::optional<CallView>& other = sides[i == 0 ? 1 : 0].call;
+    if (own && own->list && other && other->list) {
+      own->differing_tensor =
+          FirstDifferingTensor(own->call.op, own->list->tensors, other->list->tensors);
+    }
+  }
+}
+
 class DivergenceJudge {
  public:
   DivergenceJudge(const Facts& facts, const std::vector<Shift>& shifts, Notes& notes)
@@ -66,14 +81,19 @@ class DivergenceJudge {
     Verdict verdict = Judge(mismatch, groups);
     const std::vector<Side>& sides = verdict.first_divergence->sides;
     const bool has_both = sides.size() > 1 && sides[0].call && sides[1].call;
-    const char* what =
-        kWhatDiffers[has_both ? static_cast<int>(Compare(sides[0].call->call, sides[1].call->call))
-                              : 0];
+    const Difference difference =
+        has_both ? Compare(ListedCallOf(sides[0]), ListedCallOf(sides[1])) : Difference::kNone;
+    const char* what = mismatch.splits ? "split sizes" : kWhatDiffers[static_cast<int>(difference)];
     const std::string where = DescribePosition(job_, *verdict.first_divergence);
     verdict.summary = verdict.culprits.empty()
                           ? absl::StrCat("Ranks gave different ", what, " at ", where, ".")
                           : RanksThat(verdict.culprits, "diverged first, at ") + where + ".";
-    if (!mismatch.last_index) {
+    if (mismatch.splits) {
+      verdict.reasons.insert(verdict.reasons.begin(), Describe(*mismatch.splits));
+      verdict.next_step =
+          "Make each rank's output sizes the sizes that the others send to it, such as by "
+          "exchanging them in an all-to-all first.";
+    } else if (!mismatch.last_index) {
       const bool saw_the_start =
           mismatch.index > 1 &&
           job_.MembershipOf(*pairing.participants.front().member).has(Facet::kEveryCall);
@@ -241,7 +261,17 @@ class DivergenceJudge {
     }
     std::ranges::stable_sort(parties, std::greater<>(),
                              [](const Party& party) { return party.ranks.size(); });
-    if (parties.size() > 1) AssignCulprits(pairing, parties, at.index, verdict);
+    if (at.splits) {
+      verdict.culprits = RanksWithWrongSplits(*at.splits);
+      if (verdict.culprits.empty()) {
+        verdict.reasons = {"Nothing shows whether a sender or a receiver is wrong."};
+      } else {
+        verdict.confidence = Confidence::kLikely;
+        verdict.tie_breaker = "splits";
+      }
+    } else if (parties.size() > 1) {
+      AssignCulprits(pairing, parties, at.index, verdict);
+    }
 
     std::vector<Side>& sides = verdict.first_divergence->sides;
     for (const Party& party : parties) {
@@ -256,6 +286,7 @@ class DivergenceJudge {
     }
     std::ranges::sort(
         sides, {}, [](const Side& side) { return std::pair(!side.diverged, side.ranks.front()); });
+    MarkDifferingTensors(sides);
     std::vector<int> absent;
     for (const Participant& participant : pairing.participants) {
       if (participant.issued.Lacks(at.index)) absent.push_back(participant.member->rank);

@@ -142,6 +142,13 @@ Verdict VerdictOfStall(const ReplayedJob& replayed, const UnfinishedCall& first,
         "That points at the network, or at what is not recorded of Gloo's calls, such as tags.";
     verdict.next_step =
         "Check that tags and split sizes agree, then GLOO_SOCKET_IFNAME and the network.";
+  } else if (const auto call = replayed.ViewOfStep(first.rank_index, first.step);
+             call && call->list && call->list->received.size() == 1) {
+    verdict.reasons.back() =
+        "A dump has only the totals of an all-to-all, so its splits may differ. If they agree, "
+        "that "
+        "points at the GPU, the transport or NCCL.";
+    verdict.next_step = "Check that the split sizes agree. " + verdict.next_step;
   } else if (HasTransportCounters(replayed.job())) {
     verdict.reasons.emplace_back("The transport counters single out no link or GPU.");
   }

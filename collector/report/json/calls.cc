@@ -20,6 +20,14 @@ void WriteFrames(JsonWriter& json, std::string_view key, const std::vector<Frame
   json.Rows(key, frames, [&](const Frame& frame) { WriteFrameFields(json, frame); });
 }
 
+void WriteTensors(JsonWriter& json, std::string_view key, const std::vector<Tensor>& tensors) {
+  if (tensors.empty()) return;
+  json.Rows(key, tensors, [&](const Tensor& tensor) {
+    json.Field("count", tensor.count);
+    json.Field("dtype", Name(tensor.dtype));
+  });
+}
+
 void WriteArguments(JsonWriter& json, const CallView& view) {
   const Call& call = view.call;
   json.Field("op", Name(call.op));
@@ -70,6 +78,10 @@ void WriteBriefCallFields(JsonWriter& json, const CallView& view, const std::str
 
 void WriteCallFields(JsonWriter& json, const CallView& view) {
   WriteArguments(json, view);
+  if (view.list) {
+    WriteTensors(json, "tensors", view.list->tensors);
+    WriteTensors(json, "received", view.list->received);
+  }
   WriteStackFields(json, view.stack.get());
 }
 

@@ -122,13 +122,23 @@ class DumpParser {
     });
   }
 
-  void ReadSizes(const Value& sizes, Tensors& tensors) {
+  // Returns whether every size could be read.
+  bool ReadTensors(const Value& sizes, const Value& dtypes, std::vector<Tensor>& tensors) {
+    tensors.clear();
+    const std::span<const Value> names = document_.List(dtypes);
     for (const Value& shape : document_.List(sizes)) {
-      uint64_t elements = 1;
-      for (const Value& extent : document_.List(shape)) elements *= CountIn(extent);
-      if (tensors.count++ == 0) tensors.first_elements = elements;
-      tensors.equal_sizes &= elements == tensors.first_elements;
+      document_.Spend(sizeof(Tensor));
+      Tensor tensor = {.count = 1};
+      for (const Value& extent : document_.List(shape)) {
+        const int64_t length = CountIn(extent, -1);
+        if (length < 0) return false;
+        tensor.count *= length;
+      }
+      if (tensors.size() < names.size())
+        tensor.dtype = ParseTensorType(names[tensors.size()].text());
+      tensors.push_back(tensor);
     }
+    return true;
   }
 
   std::string_view TextAt(const Value& list, size_t position) {
@@ -144,8 +154,7 @@ class DumpParser {
 
   void AddEntry(const Value& fields) {
     Entry entry;
-    Tensors inputs, outputs;
-    Value group, name, state, local_id;
+    Value group, name, state, local_id, input_sizes, output_sizes, input_dtypes, output_dtypes;
     document_.ForEachField(fields, [&](std::string_view key, const Value& value) {
       if (key == "frames")
         entry.call.stack = stacks_.Place(value);
@@ -168,13 +177,13 @@ class DumpParser {
       else if (key == "time_created_ns")
         entry.call.entered = std::clamp<Nanos>(NumberIn(value), 0, Nanos{1} << 62);
       else if (key == "input_sizes")
-        ReadSizes(value, inputs);
+        input_sizes = value;
       else if (key == "output_sizes")
-        ReadSizes(value, outputs);
+        output_sizes = value;
       else if (key == "input_dtypes")
-        inputs.first_dtype = TextAt(value, 0);
+        input_dtypes = value;
       else if (key == "output_dtypes")
-        outputs.first_dtype = TextAt(value, 0);
+        output_dtypes = value;
       else if (key == "state")
         state = value;
       else if (key == "retired")
@@ -188,7 +197,13 @@ class DumpParser {
       throw BadInput("it has an entry without a profiling name or a process group");
     }
     const Operation operation = ParseOperation(NameIn(name));
-    FillArguments(operation, inputs, outputs, entry.call);
+    if (!ReadTensors(input_sizes, input_dtypes, inputs_) ||
+        !ReadTensors(output_sizes, output_dtypes, outputs_)) {
+      inputs_.clear();
+      outputs_.clear();
+    }
+    entry.list = dump_.Keep(FillArguments(operation, inputs_, outputs_, entry.call));
+    entry.is_share = operation.is_share;
     entry.is_p2p |= IsSendOrRecv(operation.op);
     entry.closes_batch = operation.closes_batch;
     entry.recorder = operation.recorder;
@@ -213,6 +228,7 @@ class DumpParser {
   Pools& pools_;
   Dump& dump_;
   StackCollector stacks_;
+  std::vector<Tensor> inputs_, outputs_;  // Of the entry being read.
   absl::flat_hash_map<std::string_view, uint16_t> group_places_;
   absl::flat_hash_map<std::string_view, size_t> thread_numbers_;
 };
@@ -231,6 +247,7 @@ bool LooksLikeDump(std::string_view first_bytes) {
     return false;
   }
   if (LooksLikePickle(first_bytes)) return true;
+  if (first_bytes.starts_with("\xef\xbb\xbf")) first_bytes.remove_prefix(3);  // As editors save it.
   // A log in JSON lines may quote those names, but starts with a key of its own.
   const size_t key = first_bytes.find_first_not_of(" \t\r\n{");
   if (key == first_bytes.npos || first_bytes.find('{') > key) return false;

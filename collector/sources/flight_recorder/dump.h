@@ -9,6 +9,7 @@
 
 #include "collector/model/call.h"
 #include "collector/model/stack.h"
+#include "collector/model/tensor_list.h"
 
 namespace ncclspy {
 struct Pools;
@@ -20,8 +21,8 @@ namespace ncclspy::flight_recorder {
 // What wrote an entry.
 enum class Recorder : uint8_t {
   kProcessGroup,  // ProcessGroupNCCL and its likes.
-  kGloo,          // Its entries never read "completed".
-  kHook,          // c10d's hook, for nccl2. It does not mark batches.
+  kGloo,          // ProcessGroupGloo. Its entries never read "completed".
+  kHook,          // c10d's hook, for nccl2 and now for Gloo. It does not mark batches.
 };
 
 // From pg_status: the Entry::counted() of the last entry enqueued and completed, or -1.
@@ -36,6 +37,7 @@ struct Group {
   std::shared_ptr<const std::vector<int>> ranks;  // Null when the dump does not list them.
   int64_t local_id = -1;                          // pg_id, where an entry shows it.
   int own_rank = -1;                              // Where a send or a receive shows it.
+  bool is_gloo = false;                           // By all of its entries.
 };
 
 struct Entry {
@@ -44,7 +46,9 @@ struct Entry {
   uint64_t collective_seq = 0;
   uint64_t p2p_seq = 0;
   uint64_t op_id = 0;
+  int32_t list = -1;  // Into Dump::lists.
   bool is_p2p = false;
+  bool is_share = false;  // One rank's share of an uneven all-gather or reduce-scatter.
   bool closes_batch = false;
   bool retired = false;
   Recorder recorder = Recorder::kProcessGroup;
@@ -67,7 +71,15 @@ struct Dump {
   std::vector<Group> groups;
   std::map<int64_t, Counters> counters;  // By pg_id.
   std::vector<Entry> entries;
+  std::vector<TensorList> lists;  // Without their indices.
   std::vector<StackRef> stacks;
+
+  // The list's place, for Entry::list.
+  int32_t Keep(TensorList list) {
+    if (list.tensors.empty()) return -1;
+    lists.push_back(std::move(list));
+    return static_cast<int32_t>(lists.size() - 1);
+  }
 };
 
 bool LooksLikePickle(std::string_view first_bytes);

@@ -6,6 +6,7 @@
 #include <span>
 
 #include "absl/strings/str_cat.h"
+#include "collector/sources/flight_recorder/mixed_groups.h"
 #include "collector/sources/flight_recorder/settle.h"
 #include "collector/sources/group_label.h"
 #include "collector/sources/normalise.h"
@@ -20,6 +21,9 @@ struct SharedGroup {
   bool has_p2p = false;
   bool pairs_are_countable = true;
   bool numbering_is_skewed = false;
+  bool is_gloo = false;
+  bool is_mixed = false;  // Another backend shares its numbers.
+  MixedGroup mixed;
   int64_t counter_offset = 0;
   std::set<int64_t> enqueued;
   std::map<uint64_t, int64_t> local_id_by_layout;
@@ -72,15 +76,24 @@ class JobMerger {
   }
 
   void AddProcesses(const std::string& job_id, Evidence& evidence) {
+    const size_t first = evidence.processes.size();
+    evidence.processes.resize(first + dumps_.size());
+    const std::span<Process> processes = std::span(evidence.processes).subspan(first);
     for (size_t i = 0; i < dumps_.size(); ++i) {
-      evidence.processes.push_back(Convert(dumps_[i], coverages_[i]));
-      Process& process = evidence.processes.back();
+      processes[i] = Convert(dumps_[i], coverages_[i]);
+      NoteMixedMembers(dumps_[i], coverages_[i], processes[i]);
+      dumps_[i] = {};
+    }
+    for (const auto& [name, parts] : shared_) {
+      for (const auto& [ranks, shared] : parts) SeparateBackends(shared.mixed);
+    }
+    for (Process& process : processes) {
       process.launch.job_id = job_id;
       // Every job has a group 0, and an id in common would join them.
       for (Membership& membership : process.memberships) {
         if (!job_id.empty()) absl::StrAppend(&membership.id, " of ", job_id);
       }
-      dumps_[i] = {};
+      Normalise(process);
     }
   }
 
@@ -90,6 +103,31 @@ class JobMerger {
   static const Counters* CountersOf(const Dump& dump, const Group& group) {
     const auto found = dump.counters.find(group.local_id);
     return group.local_id < 0 || found == dump.counters.end() ? nullptr : &found->second;
+  }
+
+  // How many calls the group's other backend was given after the dump's last entry.
+  static uint64_t LaterCalls(const Dump& dump, const Coverage& coverage, size_t place) {
+    const GroupUse& use = coverage.groups[place];
+    const Counters* counters = CountersOf(dump, dump.groups[place]);
+    if (!use.is_hooked || !coverage.shows_latest || counters == nullptr) return 0;
+    return std::max<int64_t>(counters->enqueued - use.last_counted, 0);
+  }
+
+  void NoteMixedMembers(const Dump& dump, const Coverage& coverage, Process& process) {
+    for (size_t i = 0; i < dump.groups.size(); ++i) {
+      SharedGroup& shared = SharedOf(dump.groups[i]);
+      if (!shared.is_mixed) continue;
+      const Counters* counters = CountersOf(dump, dump.groups[i]);
+      const uint64_t later_calls = LaterCalls(dump, coverage, i);
+      shared.mixed.members.push_back(
+          {.process = &process,
+           .membership = static_cast<uint16_t>(i),
+           .shows_latest = coverage.shows_latest,
+           .shows_everything = coverage.shows_everything,
+           .later_calls = later_calls,
+           .may_be_waiting = (later_calls > 0 || !coverage.groups[i].has_entries) &&
+                             counters != nullptr && counters->completed < counters->enqueued});
+    }
   }
 
   void Share(const Dump& dump, const Coverage& coverage) {
@@ -102,6 +140,11 @@ class JobMerger {
       shared.has_p2p |= use.has_p2p;
       if (use.has_entries) shared.counter_offset = use.counter_offset;
       shared.numbering_is_skewed |= use.numbering_is_skewed;
+      shared.is_gloo |= group.is_gloo;
+      shared.is_mixed |=
+          use.skips_collectives || use.skips_transfers || LaterCalls(dump, coverage, i) > 0;
+      shared.mixed.other_has_collectives |= use.skips_collectives;
+      shared.mixed.other_has_transfers |= use.skips_transfers;
       shared.pairs_are_countable &=
           coverage.shows_everything && coverage.shows_latest && use.from_the_start;
       if (group.local_id >= 0) shared.local_id_by_layout[layout] = group.local_id;
@@ -169,6 +212,7 @@ class JobMerger {
       Membership membership = {
           .id = "pg:" + group.name, .rank = group.own_rank, .global_ranks = group.ranks};
       membership.name = is_default ? "world" : GroupLabel(group.description, group.name);
+      if (shared.is_gloo) membership.backend = Backend::kGloo;
       if (group.ranks != nullptr) {
         const std::vector<int>& ranks = *group.ranks;
         const auto& parts = shared_[group.name];
@@ -195,7 +239,7 @@ class JobMerger {
     }
   }
 
-  void AddCalls(const Dump& dump, const Coverage& coverage, Process& process) {
+  void AddCalls(Dump& dump, const Coverage& coverage, Process& process) {
     std::vector<const SharedGroup*> shared;
     shared.reserve(dump.groups.size());
     for (const Group& group : dump.groups) shared.push_back(&SharedOf(group));
@@ -211,6 +255,10 @@ class JobMerger {
       if (!entry.is_p2p && !shared[call.membership]->numbering_is_skewed) {
         sequence = &membership.collectives;
         call.index = entry.collective_seq;
+        if (entry.list >= 0) {
+          membership.tensor_lists.push_back(std::move(dump.lists[entry.list]));
+          membership.tensor_lists.back().index = call.index;
+        }
       } else if (entry.is_p2p && call.peer < 0) {
         membership.peers_incomplete = true;
       } else if (entry.is_p2p && shared[call.membership]->pairs_are_countable) {
@@ -262,7 +310,6 @@ class JobMerger {
           "can "
           "hide a deadlock (use a pickle dump)");
     }
-    Normalise(process);
     return process;
   }
 

@@ -1,12 +1,16 @@
 #include "collector/sources/flight_recorder/settle.h"
 
 #include <algorithm>
+#include <iterator>
 #include <span>
+
+#include "collector/sources/flight_recorder/operation.h"
 
 namespace ncclspy::flight_recorder {
 namespace {
 
-// Gloo numbers its calls separately, even under the name of a group that also uses NCCL.
+// ProcessGroupGloo numbers its calls separately, even under the name of a group that also uses
+// NCCL.
 void DropCpuEntriesOfGpuGroups(Dump& dump) {
   std::vector<bool> uses_gpu(dump.groups.size());
   for (const Entry& entry : dump.entries) {
@@ -15,6 +19,18 @@ void DropCpuEntriesOfGpuGroups(Dump& dump) {
   std::erase_if(dump.entries, [&](const Entry& e) {
     return e.recorder == Recorder::kGloo && uses_gpu[e.call.membership];
   });
+}
+
+// Gloo's entries have one name whichever recorder wrote them, but only the hook sees them finish.
+void MarkGlooGroups(Dump& dump) {
+  const bool is_hooked = std::ranges::any_of(dump.entries, [](const Entry& entry) {
+    return entry.recorder == Recorder::kGloo && entry.call.progress == Progress::kDone;
+  });
+  for (Entry& entry : dump.entries) {
+    if (entry.recorder != Recorder::kGloo) continue;
+    dump.groups[entry.call.membership].is_gloo = true;
+    if (is_hooked) entry.recorder = Recorder::kHook;
+  }
 }
 
 // Gloo, and the hook for work that has no future, retire an entry without saying that it finished.
@@ -36,10 +52,17 @@ Coverage MeasureCoverage(const Dump& dump) {
   for (const Entry& entry : entries) {
     GroupUse& use = coverage.groups[entry.call.membership];
     if (!use.has_entries) use.from_the_start = entry.p2p_seq <= (entry.is_p2p ? 1 : 0);
-    if (IsSendOrRecv(entry.call.op) && use.has_entries && unbroken &&
-        entry.collective_seq > use.collectives) {
+    if (entry.recorder == Recorder::kProcessGroup && IsSendOrRecv(entry.call.op) &&
+        use.has_entries && unbroken && entry.collective_seq > use.collectives) {
       use.numbering_is_skewed = true;
     }
+    use.is_hooked = entry.recorder == Recorder::kHook;
+    if (use.is_hooked && unbroken && coverage.shows_latest &&
+        (use.has_entries || coverage.shows_everything)) {
+      use.skips_collectives |= entry.collective_seq > use.collectives + !entry.is_p2p;
+      use.skips_transfers |= entry.p2p_seq > use.transfers + entry.is_p2p;
+    }
+    use.transfers = std::max(use.transfers, entry.p2p_seq);
     use.has_entries = true;
     use.has_p2p |= entry.is_p2p || entry.p2p_seq != 0;
     use.collectives = std::max(use.collectives, entry.collective_seq);
@@ -64,6 +87,41 @@ size_t BatchLength(std::span<const Entry> entries) {
   return length;
 }
 
+void ForgetArguments(Entry& entry) {
+  entry.call.op = Op::kCoalesced;
+  entry.call.count = kUnknownCount;
+  entry.call.dtype = DataType::kUnknown;
+  entry.list = -1;
+}
+
+// Gives the entry that closes a batch of collectives the arguments of the batch's members.
+void TakeArguments(std::span<const Entry> members, Dump& dump, Entry& whole) {
+  const Entry& first = members.front();
+  if (members.size() == 1 && !first.is_share) {
+    whole.call.op = first.call.op;
+    whole.call.count = first.call.count;
+    whole.call.dtype = first.call.dtype;
+    whole.list = first.list;
+    return;
+  }
+  std::vector<Tensor> tensors;
+  Op op = first.call.op;
+  for (const Entry& member : members) {
+    if (member.call.op != op) op = Op::kCoalesced;
+    if (member.call.op == Op::kAllToAll || member.is_share != first.is_share) return;
+    if (member.list >= 0) {
+      std::ranges::copy(dump.lists[member.list].tensors, std::back_inserter(tensors));
+    } else if (member.call.count != kUnknownCount) {
+      tensors.push_back({member.call.count, member.call.dtype});
+    } else {
+      return;
+    }
+  }
+  whole.call.op = op;
+  whole.list = dump.Keep(first.is_share ? TensorList{.tensors = std::move(tensors)}
+                                        : FillBatchArguments(std::move(tensors), whole.call));
+}
+
 // Only the entry that closes a batch has events, so its members never read "completed". In a dump
 // of unfinished entries, a finished batch thus leaves its members behind without that entry.
 void FoldBatches(Dump& dump, const Coverage& coverage) {
@@ -74,6 +132,7 @@ void FoldBatches(Dump& dump, const Coverage& coverage) {
       uses_batches[entry.call.membership] = true;
     }
   }
+  std::vector<Entry*> latest_collective(dump.groups.size());
   size_t kept = 0;
   uint16_t batches = 0;
   for (std::span<Entry> rest = dump.entries; !rest.empty();) {
@@ -87,13 +146,19 @@ void FoldBatches(Dump& dump, const Coverage& coverage) {
         (rest.empty() || rest.front().record_id > last.record_id + 1);
     const Progress progress = left_behind ? Progress::kDone : last.call.progress;
     if (!batch.front().is_p2p) {
-      Entry& whole = dump.entries[kept++] = last;
-      if (batch.size() > 1) {
-        whole.call.op = Op::kCoalesced;
-        whole.call.count = kUnknownCount;
-        whole.call.dtype = DataType::kUnknown;
-      }
+      Entry whole = last;
       whole.call.progress = progress;
+      // Part of a batch would differ from the whole on another rank. The ring may have lost its
+      // start, the dump may precede its end, and another thread's entries may divide it.
+      Entry*& previous = latest_collective[last.call.membership];
+      const bool is_divided =
+          previous != nullptr && previous->collective_seq == last.collective_seq;
+      const bool lacks_start = batch.data() == dump.entries.data() && batch.front().record_id != 0;
+      if (is_divided) ForgetArguments(*previous);
+      if (batch.size() > 1 || is_divided || last.is_share) ForgetArguments(whole);
+      if (batch.size() > 1 && last.closes_batch && !is_divided && !lacks_start)
+        TakeArguments(batch.first(batch.size() - 1), dump, whole);
+      previous = &(dump.entries[kept++] = whole);
       continue;
     }
     const uint16_t group = batch.size() > 1 ? 1 + batches++ % 0xffff : 0;
@@ -150,6 +215,7 @@ void DoubtUnfinished(Dump& dump) {
 
 Coverage SettleEntries(Dump& dump) {
   DropCpuEntriesOfGpuGroups(dump);
+  MarkGlooGroups(dump);
   Coverage coverage = MeasureCoverage(dump);
   FoldBatches(dump, coverage);
   GroupHookedBatches(dump, coverage);

@@ -14,6 +14,11 @@ struct GroupUse {
   // Up to PyTorch 2.5, a batch of sends and receives also used up a collective's number, but only
   // on the ranks that took part.
   bool numbering_is_skewed = false;
+  bool is_hooked = false;
+  // The hook gives one series of numbers to all backends of a group, and a dump has one backend.
+  bool skips_collectives = false;
+  bool skips_transfers = false;
+  uint64_t transfers = 0;      // The highest number of a send or a receive.
   uint64_t collectives = 0;    // The highest collective number.
   int64_t last_counted = -1;   // Of its last entry.
   int64_t counter_offset = 0;  // Without sends and receives, a counter plus this is a number.

@@ -73,11 +73,14 @@ void Fields(auto& walk, Is<Transport> auto& r) {
   walk(r.hash, r.nodes, r.sends, r.receives, r.kernels, r.launched, r.last_launch, r.watched_until,
        r.ended, r.is_incomplete, r.launched_transfers);
 }
+void Fields(auto& walk, Is<Tensor> auto& r) { walk(r.count, r.dtype); }
+void Fields(auto& walk, Is<TensorList> auto& r) { walk(r.index, r.tensors, r.received); }
 void Fields(auto& walk, Is<Membership> auto& r) {
   walk(r.id, r.name, r.parent_id, r.created_by, r.size, r.rank, r.global_ranks, r.gpu, r.state,
        r.created, r.ended, r.collectives, r.peers, r.splits, r.site_counts, r.polls_began,
        r.last_poll, r.timed_out, r.unseen_graph_launches, r.peers_incomplete, r.alias_id,
-       r.id_is_stale, r.has_watchdog, r.polled_by_caller, r.excluded, r.backend, r.transport);
+       r.id_is_stale, r.has_watchdog, r.polled_by_caller, r.excluded, r.backend, r.transport,
+       r.tensor_lists);
 }
 void Fields(auto& walk, Is<RankClaim> auto& r) { walk(r.rank, r.world_size); }
 void Fields(auto& walk, Is<Launch> auto& r) {

@@ -117,6 +117,7 @@ TEST(FlightRecorder, ArgumentsThatMayDifferAreLeftOut) {
   EXPECT_EQ(described("nccl2:all_gather", "[[2]]", "[[2], [3]]"), "AllGather float16");
   EXPECT_EQ(described("nccl2:all_gather", "[[2]]", "[[2], [2]]"), "AllGather 2 x float16");
   EXPECT_EQ(described("nccl:_reduce_scatter_base", "[[8]]", "[[4]]"), "ReduceScatter 4 x float16");
+  EXPECT_EQ(described("nccl:all_reduce", "[[2, null]]", "[[2, 3]]"), "AllReduce");
   EXPECT_EQ(described("nccl2:scatter", "[]", "[[2]]"), "Scatter 2 x float16");
   EXPECT_EQ(described("nccl:scatter", "[[2]]", "[[0]]"), "Scatter 2 x float16");
 }
@@ -134,7 +135,7 @@ TEST(FlightRecorder, ABatchHasTheProgressOfTheEntryThatClosesIt) {
   EXPECT_EQ(calls[0].progress, Progress::kDone);
   EXPECT_NE(calls[0].group, 0);
   EXPECT_EQ(calls[0].group, calls[1].group);
-  EXPECT_EQ(Describe(calls[2]), "Coalesced");
+  EXPECT_EQ(Describe(calls[2]), "AllGather");
   EXPECT_EQ(calls[2].progress, Progress::kUnfinished);
 }
 
@@ -174,6 +175,12 @@ TEST(FlightRecorder, TheRankComesFromTheNameOrElseTheGroups) {
   EXPECT_EQ(DumpProblem(pair + "}}", "host9_dump2.pkl"), "rank 2");
   EXPECT_THAT(DumpProblem(pair + "}}", "run3/dump"), HasSubstr("rank is not known"));
   EXPECT_EQ(DumpProblem(pair + R"(, "2": {"ranks": "[3, 7]"}}})", "pid4711"), "rank 3");
+}
+
+TEST(FlightRecorder, JsonMayStartWithAByteOrderMark) {
+  const std::string text = "\xef\xbb\xbf{\"version\": \"2.4\", \"pg_config\": {}}";
+  EXPECT_TRUE(flight_recorder::LooksLikeDump(text));
+  EXPECT_EQ(DumpProblem(text), "rank 0");
 }
 
 TEST(FlightRecorder, SaysWhyItCannotBeRead) {

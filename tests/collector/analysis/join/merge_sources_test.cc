@@ -85,6 +85,23 @@ TEST(MergedSources, DumpsThatTheJobHasOutrunBlameNobody) {
   EXPECT_THAT(diagnosis.gaps, ::testing::Contains(::testing::HasSubstr("went on after its dumps")));
 }
 
+TEST(MergedSources, CallsOnGlooDoNotOutrunADumpOfNccls) {
+  JobScript job = HungOn(3);
+  Evidence evidence = WithDumps(job, 2, 6);
+  Process& process = evidence.processes[0];
+  process.calls.push_back({.index = 1,
+                           .entered = process.calls.back().entered + kMillisecond,
+                           .membership = static_cast<uint16_t>(process.memberships.size()),
+                           .op = Op::kBarrier,
+                           .progress = Progress::kDone});
+  process.memberships.push_back({.id = "gloo",
+                                 .size = 1,
+                                 .rank = 0,
+                                 .collectives = {1, false, 1},
+                                 .backend = Backend::kGloo});
+  ExpectVerdict(JobScript::DiagnosisOf(evidence).verdict, Kind::kMissing, {3});
+}
+
 TEST(MergedSources, TheCulpritsSegmentTimesAWaitThatOnlyDumpsShow) {
   JobScript job = HungOn(0);
   ExpectVerdict(JobScript::DiagnosisOf(WithDumps(job, 1, 6)).verdict, Kind::kMissing, {0});
