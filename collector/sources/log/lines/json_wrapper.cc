@@ -16,6 +16,10 @@ std::string_view WithoutJsonWrapper(std::string_view line, std::string& storage)
   rest.remove_prefix(rest.find(':', key) + 1);
   TakeSpaces(rest);
   if (!rest.starts_with('"')) return line;
+  // Most messages have no escape but a final line break, and the parser manages only 90 MB/s.
+  const std::string_view plain = rest.substr(1, rest.find('"', 1) - 1);
+  const std::string_view escapes = plain.substr(std::min(plain.find('\\'), plain.size()));
+  if (escapes.empty() || escapes == "\\n") return plain.substr(0, plain.size() - escapes.size());
   // Only the string is parsed, since an indented record has each field on a line of its own.
   size_t end = 1;
   while (end < rest.size() && rest[end] != '"') end += rest[end] == '\\' ? 2 : 1;
