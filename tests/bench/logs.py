@@ -52,12 +52,18 @@ def caught_exceptions(generator: random.Random) -> Iterator[str]:
         yield text
 
 
+def docker_records(generator: random.Random) -> Iterator[str]:
+    for text in training(generator):
+        yield json.dumps({"log": text + "\n", "stream": "stderr", "time": "2026-04-12T09:40:07Z"})
+
+
 KINDS: list[Callable[[random.Random], Iterator[str]]] = [
     training,
     progress_bars,
     nccl_calls,
     nccl_info,
     caught_exceptions,
+    docker_records,
 ]
 
 
@@ -78,6 +84,22 @@ def run(command: list[str | Path]) -> tuple[bytes, float, float]:
         output = process.stdout.read()
         usage = os.wait4(process.pid, 0)[2]
     return output, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1000
+
+
+def seconds_with_own_sizes(path: Path, ranks: int, form: str) -> float:
+    """Every rank times out in an all-reduce of another size."""
+    path.write_text("".join(f"{logs.timeout(r, numel=100 + r)[0]}\n" for r in range(ranks)))
+    runs = [run([COLLECT, "--format", form, path]) for _ in range(3)]
+    assert b"different element counts" in runs[0][0]
+    return min(seconds for _, seconds, _ in runs)
+
+
+def print_growth(path: Path) -> None:
+    print("\n| Every rank has its own size | 10,000 ranks, CPU s | 100,000 ranks | Ratio |")
+    print("|---|--:|--:|--:|")
+    for form in ("text", "json", "html"):
+        few, many = (seconds_with_own_sizes(path, ranks, form) for ranks in (10_000, 100_000))
+        print(f"| {form} | {few:.2f} | {many:.2f} | {many / few:.1f}x |", flush=True)
 
 
 def main() -> None:
@@ -101,6 +123,7 @@ def main() -> None:
                 f"| {memory:.0f} |",
                 flush=True,
             )
+        print_growth(path)
 
 
 if __name__ == "__main__":
