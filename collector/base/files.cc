@@ -1,6 +1,5 @@
 #include "collector/base/files.h"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -8,8 +7,6 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <climits>
-#include <cstdlib>
 #include <cstring>
 #include <ctime>
 
@@ -38,8 +35,8 @@ absl::Status ReplaceFile(const std::string& path, const struct stat* old, std::s
   // Hidden, so that whoever reads the folder passes over it; unique across the hosts that share it.
   timespec now;
   clock_gettime(CLOCK_REALTIME, &now);
-  const std::string temporary = JoinPath(
-      ParentFolder(path), absl::StrCat(".ncclspy-", syscall(SYS_gettid), "-", now.tv_nsec, ".tmp"));
+  const std::string temporary = Path(path).replace_filename(
+      absl::StrCat(".ncclspy-", syscall(SYS_gettid), "-", now.tv_nsec, ".tmp"));
   const UniqueFd file(open(temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
   // A file that is mounted into a container may sit in a folder that takes no new ones.
   const auto only_in_place = [&] {
@@ -63,8 +60,9 @@ absl::Status WriteToPath(const std::string& path, std::string_view bytes) {
   if (stat(path.c_str(), &old) != 0) return ReplaceFile(path, nullptr, bytes);
   if (const int stream = StandardStreamOn(old); stream >= 0) return WriteAll(stream, bytes);
   if (!S_ISREG(old.st_mode)) return WriteInPlace(path, bytes);
-  char target[PATH_MAX];  // Replace what a symbolic link points to, not the link.
-  return ReplaceFile(realpath(path.c_str(), target) != nullptr ? target : path, &old, bytes);
+  std::error_code error;  // Replace what a symbolic link points to, not the link.
+  const std::string target = std::filesystem::canonical(path, error);
+  return ReplaceFile(error ? path : target, &old, bytes);
 }
 
 }  // namespace
@@ -78,26 +76,18 @@ absl::Status SystemError(const std::string& action) {
   return {code, absl::StrCat(action, action.empty() ? "" : ": ", strerror(errno))};
 }
 
-std::string JoinPath(const std::string& folder, const std::string& name) {
-  return folder.ends_with('/') ? folder + name : folder + "/" + name;
-}
-
-std::string ParentFolder(const std::string& path) {
-  const size_t slash = path.rfind('/');
-  return slash == path.npos ? "." : path.substr(0, std::max<size_t>(slash, 1));
-}
-
-bool IsHidden(const std::string& path) { return path[path.rfind('/') + 1] == '.'; }
-
 absl::StatusOr<std::vector<std::string>> ListFolder(const std::string& folder) {
-  DIR* directory = opendir(folder.c_str());
-  if (directory == nullptr) return SystemError("");
+  std::error_code error;
   std::vector<std::string> paths;
-  while (const dirent* entry = readdir(directory)) {
-    const std::string name = entry->d_name;
-    if (name != "." && name != "..") paths.push_back(JoinPath(folder, name));
+  for (std::filesystem::directory_iterator entry(folder, error), end; !error && entry != end;
+       entry.increment(error)) {
+    paths.push_back(entry->path());
   }
-  closedir(directory);
+  // A folder in /proc may vanish while it is listed.
+  if (error && paths.empty()) {
+    errno = error.value();
+    return SystemError("");
+  }
   std::ranges::sort(paths, [](auto& a, auto& b) { return strverscmp(a.c_str(), b.c_str()) < 0; });
   return paths;
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -10,6 +11,8 @@
 #include "absl/status/statusor.h"
 
 namespace ncclspy {
+
+using Path = std::filesystem::path;
 
 // Owns a file descriptor.
 class UniqueFd {
@@ -31,10 +34,6 @@ class UniqueFd {
 
 // "`action`: REASON", from errno.
 absl::Status SystemError(const std::string& action);
-
-std::string JoinPath(const std::string& folder, const std::string& name);
-std::string ParentFolder(const std::string& path);
-bool IsHidden(const std::string& path);
 
 // The paths of a folder's entries, in natural order: "rank2" before "rank10".
 absl::StatusOr<std::vector<std::string>> ListFolder(const std::string& folder);

@@ -130,7 +130,7 @@ std::string FindProgram(const std::string& name) {
   if (name.find('/') != name.npos) return is_program(name) ? name : "";
   const std::vector<std::string> folders = absl::StrSplit(OwnVariable("PATH"), ':');
   for (const std::string& folder : folders) {
-    std::string path = JoinPath(folder.empty() ? "." : folder, name);
+    std::string path = Path(folder.empty() ? "." : folder) / name;
     if (is_program(path)) return path;
   }
   return "";

@@ -23,7 +23,7 @@ namespace {
 std::optional<uint64_t> SizeOfOwnFile(const std::string& path) {
   struct stat file{};
   const bool is_ours = lstat(path.c_str(), &file) == 0 && S_ISREG(file.st_mode) &&
-                       file.st_uid == geteuid() && CheckOwnFolder(ParentFolder(path)).ok();
+                       file.st_uid == geteuid() && CheckOwnFolder(Path(path).parent_path()).ok();
   return is_ours ? std::optional<uint64_t>(file.st_size) : std::nullopt;
 }
 

@@ -11,6 +11,7 @@
 #include <filesystem>
 
 #include "absl/strings/str_cat.h"
+#include "collector/base/files.h"
 #include "collector/operate/installation.h"
 
 namespace ncclspy {
@@ -52,9 +53,10 @@ absl::Status DemoJob::Start(const std::string& scenario, std::vector<std::string
   if (!program.ok()) return program.status();
 
   const char* temporary = std::getenv("TMPDIR");
-  std::string folder = JoinPath(temporary != nullptr ? temporary : "/tmp", "ncclspy-demo-XXXXXX");
+  const std::string parent = temporary != nullptr && *temporary != '\0' ? temporary : "/tmp";
+  std::string folder = Path(parent) / "ncclspy-demo-XXXXXX";
   if (mkdtemp(folder.data()) == nullptr) {
-    return SystemError("cannot make a folder in " + ParentFolder(folder) + " (set TMPDIR)");
+    return SystemError("cannot make a folder in " + parent + " (set TMPDIR)");
   }
   folder_ = folder;
 
@@ -64,10 +66,11 @@ absl::Status DemoJob::Start(const std::string& scenario, std::vector<std::string
   const UniqueFd write_end(ends[1]);
 
   // LD_PRELOAD cannot hold a path with a space in it, but LD_LIBRARY_PATH can.
-  variables.insert(variables.end(),
-                   {"LD_PRELOAD=libncclspy.so", "LD_LIBRARY_PATH=" + ParentFolder(*preload),
-                    "NCCLSPY_DIR=" + segment_folder(), "NCCLSPY_SIM_DIR=" + folder_,
-                    absl::StrCat("WORLD_SIZE=", kRanks)});
+  variables.insert(
+      variables.end(),
+      {"LD_PRELOAD=libncclspy.so", "LD_LIBRARY_PATH=" + Path(*preload).parent_path().string(),
+       "NCCLSPY_DIR=" + segment_folder(), "NCCLSPY_SIM_DIR=" + folder_,
+       absl::StrCat("WORLD_SIZE=", kRanks)});
   for (int rank = 0; rank < kRanks; ++rank) {
     const pid_t pid = fork();
     if (pid < 0) return SystemError("cannot start a rank");

@@ -30,7 +30,7 @@ class DemoJob {
   // Whether every rank has come to the scenario's bug, or ended.
   bool HasReachedBug() const;
   bool HasEnded() const { return ranks_.empty(); }
-  std::string segment_folder() const { return JoinPath(folder_, "segments"); }
+  std::string segment_folder() const { return Path(folder_) / "segments"; }
 
  private:
   std::string folder_;

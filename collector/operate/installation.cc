@@ -2,21 +2,18 @@
 
 #include <unistd.h>
 
-#include <climits>
-
 #include "absl/strings/str_cat.h"
 #include "collector/base/files.h"
 
 namespace ncclspy {
 
 std::string OwnExecutable() {
-  char path[PATH_MAX];
-  const ssize_t length = readlink("/proc/self/exe", path, sizeof path);
-  return length > 0 ? std::string(path, length) : "";
+  std::error_code ignored;
+  return std::filesystem::read_symlink("/proc/self/exe", ignored);
 }
 
 absl::StatusOr<std::string> FindInstalledFile(const std::string& relative_path) {
-  std::string path = JoinPath(ParentFolder(ParentFolder(OwnExecutable())), relative_path);
+  std::string path = Path(OwnExecutable()).parent_path().parent_path() / relative_path;
   if (access(path.c_str(), R_OK) == 0) return path;
   return absl::NotFoundError(absl::StrCat(
       path, " is missing. Install ncclspy again, and keep its bin and lib folders side by side."));

@@ -8,6 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "collector/base/files.h"
 #include "collector/operate/doctor/elf_linkage.h"
 
 namespace ncclspy {
@@ -28,7 +29,7 @@ std::vector<std::string> PreloadedLibraries(const std::string& value) {
 }
 
 bool IsLibraryNamed(const std::string& library, const std::string& name) {
-  return library.substr(library.rfind('/') + 1).starts_with(name);
+  return Path(library).filename().string().starts_with(name);
 }
 
 bool WrapsDlsym(const std::string& library) {

@@ -77,7 +77,8 @@ class InputFinder {
       return;
     }
     for (const std::string& path : *paths) {
-      if (!IsHidden(path) && !path.ends_with(".partial")) Add(path, depth + 1);
+      const std::string name = Path(path).filename();
+      if (!name.starts_with('.') && !name.ends_with(".partial")) Add(path, depth + 1);
     }
     if (depth == 0 && paths->empty()) {
       files_.push_back({.path = folder, .problem = "the folder is empty"});

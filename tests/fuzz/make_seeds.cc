@@ -41,7 +41,7 @@ std::string UnpackedSnapshot(const Evidence& evidence) {
 
 void WriteSeeds(const std::string& folder) {
   const auto write = [&](const std::string& name, const std::string& bytes) {
-    if (!WriteOutput(JoinPath(folder, name), bytes).ok()) std::abort();
+    if (!WriteOutput(Path(folder) / name, bytes).ok()) std::abort();
   };
   const std::string separator(kPartSeparator);
   segment::Image of_format_1 = SampleImage(1, 2);

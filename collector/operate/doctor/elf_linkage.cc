@@ -71,7 +71,7 @@ absl::StatusOr<ElfFacts> ReadElfFacts(const std::string& path) {
   if (elf_kind(elf.get()) != ELF_K_ELF)
     return absl::InvalidArgumentError(path + " is not a program");
 
-  const std::string name = path.substr(path.rfind('/') + 1);
+  const std::string name = Path(path).filename();
   ElfFacts facts{.is_nccl_itself = name.starts_with("libnccl") || name.starts_with("librccl")};
   GElf_Phdr segment;
   for (int i = 0; gelf_getphdr(elf.get(), i, &segment) != nullptr; ++i) {

@@ -46,7 +46,7 @@ Check CheckPreload() {
     return unusable("NCCLSPY_DISABLE=1 turns recording off.");
   const auto preload = FindPreload();
   if (!preload.ok()) return unusable(std::string(preload.status().message()));
-  const auto trial = RunProgram({"env", "LD_LIBRARY_PATH=" + ParentFolder(*preload),
+  const auto trial = RunProgram({"env", "LD_LIBRARY_PATH=" + Path(*preload).parent_path().string(),
                                  "LD_PRELOAD=libncclspy.so", "cat", "/proc/self/maps"});
   if (!trial.ok()) return unusable(std::string(trial.status().message()));
   if (trial->output.find("/libncclspy.so") == std::string::npos) {
@@ -59,9 +59,11 @@ Check CheckSegmentFolder() {
   std::string problem;
   for (const std::string& folder : SegmentFolders()) {
     absl::Status status = CheckOwnFolder(folder);
-    std::string existing = folder;  // The preload creates what is missing.
-    while (access(existing.c_str(), F_OK) != 0 && existing != ParentFolder(existing)) {
-      existing = ParentFolder(existing);
+    Path existing = Path(folder).is_absolute() ? Path(folder) : Path(".") / folder;
+    // The preload creates what is missing.
+    while (access(existing.c_str(), F_OK) != 0 && existing.has_relative_path() &&
+           existing.has_parent_path()) {
+      existing = existing.parent_path();
     }
     if (status.ok() || absl::IsNotFound(status)) {
       if (access(existing.c_str(), W_OK | X_OK) == 0) {
@@ -69,7 +71,7 @@ Check CheckSegmentFolder() {
         statfs(existing.c_str(), &space);
         return CheckFileSystem(folder, space.f_type);
       }
-      status = SystemError("cannot write to " + existing);
+      status = SystemError("cannot write to " + existing.string());
     }
     if (problem.empty()) problem = std::string(status.message());
   }

@@ -146,7 +146,7 @@ Checks CheckBinary(const std::string& path, const ElfFacts& facts) {
 }
 
 bool IsNamedPython(const std::string& path) {
-  return path.substr(path.rfind('/') + 1).starts_with("python");
+  return Path(path).filename().string().starts_with("python");
 }
 
 // From "#!/opt/venv/bin/python" or "#!/usr/bin/env python3". Empty for any other file.

@@ -27,7 +27,7 @@ Words RemoteProgram(const GatherOptions& options, bool may_share_our_files) {
   if (!words.empty()) return words;
   if (!may_share_our_files) return {"ncclspy-collect"};
   // A virtual environment is rarely on the PATH of a remote command, so look in ours as well.
-  return {"sh", "-c", R"(PATH="$0:$PATH" exec "$@")", ParentFolder(OwnExecutable()),
+  return {"sh", "-c", R"(PATH="$0:$PATH" exec "$@")", Path(OwnExecutable()).parent_path(),
           "ncclspy-collect"};
 }
 

@@ -76,7 +76,7 @@ std::optional<DiagnosedJob> JobWatch::DiagnoseOwn(Evidence evidence) const {
   return std::nullopt;
 }
 
-std::string JobWatch::SnapshotPath() const { return JoinPath(context_.folder.path(), saved_as_); }
+std::string JobWatch::SnapshotPath() const { return Path(context_.folder.path()) / saved_as_; }
 
 // A kill is posted before it begins, but a launcher can spread it sooner than a watcher's next
 // poll.
@@ -214,7 +214,7 @@ bool JobWatch::TryFullLook(bool ended_well) {
     const std::string evidence =
         saved_as_.empty()
             ? ""
-            : JoinPath(context_.folder.path(), all_nodes.empty() ? saved_as_ : all_nodes);
+            : Path(context_.folder.path()) / (all_nodes.empty() ? saved_as_ : all_nodes);
     decision.standing.host = OwnHostName();
     decision.standing.brief =
         context_.announcer.TellVerdict(*job, evidence, job_.IsAlive() && !decision.standing.kill);

@@ -5,7 +5,6 @@
 #include <unistd.h>
 
 #include <cerrno>
-#include <climits>
 
 #include "absl/strings/str_cat.h"
 #include "collector/base/files.h"
@@ -17,17 +16,16 @@ namespace {
 constexpr Nanos kFilesystemTimeout = 5 * kSecond;
 
 void MakeFolders(const std::string& path) {
-  if (mkdir(path.c_str(), ACCESSPERMS) == 0 || errno != ENOENT || ParentFolder(path) == path)
-    return;
-  MakeFolders(ParentFolder(path));
-  mkdir(path.c_str(), ACCESSPERMS);
+  std::error_code ignored;  // The write that follows says what is wrong.
+  std::filesystem::create_directories(path, ignored);
 }
 
 absl::StatusOr<std::string> ChooseSaveFolder(const std::string& given) {
   if (given.starts_with('/')) return given;
-  char here[PATH_MAX];
-  if (getcwd(here, sizeof here) != nullptr && (!given.empty() || access(here, W_OK) == 0)) {
-    return JoinPath(here, given.empty() ? "ncclspy-snapshots" : given);
+  std::error_code error;
+  const Path here = std::filesystem::current_path(error);
+  if (!error && (!given.empty() || access(here.c_str(), W_OK) == 0)) {
+    return (here / (given.empty() ? "ncclspy-snapshots" : given)).string();
   }
   std::string fallback = absl::StrCat("/tmp/ncclspy-snapshots-", geteuid());
   mkdir(fallback.c_str(), S_IRWXU);
@@ -41,7 +39,7 @@ absl::StatusOr<SaveFolder::Listing> ListNames(const std::string& folder,
   if (!paths.ok()) return paths.status();
   SaveFolder::Listing listing;
   for (const std::string& path : *paths) {
-    const std::string name = path.substr(path.rfind('/') + 1);
+    const std::string name = Path(path).filename();
     if (name.starts_with(prefix)) listing[name] = "";
   }
   return listing;
@@ -54,7 +52,7 @@ absl::StatusOr<SaveFolder::Listing> WithStamps(const std::string& folder,
   for (const auto& [name, unset] : names) {
     // NFS answers stat from its cache, but checks with the server on open.
     const UniqueFd file(
-        open(JoinPath(folder, name).c_str(), O_RDONLY | O_NONBLOCK | O_NOFOLLOW | O_CLOEXEC));
+        open((Path(folder) / name).c_str(), O_RDONLY | O_NONBLOCK | O_NOFOLLOW | O_CLOEXEC));
     struct stat about{};
     if (fstat(file.get(), &about) != 0 || !S_ISREG(about.st_mode)) continue;
     listing[name] = absl::StrCat(about.st_ino, " ", about.st_size, " ", about.st_mtim.tv_sec, " ",
@@ -80,7 +78,7 @@ SaveFolder::SaveFolder(const std::string& path) : is_default_(path.empty()) {
 absl::Status SaveFolder::Write(const std::string& name, std::string bytes) {
   return guard_.Run(kFilesystemTimeout, [folder = path_, name, bytes = std::move(bytes)] {
     MakeFolders(folder);
-    return WriteOutput(JoinPath(folder, name), bytes);
+    return WriteOutput(Path(folder) / name, bytes);
   });
 }
 
@@ -88,14 +86,14 @@ absl::StatusOr<std::string> SaveFolder::Read(const std::string& name) {
   return guard_.Run(kFilesystemTimeout, [folder = path_, name] {
     // Opening the folder makes NFS forget that the file was not there before.
     const UniqueFd refreshed(open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-    return ReadFileStart(JoinPath(folder, name), size_t{1} << 30);
+    return ReadFileStart(Path(folder) / name, size_t{1} << 30);
   });
 }
 
 absl::Status SaveFolder::CreateFirst(const std::string& name) {
   return guard_.Run(kFilesystemTimeout, [folder = path_, name] {
     MakeFolders(folder);
-    const std::string path = JoinPath(folder, name);
+    const std::string path = Path(folder) / name;
     const UniqueFd file(open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, DEFFILEMODE));
     if (file.valid()) return absl::OkStatus();
     return errno == EEXIST ? absl::AlreadyExistsError(path) : SystemError("cannot create " + path);
@@ -104,7 +102,7 @@ absl::Status SaveFolder::CreateFirst(const std::string& name) {
 
 void SaveFolder::Remove(const std::string& name) {
   const auto remove = [folder = path_, is_default = is_default_, name] {
-    unlink(JoinPath(folder, name).c_str());
+    unlink((Path(folder) / name).c_str());
     if (is_default) rmdir(folder.c_str());
     return absl::OkStatus();
   };

@@ -6,6 +6,7 @@
 
 #include <cerrno>
 
+#include "collector/base/files.h"
 #include "collector/operate/own_folder.h"
 #include "collector/sources/segment/reader.h"
 
@@ -26,7 +27,7 @@ SiblingLocks::SiblingLocks(RunIdentity identity) : identity_(std::move(identity)
   for (const std::string& folder : SegmentFolders()) {
     mkdir(folder.c_str(), S_IRWXU);
     if (!CheckOwnFolder(folder).ok()) continue;
-    file_ = UniqueFd(open(JoinPath(folder, ".wrappers").c_str(),
+    file_ = UniqueFd(open((Path(folder) / ".wrappers").c_str(),
                           O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, S_IRUSR | S_IWUSR));
     if (file_.valid()) return;
   }

@@ -10,6 +10,7 @@
 #include <csignal>
 #include <cstdlib>
 
+#include "collector/base/files.h"
 #include "collector/base/subprocess.h"
 #include "collector/operate/run/say.h"
 #include "collector/operate/run/signal_witness.h"
@@ -40,7 +41,7 @@ sigset_t RelayedSignals() {
 // So that the job's pipes close when the job closes them.
 void KeepOnlyErrorsAnd(int kept) {
   for (const std::string& path : ListFolder("/proc/self/fd").value_or(std::vector<std::string>{})) {
-    const int fd = std::stoi(path.substr(path.rfind('/') + 1));
+    const int fd = std::stoi(Path(path).filename().string());
     if (fd != kept && fd != STDERR_FILENO) close(fd);
   }
   for (int fd = 0; fd >= 0 && fd < STDERR_FILENO;) fd = open("/dev/null", O_RDWR);

@@ -26,7 +26,7 @@ constexpr Nanos kWaitForKilledProbe = 200 * kMillisecond;
 void KeepOnlyDescriptor(int kept) {
   for (const std::string& path : ListFolder("/proc/self/fd").value_or(std::vector<std::string>{})) {
     int fd = 0;
-    if (absl::SimpleAtoi(path.substr(path.rfind('/') + 1), &fd) && fd != kept) close(fd);
+    if (absl::SimpleAtoi(Path(path).filename().string(), &fd) && fd != kept) close(fd);
   }
   for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; ++fd) open("/dev/null", O_RDWR);
 }

@@ -16,11 +16,11 @@ uint64_t CgroupOomKills(int pid, const std::string& root) {
     const bool unified = fields[1].empty();
     const std::string mount = root + (unified ? "/sys/fs/cgroup" : "/sys/fs/cgroup/memory");
     // The controller may be enabled only higher up, and a container sees its own group at the top.
-    for (std::string group = fields[2];; group = ParentFolder(group)) {
+    for (std::string group = fields[2];; group = Path(group).parent_path()) {
       const std::string file =
-          JoinPath(mount + group, unified ? "memory.events" : "memory.oom_control");
+          Path(mount + group) / (unified ? "memory.events" : "memory.oom_control");
       if (const auto kills = NumberAfter(ReadKernelText(file), "oom_kill ")) return *kills;
-      if (group.size() <= 1) break;
+      if (!Path(group).has_relative_path()) break;
     }
   }
   return 0;

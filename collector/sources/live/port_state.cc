@@ -40,8 +40,8 @@ std::vector<std::string> EntriesOrNone(const std::string& folder) {
 
 void ReportPort(const std::string& adapter, const std::string& port,
                 const DeviceProbe::Report& report) {
-  const std::string device = absl::StrCat("port ", port.substr(port.rfind('/') + 1), " of ",
-                                          adapter.substr(adapter.rfind('/') + 1));
+  const std::string device = absl::StrCat("port ", Path(port).filename().string(), " of ",
+                                          Path(adapter).filename().string());
   const auto report_file = [&](const char* folder, const char* name) {
     // A state reads "4: ACTIVE", and a counter may read "N/A (no PMA)".
     const std::string text = ReadKernelText(absl::StrCat(port, "/", folder, "/", name));

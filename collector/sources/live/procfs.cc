@@ -21,7 +21,7 @@ std::vector<int> NumberedEntries(const std::string& folder) {
   std::vector<int> numbers;
   for (const std::string& path : ListFolder(folder).value_or(std::vector<std::string>{})) {
     int number = 0;
-    if (absl::SimpleAtoi(path.substr(path.rfind('/') + 1), &number)) numbers.push_back(number);
+    if (absl::SimpleAtoi(Path(path).filename().string(), &number)) numbers.push_back(number);
   }
   return numbers;
 }

@@ -2,7 +2,6 @@
 
 #include <unistd.h>
 
-#include <climits>
 #include <nlohmann/json.hpp>
 
 #include "collector/base/files.h"
@@ -12,10 +11,9 @@
 namespace ncclspy {
 namespace {
 
-std::string ExecutableOf(int pid) {
-  char path[PATH_MAX];
-  const ssize_t length = readlink(ProcPath(pid, "exe").c_str(), path, sizeof path);
-  return length > 0 ? std::string(path, length) : "";
+Path ExecutableOf(int pid) {
+  std::error_code ignored;
+  return std::filesystem::read_symlink(ProcPath(pid, "exe"), ignored);
 }
 
 template <typename Value>
@@ -27,14 +25,13 @@ Value PySpyField(const nlohmann::json& object, const char* name) {
 }  // namespace
 
 std::string FindPySpy() {
-  const std::string beside = FindProgram(JoinPath(ParentFolder(ExecutableOf(getpid())), "py-spy"));
+  const std::string beside = FindProgram(ExecutableOf(getpid()).replace_filename("py-spy"));
   return beside.empty() ? FindProgram("py-spy") : beside;
 }
 
 bool RunsPython(int pid) {
-  const std::string program = ExecutableOf(pid);
-  return program.find("python", program.rfind('/')) != program.npos ||
-         HasMapped(pid, "/libpython3");
+  const std::string program = ExecutableOf(pid).filename();
+  return program.find("python") != program.npos || HasMapped(pid, "/libpython3");
 }
 
 absl::StatusOr<std::vector<PythonThread>> ReadPythonStacks(const std::string& py_spy, int pid) {

@@ -28,7 +28,7 @@ struct PreloadedProcess {
 // A container has a /dev/shm of its own, so its ranks may have segments that we cannot see.
 bool SharesOurSegmentFolder(int pid, const Variables& environment) {
   const std::string chosen = OwnVariable("NCCLSPY_DIR");
-  const std::string parent = chosen.starts_with('/') ? ParentFolder(chosen) : "/dev/shm";
+  const std::string parent = chosen.starts_with('/') ? Path(chosen).parent_path() : "/dev/shm";
   struct stat ours{}, theirs{};
   stat(parent.c_str(), &ours);
   stat((ProcPath(pid, "root") + parent).c_str(), &theirs);
@@ -52,7 +52,7 @@ bool IsKnownLauncher(int pid) {
   const auto script = std::find_if(words.begin() + 1, words.end(),
                                    [](const std::string& word) { return !word.starts_with('-'); });
   return script != words.end() &&
-         std::ranges::count(kLaunchers, script->substr(script->rfind('/') + 1)) > 0;
+         std::ranges::count(kLaunchers, Path(*script).filename().string()) > 0;
 }
 
 std::map<int, PreloadedProcess> FindPreloaded(const ProcessTable& table,

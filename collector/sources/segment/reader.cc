@@ -68,7 +68,9 @@ std::vector<std::string> NodeSegments() {
     // Anyone can make a folder of a default name, and the preload would not have used it.
     if (folders.size() > 1 && IsInFolderOfAnotherUser(folder)) continue;
     for (std::string& path : ListFolder(folder).value_or(std::vector<std::string>())) {
-      if (path.ends_with(segment::kFileSuffix) && !IsHidden(path)) paths.push_back(std::move(path));
+      const std::string name = Path(path).filename();
+      if (name.ends_with(segment::kFileSuffix) && !name.starts_with('.'))
+        paths.push_back(std::move(path));
     }
   }
   return paths;

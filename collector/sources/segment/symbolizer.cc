@@ -71,9 +71,9 @@ std::vector<std::string> DebugFilePaths(const NativeModule& module, Elf* elf) {
                                     id.substr(2) + ".debug"};
   GElf_Word checksum = 0;
   if (const char* link = elf != nullptr ? dwelf_elf_gnu_debuglink(elf, &checksum) : nullptr) {
-    const std::string folder = ParentFolder(module.path);
+    const std::string folder = Path(module.path).parent_path();
     for (const std::string& place : {folder, folder + "/.debug", "/usr/lib/debug" + folder}) {
-      paths.push_back(JoinPath(place, link));
+      paths.push_back(Path(place) / Path(link).relative_path());
     }
   }
   return paths;

@@ -21,7 +21,7 @@ int main(int argc, char** argv) {
     Evidence evidence;
     for (int i = 0; i < kPerNode; ++i)
       evidence.processes.push_back(job.MakeProcess(node * kPerNode + i));
-    const std::string path = JoinPath(argv[1], "node" + std::to_string(node) + kSnapshotExtension);
+    const std::string path = Path(argv[1]) / ("node" + std::to_string(node) + kSnapshotExtension);
     if (const absl::Status status = WriteOutput(path, EncodeSnapshot(evidence)); !status.ok()) {
       std::fprintf(stderr, "%s\n", status.ToString().c_str());
       std::_Exit(2);
