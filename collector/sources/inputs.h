@@ -6,16 +6,21 @@
 #include <vector>
 
 #include "collector/model/evidence.h"
+#include "collector/sources/archive/limits.h"
+#include "collector/sources/segment/reader.h"
 
 namespace ncclspy {
 
 struct InputOptions {
   // Called now and then, from one thread at a time. `total` is 0 when it is not known.
   std::function<void(const std::string& what, uint64_t done, uint64_t total)> progress;
+  ArchiveLimits archive_limits;
+  SegmentDetail segment_detail = SegmentDetail::kSymbols;
 };
 
-// Reads segments, snapshots, Flight Recorder dumps and logs, folders of those, and "-" for standard
-// input. Content decides the format. What cannot be read is named in a gap.
+// Reads segments, snapshots, Flight Recorder dumps and logs, which may be compressed, folders and
+// archives of those, and "-" for standard input. Content decides the format. What cannot be read is
+// named in a gap.
 Evidence ReadInputs(const std::vector<std::string>& paths, const InputOptions& options = {});
 
 }  // namespace ncclspy

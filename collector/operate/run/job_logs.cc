@@ -5,7 +5,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <climits>
 #include <cstdlib>
 
 #include "absl/status/statusor.h"
@@ -55,8 +54,9 @@ absl::StatusOr<LogEnds> EndsOfLogs(LogEnds logs) {
 }
 
 absl::StatusOr<LogEnds> StandardErrorAsLog() {
-  char path[PATH_MAX];
-  if (realpath("/proc/self/fd/2", path) == nullptr || !EndOfLog(path)) return LogEnds{};
+  std::error_code error;
+  const std::string path = std::filesystem::canonical("/proc/self/fd/2", error);
+  if (error || !EndOfLog(path)) return LogEnds{};
   return LogEnds{{path, {}}};
 }
 
@@ -73,7 +73,7 @@ absl::StatusOr<Evidence> ReadLogEvents(const LogEnds& logs) {
     const uint64_t tail = end->size - std::min(end->size, kMostLogBytes);
     if (tail > offset) gaps.push_back(absl::StrCat("Only the end of ", path, " was read."));
     const absl::Status read = reader.ReadFile(path, std::max(offset, tail));
-    if (!read.ok() && !absl::IsInvalidArgument(read)) gaps.emplace_back(read.message());
+    if (!read.ok()) gaps.emplace_back(read.message());
   }
   return Evidence{.events = reader.Finish().events, .gaps = std::move(gaps)};
 }

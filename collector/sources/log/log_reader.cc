@@ -4,12 +4,13 @@
 #include <sys/stat.h>
 
 #include <algorithm>
-#include <optional>
+#include <memory>
 #include <utility>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "collector/base/files.h"
+#include "collector/sources/archive/decompress.h"
 #include "collector/sources/log/file_parser.h"
 #include "collector/sources/log/lines/line_splitter.h"
 #include "collector/sources/log/lines/scanning.h"
@@ -18,17 +19,15 @@
 namespace ncclspy {
 namespace {
 
-constexpr size_t kLogReadSize = size_t{1} << 18;
-constexpr uint64_t kLogProgressInterval = 1 << 20;
+constexpr size_t kLogStartSize = 4096;
 
 // A job's folder also holds programs and checkpoints, which may quote any message or be huge.
 bool CannotBeALog(std::string_view name, std::string_view start) {
   if (name.ends_with(".py") || start.starts_with("#!") || start.starts_with("import ") ||
-      start.starts_with("\177ELF") || start.starts_with("PK\3\4")) {
+      start.starts_with("\177ELF")) {
     return true;
   }
   // Runs of zeros are left in logs by rotation and by NFS.
-  start = start.substr(0, 4096);
   const size_t controls = std::count_if(start.begin(), start.end(), [](char c) {
     return (c > 0 && c < '\a') || (c > '\r' && c < ' ' && c != '\x1b');
   });
@@ -55,50 +54,17 @@ bool ShowsOwnFailure(const Evidence& evidence) {
 
 class LogReader::State {
  public:
-  struct Input {
-    std::string name;
-    std::string_view head;
-    int fd = -1;  // Holds the rest, if any.
-    uint64_t total = 0;
-    uint64_t first_line = 1;
-  };
-
-  explicit State(OnProgress on_progress) : on_progress_(std::move(on_progress)) {}
-
-  absl::Status Read(const Input& input) {
-    LogFileParser parser(files_++, input.name, filter_, attempts_);
-    LineSplitter splitter(input.first_line, [&](const LogLine& line) { parser.Read(line); });
-    std::optional<bool> refused;
-    TextDecoder decoder([&](std::string_view text) {
-      if (!refused && !text.empty()) refused = CannotBeALog(input.name, text);
-      if (refused == false) splitter.Feed(text);
-    });
-    decoder.Feed(input.head);
-    absl::Status status;
-    std::string bytes;
-    for (uint64_t done = input.head.size(); input.fd >= 0 && status.ok(); bytes.clear()) {
-      status = ReadUpTo(input.fd, kLogReadSize, bytes);
-      decoder.Feed(bytes);
-      done += bytes.size();
-      if (on_progress_ && done % kLogProgressInterval < bytes.size()) {
-        on_progress_(input.name, done, input.total);
-      }
-      if (bytes.size() < kLogReadSize || refused == true) break;
-    }
-    decoder.Finish();
+  Outcome Read(const std::string& name, ByteStream& bytes, uint64_t first_line) {
+    TextDecoder text(bytes);
+    if (CannotBeALog(name, text.Peek(kLogStartSize))) return {};
+    LogFileParser parser(files_++, name, filter_, attempts_);
+    LineSplitter splitter(first_line, [&](const LogLine& line) { parser.Read(line); });
+    for (std::string_view piece; !(piece = text.Take()).empty();) splitter.Feed(piece);
     splitter.Finish();
     parser.Finish();
     recognised_ |= parser.recognised();
-    lacks_input_ |= !status.ok() || (decoder.damaged() && refused != true);
-
-    if (!status.ok()) return {status.code(), absl::StrCat(input.name, ": ", status.message())};
-    const std::string damage = input.name + " is a gzip file that is cut short or corrupt";
-    const bool damaged = decoder.damaged() && refused != true;
-    if (damaged && !parser.recognised()) return absl::DataLossError(damage);
-    if (damaged) gaps_.push_back(damage + "; only its start was read.");
-    if (parser.recognised()) return absl::OkStatus();
-    return absl::InvalidArgumentError(
-        input.name + " is not a job log: it has no message of NCCL, PyTorch, Python or a launcher");
+    lacks_input_ |= !text.problem().empty();
+    return {parser.recognised(), text.problem()};
   }
 
   void NoteDroppedInput() { lacks_input_ = true; }
@@ -130,7 +96,6 @@ class LogReader::State {
   }
 
  private:
-  OnProgress on_progress_;
   MessageFilter filter_;
   LoggedAttempts attempts_;
   int files_ = 0;
@@ -139,35 +104,38 @@ class LogReader::State {
   std::vector<std::string> gaps_;
 };
 
-LogReader::LogReader(OnProgress on_progress)
-    : state_(std::make_unique<State>(std::move(on_progress))) {}
+bool MayBeALog(std::string_view name, std::string_view first_bytes) {
+  MemoryStream bytes(first_bytes);
+  return !CannotBeALog(name, TextDecoder(bytes).Peek(kLogStartSize));
+}
+
+LogReader::LogReader() : state_(std::make_unique<State>()) {}
 
 LogReader::~LogReader() = default;
 
+LogReader::Outcome LogReader::Read(const std::string& name, ByteStream& bytes) {
+  return state_->Read(name, bytes, 1);
+}
+
 absl::Status LogReader::ReadFile(const std::string& path, uint64_t offset) {
+  constexpr uint64_t kSkippedAtOnce = 1 << 18;
   const UniqueFd file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
   struct stat facts{};
   if (!file.valid() || fstat(file.get(), &facts) != 0) return SystemError("cannot read " + path);
-  const uint64_t size = facts.st_size;
-  if (offset > size) offset = 0;
-  State::Input input{.name = path, .fd = file.get(), .total = size - offset};
+  if (std::cmp_greater(offset, facts.st_size)) offset = 0;
+  uint64_t first_line = 1;
   for (std::string skipped; offset > 0; skipped.clear()) {
-    const absl::Status status = ReadUpTo(file.get(), std::min(offset, kLogReadSize), skipped);
+    const absl::Status status = ReadUpTo(file.get(), std::min(offset, kSkippedAtOnce), skipped);
     if (!status.ok() || skipped.empty()) break;  // Reading on meets the same error or end.
-    input.first_line += std::count(skipped.begin(), skipped.end(), '\n');
+    first_line += std::count(skipped.begin(), skipped.end(), '\n');
     offset -= skipped.size();
   }
-  return state_->Read(input);
-}
-
-absl::Status LogReader::ReadStream(const std::string& name, int fd, std::string_view head) {
-  struct stat facts{};
-  const uint64_t total = fstat(fd, &facts) == 0 && S_ISREG(facts.st_mode) ? facts.st_size : 0;
-  return state_->Read({name, head, fd, total});
-}
-
-absl::Status LogReader::ReadBytes(const std::string& name, std::string_view bytes) {
-  return state_->Read({name, bytes});
+  FileStream bytes(file.get());
+  const Packing packing = PackingOf(bytes.Peek(kLogStartSize));
+  const std::unique_ptr<ByteStream> plain =
+      packing == Packing::kNone || IsArchive(packing) ? nullptr : Decompress(bytes, packing);
+  const std::string problem = state_->Read(path, plain ? *plain : bytes, first_line).problem;
+  return problem.empty() ? absl::OkStatus() : absl::DataLossError(path + ": " + problem);
 }
 
 void LogReader::NoteDroppedInput() { state_->NoteDroppedInput(); }

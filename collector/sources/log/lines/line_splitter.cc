@@ -4,8 +4,8 @@
 #include <array>
 #include <utility>
 
-#include "absl/strings/str_replace.h"
 #include "collector/sources/log/lines/line_prefix.h"
+#include "collector/sources/log/lines/plain_punctuation.h"
 #include "collector/sources/log/lines/scanning.h"
 
 namespace ncclspy {
@@ -20,26 +20,6 @@ constexpr size_t kWidthSlack = 2;
 
 size_t ColumnsOf(std::string_view line) {
   return std::count_if(line.begin(), line.end(), [](char c) { return (c & 0xc0) != 0x80; });
-}
-
-// Undoes what web pages and chat programs do to pasted text.
-void RestorePlainPunctuation(std::string& text) {
-  // Each holds one of these bytes, which are rarer than its first.
-  const auto holds = [&](std::string_view pair) {
-    for (size_t at = text.find(pair[1], 1); at != std::string::npos;
-         at = text.find(pair[1], at + 1)) {
-      if (text[at - 1] == pair[0]) return true;
-    }
-    return false;
-  };
-  if (!holds("\xc2\xa0") && !holds("\xe2\x80")) return;
-  absl::StrReplaceAll({{"\u00a0", " "},
-                       {"\u2018", "'"},
-                       {"\u2019", "'"},
-                       {"\u201c", "\""},
-                       {"\u201d", "\""},
-                       {"\u2013", "-"}},
-                      &text);
 }
 
 // Whether `line` looks like a message of its own rather than the rest of `previous`.

@@ -1,45 +1,30 @@
 #pragma once
 
-#include <functional>
-#include <memory>
+#include <iconv.h>
+
 #include <string>
 #include <string_view>
 
-struct z_stream_s;
+#include "collector/sources/byte_stream.h"
 
 namespace ncclspy {
 
-// Turns a file's bytes, given in pieces of any size, into UTF-8: undoes gzip and UTF-16, and drops
-// a byte order mark. Bytes that are not valid UTF-8 pass through.
-class TextDecoder {
+// A file's bytes as UTF-8, without a byte order mark. Only such a mark makes a file UTF-16; any
+// other bytes pass through, valid or not.
+class TextDecoder : public ByteStream {
  public:
-  explicit TextDecoder(std::function<void(std::string_view)> on_text);
-  ~TextDecoder();
-
-  void Feed(std::string_view bytes);
-  void Finish();
-
-  // The compressed data ended early or was corrupt. What came before that was delivered.
-  bool damaged() const { return damaged_; }
+  explicit TextDecoder(ByteStream& bytes);
+  ~TextDecoder() override;
 
  private:
-  enum class Packing { kUndecided, kPlain, kGzip };
-  enum class Encoding { kUndecided, kUtf8, kUtf16Little, kUtf16Big };
+  std::string_view Produce(size_t wanted) override;
+  std::string_view FromUtf16(std::string_view piece);
 
-  void Unpack(std::string_view bytes);
-  void Inflate(std::string_view bytes);
-  void Decode(std::string_view bytes, bool last);
-  void DecodeUtf16();
-
-  std::function<void(std::string_view)> on_text_;
-  Packing packing_ = Packing::kUndecided;
-  Encoding encoding_ = Encoding::kUndecided;
-  std::unique_ptr<z_stream_s> gzip_;
-  bool in_gzip_member_ = false;
-  bool gzip_ended_ = false;
-  bool damaged_ = false;
-  std::string packed_;  // Held back until there is enough to decide on.
-  std::string encoded_;
+  ByteStream& bytes_;
+  size_t mark_size_ = 0;  // Of a UTF-8 mark that is still to be dropped.
+  iconv_t from_utf16_ = nullptr;
+  std::string undecoded_;  // A character may span two pieces.
+  std::string text_;
 };
 
 }  // namespace ncclspy

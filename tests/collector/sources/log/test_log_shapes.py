@@ -54,7 +54,7 @@ SHAPES = {
         text(lines).replace(" ", "\xa0").replace('"', "\u201d").encode()
     ),
     "utf-16": lambda lines: text(lines).encode("utf-16"),
-    "utf-16 without a bom": lambda lines: text(lines).encode("utf-16-be"),
+    "utf-16, big-endian": lambda lines: ("\ufeff" + text(lines)).encode("utf-16-be"),
     "invalid utf-8": lambda lines: text(lines).encode().replace(b"\n", b" \xff\xc3\n"),
     "gzip in two members": lambda lines: b"".join(
         gzip.compress(text(part).encode()) for part in (lines[:4], lines[4:])
