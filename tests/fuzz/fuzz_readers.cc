@@ -1,12 +1,16 @@
 // One libFuzzer target per reader, chosen by NCCLSPY_FUZZ_TARGET. Whatever a reader accepts is also
 // saved, read back and diagnosed.
+#include <sys/mman.h>
+
 #include <cstdio>
 #include <cstdlib>
 #include <map>
 
 #include "collector/analysis/diagnose.h"
 #include "collector/analysis/join/jobs.h"
+#include "collector/base/files.h"
 #include "collector/sources/flight_recorder/merge.h"
+#include "collector/sources/inputs.h"
 #include "collector/sources/log/log_reader.h"
 #include "collector/sources/normalise.h"
 #include "collector/sources/pools.h"
@@ -71,23 +75,33 @@ Evidence FuzzDumps(const Parts& parts) {
 Evidence FuzzLogs(const Parts& parts) {
   LogReader reader;
   for (size_t i = 0; i < parts.size(); ++i) {
-    reader.ReadBytes("rank" + std::to_string(i) + ".log", parts[i]).IgnoreError();
+    MemoryStream bytes(parts[i]);
+    reader.Read("rank" + std::to_string(i) + ".log", bytes);
   }
   return reader.Finish();
+}
+
+Evidence FuzzArchive(const Parts& parts) {
+  const UniqueFd file(memfd_create("archive", 0));
+  if (!WriteAll(file.get(), parts[0]).ok()) std::abort();
+  // Limits that small inputs reach.
+  return ReadInputs(
+      {"/proc/self/fd/" + std::to_string(file.get())},
+      {.archive_limits = {.members = 32, .unpacked_bytes = 1 << 20, .held_log_bytes = 4096},
+       .segment_detail = SegmentDetail::kCalls});
 }
 
 using Target = Evidence (*)(const Parts&);
 
 Target ChosenTarget() {
-  const std::map<std::string, Target> targets = {{"segment", FuzzSegments},
-                                                 {"snapshot", FuzzSnapshot},
-                                                 {"pickle", FuzzDumps<true>},
-                                                 {"json", FuzzDumps<false>},
-                                                 {"log", FuzzLogs}};
+  const std::map<std::string, Target> targets = {
+      {"segment", FuzzSegments},  {"snapshot", FuzzSnapshot}, {"pickle", FuzzDumps<true>},
+      {"json", FuzzDumps<false>}, {"log", FuzzLogs},          {"archive", FuzzArchive}};
   const char* name = std::getenv("NCCLSPY_FUZZ_TARGET");
   const auto target = targets.find(name != nullptr ? name : "");
   if (target != targets.end()) return target->second;
-  std::fputs("set NCCLSPY_FUZZ_TARGET to segment, snapshot, pickle, json or log\n", stderr);
+  std::fputs("set NCCLSPY_FUZZ_TARGET to segment, snapshot, pickle, json, log or archive\n",
+             stderr);
   std::exit(2);
 }
 

@@ -1,9 +1,9 @@
-"""make_seeds.py FOLDER: writes the fuzzer's first inputs to FOLDER/{pickle,json,log}."""
+"""make_seeds.py FOLDER: writes the fuzzer's first inputs to FOLDER/{pickle,json,log,archive}."""
 
-import gzip
 import sys
 from pathlib import Path
 
+from harness.archives import COMPRESSORS, tar, zipped
 from harness.dumps import Recorder, encode
 
 SEPARATOR = b"\n--part--\n"
@@ -40,6 +40,26 @@ def recorders(backend):
         yield recorder
 
 
+def archives(folder):
+    """Each packing around each kind of input. make_seeds.cc has written its seeds by now."""
+    log = LOG.encode()
+    dumps = {
+        f"d/trace_{r}": encode(x.dump(False), "pickle") for r, x in enumerate(recorders("nccl"))
+    }
+    logs = {"job/rank1.log": log, "job/rank0.log": log * 3, "job/.hidden": b"x", "job/é": log}
+    recorded = {
+        "job.ncclspy": (folder / "snapshot/sealed").read_bytes(),
+        "rank0.segment": (folder / "segment/behind").read_bytes().split(SEPARATOR)[0],
+    }
+    for suffix, compress in COMPRESSORS.items():
+        yield f"log{suffix}", compress(log) + compress(log)
+        yield f"dumps.tar{suffix}", compress(tar(dumps))
+    yield "logs.tar", tar(logs)
+    yield "logs.zip", zipped(logs)
+    yield "recorded.zip", zipped(recorded)
+    yield "nested.tar", tar({"a.zip": zipped(dumps), "b.log.gz": COMPRESSORS[".gz"](log)})
+
+
 def main(folder):
     for backend in ("nccl", "nccl2"):
         for only_active in (False, True):
@@ -49,7 +69,8 @@ def main(folder):
                 path.write_bytes(SEPARATOR.join(encode(dump, form) for dump in dumps))
     (folder / "log/plain").write_text(LOG)
     (folder / "log/utf16").write_text(LOG, encoding="utf-16")
-    (folder / "log/gzip").write_bytes(gzip.compress(LOG.encode(), mtime=0))
+    for name, content in archives(folder):
+        (folder / "archive" / name).write_bytes(content)
 
 
 main(Path(sys.argv[1]))
