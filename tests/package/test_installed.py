@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 
 from harness import BUILD, DEADLINE, Job
+from harness.archives import COMPRESSORS, encrypted_zip, tar, zipped
+from harness.logs import timeouts
 from harness.paths import CACHE
 from harness.reports import check_schema
 
@@ -63,7 +65,8 @@ def test_the_wheel_brings_py_spy_and_its_licences(wheel, from_wheel):
     assert run(from_wheel / "bin/py-spy", "--version").startswith("py-spy")
     names = zipfile.ZipFile(wheel).namelist()
     licensed = {name.split("/")[2] for name in names if ".dist-info/licenses/" in name}
-    assert licensed >= {"LICENSE", "THIRD-PARTY.txt", "elfutils", "re2"}
+    assert licensed >= {"LICENSE", "THIRD-PARTY.txt", "elfutils", "libarchive", "re2"}
+    assert not [name for name in names if re.search("libcrypto|libicu|libxml2|libiconv", name)]
 
 
 def test_needs_no_library_but_its_own_and_the_systems(prefix):
@@ -84,6 +87,19 @@ def test_the_demo_names_the_rank_and_the_line(prefix, tmp_path):
     assert (verdict["kind"], verdict["culprits"]) == ("mismatch", [2])
     assert verdict["first_divergence"]["calls"][0]["user_frame"]["file"].endswith("train.cc")
     assert (prefix / "share/ncclspy/report.schema.json").is_file()
+
+
+def test_reads_every_packing_and_refuses_an_encrypted_zip(from_tarball, tmp_path):
+    logs = {
+        f"é/rank{rank}.log{suffix}": compress("\n".join(timeouts([rank])).encode("utf-16"))
+        for rank, (suffix, compress) in enumerate(COMPRESSORS.items())
+    }
+    (tmp_path / "job.tar").write_bytes(tar({"a.zip": zipped(logs), "b.zip": encrypted_zip()}))
+    command = [from_tarball / "bin/ncclspy-collect", "--format=json", "job.tar"]
+    report = json.loads(subprocess.run(command, cwd=tmp_path, env={}, capture_output=True).stdout)
+    assert [gap for gap in report["gaps"] if "Skipped" in gap and "is encrypted" not in gap] == []
+    assert "is encrypted" in str(report["gaps"])
+    assert "job.tar/a.zip/é/rank0.log.gz" in str(report["findings"])
 
 
 @pytest.mark.parametrize("glibc", ["this", "2.28"])
