@@ -20,6 +20,7 @@
 #include "collector/sources/archive/decompress.h"
 #include "collector/sources/flight_recorder/merge.h"
 #include "collector/sources/input_files.h"
+#include "collector/sources/log/lines/text_decoder.h"
 #include "collector/sources/log/log_reader.h"
 #include "collector/sources/normalise.h"
 #include "collector/sources/pools.h"
@@ -156,12 +157,19 @@ class InputReader {
 
   void ReadByContent(InputFile& file, ByteStream& bytes, const InputLayer& layer) {
     const std::string_view start = bytes.Peek(kSniffedBytes);
-    if (start.empty()) throw BadInput(bytes.problem().empty() ? kEmpty : bytes.problem());
     if (LooksLikeCheckpoint(start)) throw BadInput(kNotEvidence);
-
     if (const Packing packing = PackingOf(start); packing != Packing::kNone) {
       Unpack(file, bytes, packing, layer);
-    } else if (LooksLikeSnapshot(start)) {
+    } else {
+      TextDecoder decoded(bytes);  // No binary format starts like a byte order mark.
+      ReadUnpacked(file, decoded, layer);
+    }
+  }
+
+  void ReadUnpacked(InputFile& file, ByteStream& bytes, const InputLayer& layer) {
+    const std::string_view start = bytes.Peek(kSniffedBytes);
+    if (start.empty()) throw BadInput(bytes.problem().empty() ? kEmpty : bytes.problem());
+    if (LooksLikeSnapshot(start)) {
       file.evidence = DecodeSnapshots(WholeInput(bytes, 4), file.name(), &pools_);
       file.problem = bytes.problem();
       file.partly_read = !file.evidence.empty();
@@ -174,7 +182,7 @@ class InputReader {
       throw BadInput("it is a pickle, but not a Flight Recorder dump; nothing in it was run");
     } else if (LooksLikeSegment(start) && layer.depth == 0 && !file.is_stream) {
       file.left_to_read = InputFile::Left::kSegment;
-    } else if (!LooksLikeSegment(start) && !MayBeALog(file.name(), start)) {
+    } else if (!LooksLikeSegment(start) && CannotBeALog(file.name(), start)) {
       throw BadInput(bytes.problem().empty() ? kNotEvidence : bytes.problem());
     } else if (!layer.reading.in_turn) {
       file.left_to_read = InputFile::Left::kAll;

@@ -11,6 +11,7 @@
 #include "collector/base/files.h"
 #include "collector/sources/flight_recorder/merge.h"
 #include "collector/sources/inputs.h"
+#include "collector/sources/log/lines/text_decoder.h"
 #include "collector/sources/log/log_reader.h"
 #include "collector/sources/normalise.h"
 #include "collector/sources/pools.h"
@@ -76,7 +77,8 @@ Evidence FuzzLogs(const Parts& parts) {
   LogReader reader;
   for (size_t i = 0; i < parts.size(); ++i) {
     MemoryStream bytes(parts[i]);
-    reader.Read("rank" + std::to_string(i) + ".log", bytes);
+    TextDecoder text(bytes);
+    reader.Read("rank" + std::to_string(i) + ".log", text);
   }
   return reader.Finish();
 }

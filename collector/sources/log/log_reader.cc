@@ -21,19 +21,6 @@ namespace {
 
 constexpr size_t kLogStartSize = 4096;
 
-// A job's folder also holds programs and checkpoints, which may quote any message or be huge.
-bool CannotBeALog(std::string_view name, std::string_view start) {
-  if (name.ends_with(".py") || start.starts_with("#!") || start.starts_with("import ") ||
-      start.starts_with("\177ELF")) {
-    return true;
-  }
-  // Runs of zeros are left in logs by rotation and by NFS.
-  const size_t controls = std::count_if(start.begin(), start.end(), [](char c) {
-    return (c > 0 && c < '\a') || (c > '\r' && c < ' ' && c != '\x1b');
-  });
-  return controls > 8 && controls * 25 > start.size();
-}
-
 // Whether an attempt shows more than the stray messages of ranks that outlived the one before.
 bool ShowsOwnFailure(const Evidence& evidence) {
   return std::ranges::any_of(evidence.events, [](const Event& event) {
@@ -54,8 +41,7 @@ bool ShowsOwnFailure(const Evidence& evidence) {
 
 class LogReader::State {
  public:
-  Outcome Read(const std::string& name, ByteStream& bytes, uint64_t first_line) {
-    TextDecoder text(bytes);
+  Outcome Read(const std::string& name, ByteStream& text, uint64_t first_line) {
     if (CannotBeALog(name, text.Peek(kLogStartSize))) return {};
     LogFileParser parser(files_++, name, filter_, attempts_);
     LineSplitter splitter(first_line, [&](const LogLine& line) { parser.Read(line); });
@@ -104,17 +90,24 @@ class LogReader::State {
   std::vector<std::string> gaps_;
 };
 
-bool MayBeALog(std::string_view name, std::string_view first_bytes) {
-  MemoryStream bytes(first_bytes);
-  return !CannotBeALog(name, TextDecoder(bytes).Peek(kLogStartSize));
+bool CannotBeALog(std::string_view name, std::string_view start) {
+  if (name.ends_with(".py") || start.starts_with("#!") || start.starts_with("import ") ||
+      start.starts_with("\177ELF")) {
+    return true;
+  }
+  // Runs of zeros are left in logs by rotation and by NFS.
+  const size_t controls = std::count_if(start.begin(), start.end(), [](char c) {
+    return (c > 0 && c < '\a') || (c > '\r' && c < ' ' && c != '\x1b');
+  });
+  return controls > 8 && controls * 25 > start.size();
 }
 
 LogReader::LogReader() : state_(std::make_unique<State>()) {}
 
 LogReader::~LogReader() = default;
 
-LogReader::Outcome LogReader::Read(const std::string& name, ByteStream& bytes) {
-  return state_->Read(name, bytes, 1);
+LogReader::Outcome LogReader::Read(const std::string& name, ByteStream& text) {
+  return state_->Read(name, text, 1);
 }
 
 absl::Status LogReader::ReadFile(const std::string& path, uint64_t offset) {
@@ -134,7 +127,8 @@ absl::Status LogReader::ReadFile(const std::string& path, uint64_t offset) {
   const Packing packing = PackingOf(bytes.Peek(kLogStartSize));
   const std::unique_ptr<ByteStream> plain =
       packing == Packing::kNone || IsArchive(packing) ? nullptr : Decompress(bytes, packing);
-  const std::string problem = state_->Read(path, plain ? *plain : bytes, first_line).problem;
+  TextDecoder text(plain ? *plain : bytes);
+  const std::string problem = state_->Read(path, text, first_line).problem;
   return problem.empty() ? absl::OkStatus() : absl::DataLossError(path + ": " + problem);
 }
 

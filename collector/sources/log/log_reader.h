@@ -11,8 +11,8 @@
 
 namespace ncclspy {
 
-// False for programs and binary data.
-bool MayBeALog(std::string_view name, std::string_view first_bytes);
+// A job's folder also holds programs and checkpoints, which may quote any message or be huge.
+bool CannotBeALog(std::string_view name, std::string_view start);
 
 // Reads the logs of one job, streaming and in bounded memory.
 class LogReader {
@@ -25,7 +25,7 @@ class LogReader {
   LogReader();
   ~LogReader();
 
-  Outcome Read(const std::string& name, ByteStream& bytes);
+  Outcome Read(const std::string& name, ByteStream& text);
 
   // Skips the first `offset` bytes of an uncompressed file, whose lines still count in citations. A
   // file shorter than that was rewritten, and is read whole. An error names the file.

@@ -101,6 +101,13 @@ def test_dumps_name_the_absent_rank(report, tmp_path, backend, form, kept):
     assert result["verdict"]["first_divergence"]["index"] == 21
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_json_dumps_as_windows_saves_them(report, tmp_path, encoding):
+    for path in write_hang(tmp_path / "dumps", form="json").iterdir():
+        path.write_text(path.read_text(), encoding=encoding)
+    assert blame(report("dumps")) == ("missing", [2])
+
+
 def test_a_bad_dump_is_named_and_the_rest_is_analysed(report, dumps):
     cut = dumps / "trace_0"
     cut.write_bytes(cut.read_bytes()[:900])

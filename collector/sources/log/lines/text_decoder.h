@@ -16,6 +16,8 @@ class TextDecoder : public ByteStream {
   explicit TextDecoder(ByteStream& bytes);
   ~TextDecoder() override;
 
+  uint64_t declared_size() const override { return bytes_.declared_size(); }
+
  private:
   std::string_view Produce(size_t wanted) override;
   std::string_view FromUtf16(std::string_view piece);
