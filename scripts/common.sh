@@ -57,6 +57,14 @@ venv_install() (
   touch "$stamp"
 )
 
+# site_packages NAME: where the cached environment of that name keeps its packages.
+site_packages() { "$NCCLSPY_CACHE/$1/bin/python" -c 'import sysconfig; print(sysconfig.get_path("purelib"))'; }
+
+# Python's garbage collector takes a third of the time to import PyTorch, which every test job does.
+collect_garbage_seldom() {
+  echo 'import gc; gc.set_threshold(200_000, 50, 50)' >"$(site_packages "$1")/seldom-gc.pth"
+}
+
 run_pytest() { (cd "$root" && "$NCCLSPY_CACHE/tools/bin/python" -m pytest "$@"); }
 
 # describe_parts FOLDER [PREFIX]: lists a folder of scripts, each with its first comment line.

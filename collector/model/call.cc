@@ -55,6 +55,8 @@ std::string Describe(const Call& call) {
     absl::StrAppend(&text, " ", Name(call.reduction));
   }
   if (HasRoot(call.op) && call.peer >= 0) absl::StrAppend(&text, " root ", call.peer);
+  if (call.form == kListForm) text += " (list)";
+  if (call.form == kCoalescedForm) text += " (coalesced)";
   return text;
 }
 

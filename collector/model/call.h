@@ -92,6 +92,10 @@ constexpr bool IsPending(Progress progress) {
   return progress != Progress::kUnknown && progress != Progress::kDone;
 }
 
+// How PyTorch was given a collective's tensors. NCCL may get the same call from two forms, but the
+// ranks then came by different lines of code.
+enum TensorForm : uint8_t { kUnknownForm, kSingleForm, kListForm, kCoalescedForm };
+
 inline constexpr uint64_t kUnknownCount = std::numeric_limits<uint64_t>::max();
 inline constexpr uint32_t kNoStack = std::numeric_limits<uint32_t>::max();
 inline constexpr uint16_t kNoMembership = std::numeric_limits<uint16_t>::max();
@@ -113,9 +117,10 @@ struct Call {
   Reduction reduction = Reduction::kUnknown;
   Outcome outcome = Outcome::kReturned;
   Progress progress = Progress::kUnknown;
-  uint8_t thread = 0;  // Numbered within the process, from 1; 0 when not known.
-  uint8_t stream = 0;  // Likewise.
-  uint8_t result : 6 = 0;
+  uint8_t thread = 0;           // Numbered within the process, from 1; 0 when not known.
+  uint8_t stream = 0;           // Likewise.
+  uint8_t result : 4 = 0;       // An ncclResult_t.
+  uint8_t form : 2 = 0;         // A TensorForm. GCC 12 mishandles a bit-field of that type.
   bool in_handler : 1 = false;  // Its thread was handling one of Process::exceptions.
   bool from_graph : 1 = false;
 

@@ -28,6 +28,43 @@ slurmstepd: error: Detected 1 oom_kill event in StepId=8.0.
 srun: error: node1: task 1: Out Of Memory
 """
 
+RAS_TEXT = """\
+CUDA runtime version 13000, driver version 13000
+      1          4            1          4        4
+Communicators... (0.003s)
+    0         1         1         4         4         4   RUNNING  MISMATCH
+DEAD
+  Process 73 on node 192.0.2.1 managing GPU 3
+#0-0 (ab) MISMATCH
+  Communicator ranks have different AllReduce operation counts
+  3 ranks have launched up to operation 9
+  Rank 1 has launched up to operation 8 -- GPU 1 managed by process 71 on node 192.0.2.1
+"""
+RAS_JSON = """\
+{"nccl_version": "2", "communicators": [{"hash": "ab", "size": 3, "ranks": [\
+{"rank": 0, "host": "a", "pid": 1, "status": {}, "collective_counts": {"AllReduce": 9}}, \
+{"rank": 1, "host": "a", "pid": 2, "status": {"async_error": 2}, "collective_counts": \
+{"AllReduce": 8}}], "missing_ranks": [{"rank": 2, "status": {"unresponsive": true}}]}]}
+"""
+FRAMEWORKS = """\
+W0101 09:00:00.1 60 run.py:7] Setting OMP_NUM_THREADS environment variable
+[2026-01-01 09:00:00,1] [INFO] [launch.py:151:main] nnodes=1, num_local_procs=2, node_rank=0
+| distributed init (rank 1): env://, world size: 4
+[1,0][node1:70]<stderr>: tensors are waiting for remainder of ranks for more than 60 seconds
+[1,0]<stderr>:Missing ranks:
+[1,0]<stderr>:3: [grad]
+This thread has been waiting for `acquire clique for rank 0; clique=devices=[0,1]; run_id=5` \
+for 10 seconds and may be stuck. Expected 2 threads to join
+[2026-01-01 09:00:01 TP1] Scheduler hit an exception: Traceback (most recent call last):
+KeyError: 1
+{"log": "(Worker_TP1 pid=7) Worker proc VllmWorker-1 died unexpectedly \\u00e9\\n"}
+Jan  1 09:00:02 node1 kernel: NVRM: Xid (PCI:0000:3b:00): 79, pid=0
+loss=1node1:70:70 [0] NCCL INFO comm 0x55 rank 0 nranks 2 cudaDev 0 busId 1 - Destroy COMPLETE
+srun: Terminating StepId=8.0
+slurmstepd: error: *** STEP 8.0 ON node1 CANCELLED AT 2026-01-01T09:00:03 ***
+2026-01-01 11:00:00 step 1 loss 2
+"""
+
 
 def recorders(backend):
     """Three ranks with two groups, sends and receives, and a last call that rank 2 skips."""
@@ -68,6 +105,9 @@ def main(folder):
                 path = folder / form.rstrip("5") / f"{form}-{backend}-{only_active}"
                 path.write_bytes(SEPARATOR.join(encode(dump, form) for dump in dumps))
     (folder / "log/plain").write_text(LOG)
+    (folder / "log/ras").write_text(RAS_TEXT * 2)
+    (folder / "log/ras-json").write_text(RAS_JSON * 2)
+    (folder / "log/launches").write_text(FRAMEWORKS + LOG + FRAMEWORKS)
     (folder / "log/utf16").write_text(LOG, encoding="utf-16")
     for name, content in archives(folder):
         (folder / "archive" / name).write_bytes(content)

@@ -24,6 +24,7 @@ Difference Compare(const Call& a, const Call& b) {
   if (a.op == Op::kCoalesced || b.op == Op::kCoalesced) return Difference::kNone;
   const bool is_pair = IsSendOrRecv(a.op) && IsSendOrRecv(b.op);
   if (!is_pair && BothKnownAndDiffer(a.op, b.op, Op::kUnknown)) return Difference::kOperation;
+  if (BothKnownAndDiffer<int>(a.form, b.form, kUnknownForm)) return Difference::kOperation;
   const bool types_differ = BothKnownAndDiffer(a.dtype, b.dtype, DataType::kUnknown);
   const bool only_type =
       types_differ && MovesBytes(a.op) && Bytes(a) == Bytes(b) && Bytes(a) != kUnknownCount;

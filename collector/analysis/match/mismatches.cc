@@ -147,17 +147,17 @@ struct EqualCalls {
 
 // The best known come first.
 std::vector<EqualCalls> EqualCallsAt(const Job& job, const Pairing& pairing, uint64_t index) {
-  using Arguments = std::tuple<int, Op, uint64_t, DataType, Reduction, int, std::vector<Tensor>,
-                               std::vector<Tensor>>;
+  using Arguments = std::tuple<int, Op, int, uint64_t, DataType, Reduction, int,
+                               std::vector<Tensor>, std::vector<Tensor>>;
   std::map<Arguments, EqualCalls> by_arguments;
   const TensorList none;
   for (const Participant& participant : pairing.participants) {
     if (const auto view = CallAt(job, *participant.member, participant.key, index)) {
       const Call& call = view->call;
       const TensorList& list = view->list ? *view->list : none;
-      EqualCalls& equal =
-          by_arguments[{-KnownArguments({&call, view->list.get()}), call.op, call.count, call.dtype,
-                        call.reduction, call.peer, list.tensors, list.received}];
+      EqualCalls& equal = by_arguments[{-KnownArguments({&call, view->list.get()}), call.op,
+                                        int{call.form}, call.count, call.dtype, call.reduction,
+                                        call.peer, list.tensors, list.received}];
       equal.example = *view;
       equal.ranks.push_back(&participant);
     }

@@ -161,6 +161,7 @@ void Columns(auto& walk, Rows& rows) {
   NCCLSPY_COLUMN(CallIn(row).result, false);
   NCCLSPY_COLUMN(CallIn(row).from_graph, false);
   NCCLSPY_COLUMN(CallIn(row).in_handler, false);
+  NCCLSPY_COLUMN(CallIn(row).form, false);
 }
 #undef NCCLSPY_COLUMN
 

@@ -23,6 +23,15 @@ Op TorchOpNamed(std::string_view name) {
   return Op::kUnknown;
 }
 
+// ALLGATHER takes a list of tensors, and _ALLGATHER_BASE one. A barrier is an all-reduce in most
+// releases, so its form is left unknown.
+TensorForm TorchFormNamed(std::string_view name) {
+  if (name == "BARRIER") return kUnknownForm;
+  if (name.ends_with("_COALESCED")) return kCoalescedForm;
+  const bool is_list = name == "ALLGATHER" || name == "REDUCE_SCATTER" || name == "ALLTOALL";
+  return is_list ? kListForm : kSingleForm;
+}
+
 // Whether the one size that is printed must be the same on all ranks.
 bool HasCommonSize(std::string_view name) {
   return !Holds(name, "COALESCED") && !Holds(name, "ALLTOALL") && !Holds(name, "SPARSE");
@@ -76,6 +85,7 @@ std::optional<TimedOutWork> ParseWork(std::string_view text) {
   Call& call = work.call;
   call.index = NumberIn<uint64_t>(match["index"]).value_or(0);
   call.op = TorchOpNamed(match["op"]);
+  call.form = TorchFormNamed(match["op"]);
   call.progress = Progress::kUnfinished;
   const uint64_t in = NumberIn<uint64_t>(match["in"]).value_or(kUnknownCount);
   const uint64_t out = NumberIn<uint64_t>(match["out"]).value_or(kUnknownCount);

@@ -1,4 +1,4 @@
-"""How a job ended: by itself, by its launcher's clean-up, or from outside; and which launch counts."""
+"""How a job ended: by itself, by a launcher's clean-up or from outside. And which launch counts."""
 
 import pytest
 

@@ -66,7 +66,7 @@ CASES = {
     ),
     "a vLLM worker dies": (
         [
-            "(EngineCore_DP0 pid=5) ERROR Worker proc VllmWorker-3 died unexpectedly, shutting down",
+            "(EngineCore_DP0 pid=5) ERROR Worker proc VllmWorker-3 died unexpectedly",
             *traceback(
                 "vllm.v1.engine.exceptions.EngineDeadError: EngineCore encountered an issue"
             ),
