@@ -24,6 +24,9 @@ ncclspy_layer(model absl::strings absl::str_format absl::flat_hash_map absl::fla
 ncclspy_layer(base ncclspy_model)
 ncclspy_layer(sources ncclspy_base PkgConfig::archive PkgConfig::dw PkgConfig::re2 PkgConfig::zlib
               PkgConfig::zstd nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
+# These see every line of a log, and in a large batch GCC stops inlining their small helpers.
+set_source_files_properties(sources/log/lines/line_prefix.cc sources/log/lines/line_splitter.cc
+                            PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 ncclspy_layer(analysis ncclspy_model)
 ncclspy_layer(report ncclspy_model nlohmann_json::nlohmann_json)
 ncclspy_layer(operate ncclspy_sources ncclspy_analysis ncclspy_report ${CMAKE_DL_LIBS})
