@@ -5,6 +5,7 @@
 #include <set>
 
 #include "absl/strings/str_cat.h"
+#include "collector/analysis/join/nameless_errors.h"
 #include "collector/analysis/thresholds.h"
 #include "collector/model/wording.h"
 
@@ -38,6 +39,14 @@ bool WouldBeHeard(const std::map<int, std::string>& file_of_rank, int rank, int 
           below->second == above->second);
 }
 
+// With one rank on each host, no rank's output vouches for its neighbour's.
+bool HasOneRankPerHost(const std::vector<Process>& logged) {
+  std::set<std::string_view> hosts;
+  return std::ranges::all_of(logged, [&](const Process& process) {
+    return !process.host.empty() && hosts.insert(process.host).second;
+  });
+}
+
 // What the logs show of the groups that timed out.
 struct Timeouts {
   Membership world;      // A group of all ranks that timed out. Others do not list their members.
@@ -64,16 +73,6 @@ Timeouts TimeoutsOf(const std::vector<Process>& logged, int size) {
     }
   }
   return timeouts;
-}
-
-// Whether one process, which the log does not name, raised an exception and then nothing went on.
-bool OneRaisedNamelessly(std::span<const Event> events) {
-  return std::ranges::any_of(events, [](const Event& event) {
-    return (event.role == Role::kException || event.role == Role::kDeath) &&
-           event.severity == Severity::kError && event.ranks.empty() && event.circumstances &&
-           event.circumstances->times_raised == 1 &&
-           event.circumstances->steps_at_end == event.circumstances->steps_at_last;
-  });
 }
 
 // Ranks time out one by one, as they had entered the call, and a launcher stops the rest as soon as
@@ -140,11 +139,13 @@ std::string MarkSilentRanks(std::vector<Process>& logged, std::span<const Event>
 
   const std::set<int> failed = FailedRanks(logged, events);
   const bool one_is_left = std::ssize(failed) == least_size - 1;
-  const bool it_raised = one_is_left && OneRaisedNamelessly(events);
+  const bool it_raised = one_is_left && std::ranges::any_of(events, EndedANamelessProcess);
+  const bool is_alone_on_host = HasOneRankPerHost(logged);
   std::vector<int> silent;
   for (int rank = 0; rank < least_size; ++rank) {
-    if (!failed.contains(rank) && (it_raised || WouldBeHeard(file_of_rank, rank, size)))
-      silent.push_back(rank);
+    const bool is_heard =
+        is_alone_on_host ? file_of_rank.contains(rank) : WouldBeHeard(file_of_rank, rank, size);
+    if (!failed.contains(rank) && (it_raised || is_heard)) silent.push_back(rank);
   }
   if (silent.empty()) return "";
   // Rank 0 is the one that saves and evaluates, and the usual root of a broadcast.

@@ -1,12 +1,15 @@
 #include "collector/analysis/join/weigh_events.h"
 
 #include <algorithm>
+#include <array>
+#include <csignal>
 #include <cstdlib>
 #include <limits>
 #include <map>
 #include <set>
 #include <tuple>
 
+#include "collector/analysis/join/nameless_errors.h"
 #include "collector/analysis/thresholds.h"
 #include "collector/model/catalogue.h"
 #include "collector/model/stop_reason.h"
@@ -48,6 +51,14 @@ bool IsNameless(const Event& m) {
 // How a process ends after an error of its own.
 bool EndedItself(const Event& exit) {
   return exit.exit_status > 0 || exit.exit_status == kAbortedStatus;
+}
+
+// By one of the signals with which schedulers stop a job, or as a shell reports that.
+bool EndedByStopSignal(const Event& exit) {
+  constexpr int kShellsOffset = 128;
+  const int signal = exit.exit_status < 0 ? -exit.exit_status : exit.exit_status - kShellsOffset;
+  return std::ranges::count(std::array{SIGHUP, SIGINT, SIGUSR1, SIGUSR2, SIGTERM, SIGXCPU},
+                            signal) > 0;
 }
 
 // Nodes may each have a file of one name.
@@ -161,11 +172,14 @@ class EventWeigher {
           return IsKill(m) && StopReasonIn(m.text) != StopReason::kUnstated;
         }))
       return;
-    const bool launcher_says_so =
+    bool launcher_says_so =
         AnyMessage([](const Event& m) { return m.code == Code::kLauncherReport; });
     const auto first_exit = std::ranges::find_if(exits_, [](const Event* exit) {
-      return !exit->circumstances->was_stopped && exit->exit_status != kTerminatedStatus;
+      return !exit->circumstances->was_stopped && !EndedByStopSignal(*exit);
     });
+    // Paddle's launcher, for one, reports the failure only after it has stopped the rest.
+    launcher_says_so |= first_exit != exits_.end() && (*first_exit)->circumstances->named_first &&
+                        AnyMessage([](const Event& m) { return IsError(m) && !IsKill(m); });
     for (Event* message : messages_) {
       if (!IsKill(*message)) continue;
       if (first_exit != exits_.end() && FollowsAtOnce(*message, **first_exit)) {
@@ -233,9 +247,7 @@ class EventWeigher {
     const Process& silent = *std::ranges::find_if(processes, &Process::silent);
     if (silent.has(Facet::kLatestCalls)) return;
     for (Event* message : messages_) {
-      const Circumstances& around = *message->circumstances;
-      if (IsNameless(*message) && around.times_raised == 1 && !AfterBreakdown(*message) &&
-          around.steps_at_end == around.steps_at_last)
+      if (EndedANamelessProcess(*message) && !AfterBreakdown(*message))
         message->ranks = {silent.launch.torch.rank};
     }
   }
@@ -265,11 +277,13 @@ class EventWeigher {
           code == Code::kWatchdogTimeout || code == Code::kJobKilled || code == Code::kOomKill ||
           code == Code::kWrongResults || code == Code::kLauncherReport)
         continue;
+      const bool is_grave = IsError(*message) && code != Code::kPythonException;
       const auto precedes = [&](const Event* e) {
         return e != nullptr && !ComesAfter(*message, *e);
       };
-      bool survived = around.raised == Raised::kIgnored || precedes(end) ||
-                      around.steps_at_end >= around.steps_at_last + (failed ? kBufferedSteps : 1);
+      bool survived =
+          around.raised == Raised::kIgnored || precedes(end) ||
+          around.steps_at_end >= around.steps_at_last + (failed || is_grave ? kBufferedSteps : 1);
       if (around.raised == Raised::kNo && EntryOf(code).weight == Weight::kSecondary) {
         survived |= message->role == Role::kInit &&
                     (around.connected_later || got_past_init || precedes(guessed_end));
@@ -280,7 +294,7 @@ class EventWeigher {
       // Ranks that timed out in a collective had their port, so another launch lacked it.
       survived |= code == Code::kPortConflict && timed_out_;
       if (code == Code::kStallWarning || (code == Code::kRankMissing && has_stall_warning))
-        survived |= around.connected_later || precedes(guessed_end);
+        survived |= around.connected_later;
       if (!survived) continue;
       message->severity = Severity::kInfo;
       if (message->role != Role::kException || around.raised == Raised::kIgnored)
@@ -295,9 +309,7 @@ class EventWeigher {
         (message.circumstances->led_to_another && message.role == Role::kException))
       return false;
     // DeepEP's kernels trap when they time out, and what they print may come out later.
-    if (has_trapped_ && message.code == Code::kCudaError &&
-        message.text.find("launch failure") != std::string::npos)
-      return true;
+    if (has_trapped_ && message.text.find("launch failure") != std::string::npos) return true;
     const auto own = message.ranks.empty() ? gave_up_.end() : gave_up_.find(message.ranks[0]);
     const bool follows_own = own != gave_up_.end() && ComesAfter(message, *own->second) &&
                              message.code != Code::kStoreErr &&
@@ -328,6 +340,7 @@ class EventWeigher {
     const auto is_unprovoked = [&](const Event* exit) {
       const Circumstances& around = *exit->circumstances;
       return !around.was_stopped && !AfterBreakdown(*exit) &&
+             !(killed_ != nullptr && EndedByStopSignal(*exit)) &&
              (exit->exit_status != kTerminatedStatus ||
               (around.named_first && killed_ == nullptr)) &&
              (exit->ranks.empty() || !explained.contains(exit->ranks[0]));

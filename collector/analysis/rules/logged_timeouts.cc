@@ -42,7 +42,8 @@ std::string SummaryOfStall(const Event& event) {
   const std::string_view cause = EntryOf(event.code).cause;
   if (event.code != Code::kStallWarning) return std::string(cause.substr(0, cause.find('.') + 1));
   const auto holds = [&](const char* words) { return event.text.find(words) != std::string::npos; };
-  return holds("block found") ? "vLLM's engine and workers have long been waiting for each other."
+  return holds("block found")   ? "vLLM's engine and workers have long been waiting for each other."
+         : holds("detokenizer") ? "SGLang's server has long had no answer from its workers."
          : holds("may be stuck") ? "XLA has long been waiting for a device at a rendezvous."
                                  : "Horovod has long been waiting for some ranks' tensors.";
 }

@@ -80,10 +80,16 @@ void LogFileParser::EnterAttempt(int number) {
   restarts_.emplace(*attempt_, place_);
 }
 
-void LogFileParser::Restart(bool is_new_launch) {
-  extent_->relaunched = is_new_launch;
+bool LogFileParser::Restart(RestartDetector::Outcome sequel) {
+  if (!sequel) return false;
+  const LogPlace end = restarts_->end();
+  extent_->sequel = *sequel;
+  // Lines without a stamp may lie between the launcher's end and the first sign of the next launch.
+  if (end.line != 0 && sequel == Sequel::kNewLaunch)
+    CarryOverMentions(*attempt_, end, attempts_[attempt_number_ + 1]);
   EnterAttempt(attempt_number_ + 1);
   extent_->steps_before = place_.progress;
+  return true;
 }
 
 void LogFileParser::Read(const LogLine& line) {
@@ -151,39 +157,32 @@ void LogFileParser::ReadOutput(std::string_view text) {
   constexpr size_t kLongestFinalLine = 200;
   last_output_.assign(text.substr(0, kLongestFinalLine));
   last_output_line_ = place_.line;
-  if (lines_to_search_ == 0) return;
-  if (restarts_->AwaitsStamp()) {
-    if (restarts_->NoteStamp(StampIn(text), place_)) WatchForSteps();
-  } else if (steps_wanted_ == 0) {
-    return;
-  }
+  if (lines_to_search_ == 0 || (steps_wanted_ == 0 && !restarts_->AwaitsStamp())) return;
   --lines_to_search_;
+  if (const int64_t time = restarts_->AwaitsStamp() ? StampIn(text) : 0; time != 0)
+    Restart(restarts_->OnStampedLine({.time = time}, false, false));
   if (steps_wanted_ == 0 || !ReportsAStep(text)) return;
   ++place_.progress;
   --steps_wanted_;
-  if (restarts_->OnStep(place_)) {
-    Restart(true);
-    extent_->steps_before = place_.progress - 1;
-  }
 }
 
 void LogFileParser::ReadMessage(std::string_view text, const LinePrefix& prefix,
                                 const std::optional<NcclHeader>& nccl, bool is_glued) {
   const uint32_t cues = filter_.cues();
-  const int64_t previous_time = place_.time;
   const int64_t time = prefix.time != 0 ? prefix.time : GlogTime(text);
   place_.timed = time != 0;
-  if (place_.timed) place_.time = time;
+  if (place_.timed) {
+    place_.time = time;
+    Restart(restarts_->OnStampedLine(place_, cues & kCueLauncher, cues & kCueWatchdog));
+  }
 
   Speaker speaker{place_.file, prefix.stream, prefix.task, prefix.local_rank, prefix.rank};
   speaker.pid = prefix.pid;
   if (nccl) return ReadNcclLine(text, *nccl, is_glued, speaker);
-  if (restarts_->AwaitsStamp()) restarts_->NoteStamp(time, place_);
-  if ((cues & (kCueStartUp | kCueBackendStart)) && restarts_->has_resumed()) Restart(true);
-  if (cues & kCueStartUp) ReadStartUp(speaker, text, previous_time);
+  if (cues & (kCueStartUp | kCueBackendStart)) ReadStartUp(speaker, text);
   LogMessage message{text, 0, place_, prefix.in_later_replica};
   if (cues & kCueWatchdog) {
-    ReadWatchdog(speaker, message);
+    ReadWatchdog(speaker, prefix.host, message);
   } else {
     speaker.host = attempt_->speakers.HostNumber(prefix.host);
     if (!(cues & kCueTraceback)) speaker.rank = std::max(speaker.rank, prefix.message_rank);
@@ -233,12 +232,16 @@ void LogFileParser::ReadCues(const LogMessage& message, Speaker speaker) {
   if ((cues & kCueExit) || attempt_->exits.InSummary(place_))
     attempt_->exits.Read(message, attempt_->speakers);
   if (cues & kCueExit) restarts_->NoteExitLine(place_);
+  if (cues & kCueCleanExit) {
+    ++attempt_->clean_exits;
+    attempt_->last_clean_exit = place_;
+  }
   if (cues & kCueStallReport) attempt_->stalls.Read(message);
   if (cues & (kCueExit | kCueStallReport | kCueDistributed | kCueBackendStart)) WatchForSteps();
   if ((cues & kCueTakenDown) && speaker.rank >= 0) restarts_->NoteTakenDown(speaker.rank);
   if (cues & kCueWorkStack) work_stack_speaker_ = message.speaker;
   if (cues & kCueDeduplicated) attempt_->deduplicated = true;
-  if (cues & kCueSoundsFinal) NoteGuessedEnd(message.text);
+  if ((cues & kCueSoundsFinal) && !Holds(message.text, "FAILED")) NoteGuessedEnd(message.text);
 }
 
 void LogFileParser::ReadNcclLine(std::string_view text, const NcclHeader& header, bool is_glued,
@@ -254,10 +257,8 @@ void LogFileParser::ReadNcclLine(std::string_view text, const NcclHeader& header
   speaker.host = init && !init->complete && !is_glued
                      ? attempt_->speakers.HostNumber(header.host)
                      : attempt_->speakers.NcclHostNumber(header.host, header.pid, is_glued);
-  if (init && restarts_->OnNcclInit(speaker.host, speaker.pid)) {
-    Restart(restarts_->LauncherEnded());
+  if (init && Restart(restarts_->OnNcclInit(speaker.host, speaker.pid)))
     return ReadNcclLine(text, header, is_glued, speaker);
-  }
   const LogMessage message{text, attempt_->speakers.Number(speaker), place_};
   if (init) {
     attempt_->communicators.AddInit(*init, speaker, message);
@@ -276,13 +277,12 @@ void LogFileParser::ReadNcclLine(std::string_view text, const NcclHeader& header
     attempt_->mentions.Add(kWarning, kWarning.role, {body, message.speaker, place_});
 }
 
-void LogFileParser::ReadWatchdog(Speaker speaker, LogMessage& message) {
+void LogFileParser::ReadWatchdog(Speaker speaker, std::string_view host, LogMessage& message) {
   WatchdogLine line = ParseWatchdogLine(message.text);
   // "... terminated with exception" repeats a work after the rank was taken down, under a group.
-  if (line.work && line.group.id.empty() && restarts_->OnTimeout(speaker.rank) &&
-      !Holds(message.text, "exception")) {
-    Restart(restarts_->LauncherEnded());
-  }
+  if (line.work && line.group.id.empty() && !Holds(message.text, "exception"))
+    Restart(restarts_->OnTimeout(speaker.rank));
+  speaker.host = attempt_->speakers.HostNumber(host);
   if (speaker.rank < 0 && (line.group.id.empty() || line.group.id == kDefaultGroupId)) {
     speaker.claimed_rank = line.group.rank;
   }
@@ -294,23 +294,16 @@ void LogFileParser::ReadWatchdog(Speaker speaker, LogMessage& message) {
   attempt_->groups.AddWatchdogLine(std::move(line), message.speaker);
 }
 
-void LogFileParser::ReadStartUp(Speaker speaker, std::string_view text, int64_t previous_time) {
+void LogFileParser::ReadStartUp(Speaker speaker, std::string_view text) {
   const StartUpLine line = ParseStartUp(text);
-  const auto begins_launch = [&] {
-    return !line.banner.empty() && restarts_->OnBanner(line.banner, speaker, place_, previous_time);
+  const auto sequel = [&]() -> RestartDetector::Outcome {
+    if (line.will_restart)
+      return restarts_->Ended() ? std::optional(Sequel::kRestart) : std::nullopt;
+    if (!line.banner.empty()) return restarts_->OnBanner(line.banner, speaker, place_);
+    const auto announced = line.rank >= 0 ? restarts_->OnAnnouncement(line.rank) : std::nullopt;
+    return announced ? announced : restarts_->OnStartUp();
   };
-  const auto announces_again = [&] {
-    return line.rank >= 0 && restarts_->OnAnnouncement(line.rank);
-  };
-  if (line.will_restart && restarts_->Ended()) Restart(false);
-  // The line that ends an attempt also belongs to the next.
-  if (begins_launch()) {
-    Restart(true);
-    begins_launch();
-  } else if (announces_again()) {
-    Restart(restarts_->LauncherEnded());
-    announces_again();
-  }
+  if (Restart(sequel())) sequel();  // The line that ends an attempt also belongs to the next.
   if (line.rank >= 0) {
     speaker.rank = line.rank;
     attempt_->speakers.Number(speaker);
@@ -318,9 +311,11 @@ void LogFileParser::ReadStartUp(Speaker speaker, std::string_view text, int64_t 
   if (line.local_ranks > 0)
     attempt_->local_ranks[line.first_local_rank] = {line.local_ranks, place_.file};
   attempt_->stated_world_size = std::max(attempt_->stated_world_size, line.world_size);
+  attempt_->mentioned_world_size =
+      std::max(attempt_->mentioned_world_size, line.mentioned_world_size);
   if (line.connected) NoteConnected();
   WatchForSteps();
-  recognised_ |= line.rank >= 0 || line.world_size > 1;
+  recognised_ |= line.rank >= 0 || std::max(line.world_size, line.mentioned_world_size) > 1;
 }
 
 void LogFileParser::WatchForSteps() {
@@ -352,7 +347,12 @@ bool LogFileParser::ReadCatalogued(const LogMessage& message, const LoggedExcept
     }
     return mention;
   };
-  if (exception != nullptr && IsLaunchersException(exception->text)) return true;
+  if (exception != nullptr && IsLaunchersException(exception->text)) {
+    for (const CatalogueMatch& match : filter_.Matches(message.text)) {
+      if (match.entry->code == Code::kLauncherReport) add(*match.entry, match.role());
+    }
+    return true;
+  }
   const std::vector<CatalogueMatch>& matches = filter_.Matches(message.text);
   for (const CatalogueMatch& match : matches) {
     Mention& mention = add(*match.entry, match.role());

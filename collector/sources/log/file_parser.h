@@ -35,13 +35,13 @@ class LogFileParser {
                     Speaker speaker);
   TracebackFollower::Outcome FollowTraceback(const LogMessage& message, const LinePrefix& prefix);
   void ReadCues(const LogMessage& message, Speaker speaker);
-  void ReadWatchdog(Speaker speaker, LogMessage& message);
-  void ReadStartUp(Speaker speaker, std::string_view text, int64_t previous_time);
+  void ReadWatchdog(Speaker speaker, std::string_view host, LogMessage& message);
+  void ReadStartUp(Speaker speaker, std::string_view text);
   bool ReadCatalogued(const LogMessage& message, const LoggedException* exception);
   void WatchForSteps();
   void NoteConnected();
   void EnterAttempt(int number);
-  void Restart(bool is_new_launch);
+  bool Restart(RestartDetector::Outcome sequel);  // False if there is none.
   void NoteGuessedEnd(std::string_view text);
 
   const std::string name_;

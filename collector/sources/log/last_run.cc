@@ -1,8 +1,8 @@
 #include "collector/sources/log/last_run.h"
 
 #include <algorithm>
+#include <map>
 #include <ranges>
-#include <set>
 
 #include "absl/strings/str_cat.h"
 
@@ -23,6 +23,21 @@ bool IsOwnFailure(const Event& event) {
          (event.role >= Role::kException && event.severity == Severity::kError && !went_on);
 }
 
+// Whether what follows a failure has no error of its own, and shows either no progress or only
+// ranks that come after the earlier part's.
+bool MayBeAnotherNode(const Evidence& later, const Evidence& earlier) {
+  if (std::ranges::any_of(later.events, [](const Event& event) {
+        return event.role >= Role::kException && IsOwnFailure(event);
+      }))
+    return false;
+  if (!later.processes.empty() && !earlier.processes.empty() &&
+      later.processes.front().launch.torch.rank > earlier.processes.back().launch.torch.rank)
+    return true;
+  return std::ranges::none_of(later.events, [](const Event& event) {
+    return event.role == Role::kProgress || IsOwnFailure(event);
+  });
+}
+
 }  // namespace
 
 Evidence EvidenceOfLastRun(LoggedAttempts& attempts, bool lacks_input,
@@ -32,20 +47,22 @@ Evidence EvidenceOfLastRun(LoggedAttempts& attempts, bool lacks_input,
   if (attempts.size() == 1) return evidence;
 
   int chosen = newest;
-  std::set<std::string> relaunched_files;
+  std::map<std::string, Sequel> sequels;  // By file: the clearest break between then and the end.
   std::string earlier_failure;
   for (auto& [number, attempt] : attempts | std::views::reverse | std::views::drop(1)) {
-    if (std::ranges::any_of(evidence.events, IsOwnFailure)) break;
-    for (const LogExtent& file : attempt.files | std::views::values) {
-      if (file.relaunched) relaunched_files.insert(file.name);
-    }
+    for (const LogExtent& file : attempt.files | std::views::values)
+      sequels[file.name] = std::max(sequels[file.name], file.sequel);
     Evidence other = EvidenceOf(attempt, lacks_input);
     const auto failure = std::ranges::find_if(other.events, IsOwnFailure);
     if (failure == other.events.end()) continue;
-    if (!relaunched_files.contains(failure->file)) {
+    const Sequel sequel = sequels[failure->file];
+    const bool has_failed = std::ranges::any_of(evidence.events, IsOwnFailure);
+    if (sequel == Sequel::kRestart
+            ? !has_failed
+            : sequel == Sequel::kPerhapsNewLaunch && MayBeAnotherNode(evidence, other)) {
       evidence = std::move(other);
       chosen = number;
-    } else if (earlier_failure.empty()) {
+    } else if (!has_failed && earlier_failure.empty()) {
       earlier_failure = absl::StrCat(" Run ", number + 1, " failed: ", Describe(*failure), ".");
     }
   }

@@ -1,65 +1,83 @@
 #include "collector/sources/log/restart_detector.h"
 
-#include <algorithm>
 #include <cstdlib>
 
 namespace ncclspy {
+namespace {
 
 constexpr size_t kMostNotedStarts = 1 << 16;
 constexpr uint64_t kStepsOfARun = 3;
 
+// Seconds after a launcher's end.
+constexpr int64_t kScriptsPause = 30;      // A launch sooner than this is the same script going on.
+constexpr int64_t kSlowestStart = 120;     // Until then, another node may still be starting.
+constexpr int64_t kSlowestEnd = 2 * 3600;  // Until then, another node's launcher may still end.
+constexpr int64_t kWidestTimeZone = 15 * 3600;
+
+}  // namespace
+
 bool RestartDetector::AwaitsOtherNodes() const {
-  const int size = std::max(attempt_->stated_world_size, attempt_->communicators.LargestSize());
+  const int size = std::max(attempt_->StatedSize(), attempt_->communicators.LargestSize());
   const int started = static_cast<int>(std::max(processes_.size(), announced_ranks_.size()));
   return attempt_->exits.ShowsLaterNode() || (started > 1 && started < size);
 }
 
+RestartDetector::Outcome RestartDetector::AfterEnd(bool starts_again) const {
+  if (!starts_again || !Ended()) return std::nullopt;
+  return LauncherEnded() ? Sequel::kNewLaunch : Sequel::kRestart;
+}
+
 void RestartDetector::NoteExitLine(const LogPlace& place) {
-  if (LauncherEnded() && !has_resumed()) end_time_ = place.time;
+  if (LauncherEnded()) end_ = place;
 }
 
-bool RestartDetector::NoteStamp(int64_t time, const LogPlace& place) {
-  constexpr int64_t kShortestPause = 120;  // Seconds. A slow node may still be starting until then.
-  if (time < end_time_ + kShortestPause) return false;
-  steps_at_resumption_ = place.progress;
-  return true;
+RestartDetector::Outcome RestartDetector::OnStampedLine(const LogPlace& place, bool from_launcher,
+                                                        bool from_watchdog) {
+  NoteStamp(place.time);
+  if (!AwaitsStamp()) return std::nullopt;
+  if (place.time - end_.time >= (from_launcher ? kSlowestEnd : kWidestTimeZone))
+    return Sequel::kNewLaunch;
+  if (from_watchdog) end_ = {};  // Other nodes are still running.
+  return std::nullopt;
 }
 
-bool RestartDetector::OnStep(const LogPlace& place) const {
-  return has_resumed() && place.progress >= *steps_at_resumption_ + kStepsOfARun;
+RestartDetector::Outcome RestartDetector::OnStartUp() const {
+  if (!AwaitsStamp() || latest_time_ < end_.time + kSlowestStart) return std::nullopt;
+  return Sequel::kPerhapsNewLaunch;
 }
 
-bool RestartDetector::OnBanner(std::string_view words, const Speaker& speaker,
-                               const LogPlace& place, int64_t previous_time) {
-  constexpr int64_t kLongestLaunch = 600;  // Seconds between the starts of one job's nodes.
+RestartDetector::Outcome RestartDetector::OnBanner(std::string_view words, const Speaker& speaker,
+                                                   const LogPlace& place) {
   const std::tuple banner(std::string(words), speaker.task, speaker.stream);
   const bool repeats = banners_.contains(banner);
-  const bool is_first = banners_.empty();
   const bool has_run = repeats && place.progress >= steps_at_banner_ + kStepsOfARun;
-  if (banners_.size() < kMostNotedStarts) banners_.insert(banner);
-  if (is_first && place.timed) launch_time_ = place.time;
-  steps_at_banner_ = place.progress;
-
-  // A tag that is new is another node's.
+  // A tag that is new is another node's. A scheduler may put its kill above the job's output.
   const bool is_untagged = speaker.task < 0 && speaker.stream == 0;
-  if (!has_run && !(Ended() && (repeats || is_first || is_untagged))) return false;
-  if (!place.timed || previous_time == 0) return !AwaitsOtherNodes();
-  const bool goes_back = place.time < previous_time;
-  return !goes_back ||
-         (!is_first && std::abs(place.time - launch_time_) > kLongestLaunch && !AwaitsOtherNodes());
+  const bool follows_exit = (is_untagged || banners_.empty()) && attempt_->exits.AnyIn(file_) &&
+                            words.find("wandb") == std::string_view::npos;
+  if (banners_.size() < kMostNotedStarts) banners_.insert(banner);
+  steps_at_banner_ = place.progress;
+  if (!has_run && !follows_exit && !(repeats && Ended())) return std::nullopt;
+
+  if (!place.timed) return AwaitsOtherNodes() ? Outcome() : Sequel::kPerhapsNewLaunch;
+  // The calendar has no years, so a long way back is the next year.
+  constexpr int64_t kMonths = int64_t{183} * 24 * 3600;
+  if (place.time < latest_time_ && latest_time_ - place.time < kMonths) return std::nullopt;
+  const bool at_once = end_.time != 0 && std::abs(place.time - end_.time) < kScriptsPause;
+  return at_once ? Sequel::kRestart : Sequel::kNewLaunch;
 }
 
-bool RestartDetector::OnAnnouncement(int rank) {
-  return !announced_ranks_.insert(rank).second && Ended();
+RestartDetector::Outcome RestartDetector::OnAnnouncement(int rank) {
+  return AfterEnd(!announced_ranks_.insert(rank).second);
 }
 
 // A new host may only be the next node's log.
-bool RestartDetector::OnNcclInit(int host, int pid) {
+RestartDetector::Outcome RestartDetector::OnNcclInit(int host, int pid) {
   const auto same_host = processes_.lower_bound({host, 0});
   const bool is_new_there = same_host != processes_.end() && same_host->first == host &&
                             !processes_.contains({host, pid});
   if (!Ended() && processes_.size() < kMostNotedStarts) processes_.emplace(host, pid);
-  return is_new_there && Ended();
+  return AfterEnd(is_new_there);
 }
 
 }  // namespace ncclspy

@@ -19,8 +19,9 @@ int ResolveLoggedRanks(LoggedAttempt& attempt) {
   int highest = -1;
   for (const RankHint& hint : hints) highest = std::max(highest, hint.rank);
   for (int i = 0; i < speakers.size(); ++i) highest = std::max(highest, speakers.RankOf(i));
-  const int size = std::max({attempt.stated_world_size, attempt.communicators.LargestSize(),
-                             attempt.ras.gpus(), attempt.groups.WorldSize(speakers)});
+  int size = std::max({attempt.stated_world_size, attempt.communicators.LargestSize(),
+                       attempt.ras.gpus(), attempt.groups.WorldSize(speakers)});
+  if (size <= highest) size = attempt.mentioned_world_size;
   if (size <= highest) return 0;
   const std::vector<RankHint> from_nccl = attempt.communicators.Hints(size);
   if (from_nccl.empty()) return size;
@@ -112,12 +113,22 @@ std::vector<Mention> AttributedMentions(LoggedAttempt& attempt, const LogRoster&
     std::erase_if(mentions, is_absence);
   }
   AddUnfinishedInit(attempt, roster, mentions);
+  const bool was_killed = std::ranges::any_of(
+      mentions, [](const Mention& mention) { return mention.entry->code == Code::kJobKilled; });
+  if (const auto signal = attempt.exits.UnexplainedSignal(); signal && !was_killed)
+    mentions.push_back(MentionOf(Code::kLauncherReport, "The launcher stopped its ranks", *signal));
   if (auto absence = attempt.stalls.Absence(roster.world_size))
     mentions.push_back(*std::move(absence));
   return mentions;
 }
 
 void AddProgress(const LoggedAttempt& attempt, std::vector<Mention>& mentions) {
+  int64_t launched = 0;
+  for (const auto& [first, local] : attempt.local_ranks) launched += local.count;
+  if (attempt.clean_exits > 0 && attempt.clean_exits >= launched) {
+    mentions.push_back(
+        MentionOf(Code::kJobFinished, "Every process exits successfully", attempt.last_clean_exit));
+  }
   if (const std::optional<LogPlace> end = attempt.communicators.AllDestroyedAt()) {
     mentions.push_back(MentionOf(Code::kJobFinished, "Destroy COMPLETE", *end));
     mentions.back().is_guessed = true;
@@ -132,6 +143,18 @@ void AddProgress(const LoggedAttempt& attempt, std::vector<Mention>& mentions) {
 }
 
 }  // namespace
+
+void CarryOverMentions(const LoggedAttempt& from, const LogPlace& after, LoggedAttempt& to) {
+  for (Mention mention : from.mentions.all()) {
+    if (mention.last.file != after.file || mention.last.line <= after.line) continue;
+    Speaker speaker = from.speakers[mention.speaker];
+    speaker.host = to.speakers.HostNumber(from.speakers.HostName(speaker.host));
+    mention.speaker = to.speakers.Number(speaker);
+    if (mention.first.file != after.file || mention.first.line <= after.line)
+      mention.first = mention.last;
+    to.mentions.Adopt(std::move(mention));
+  }
+}
 
 Evidence EvidenceOf(LoggedAttempt& attempt, bool lacks_input) {
   const std::vector<Mention> from_ras = attempt.ras.Mentions(attempt.speakers);

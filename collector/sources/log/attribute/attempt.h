@@ -17,6 +17,13 @@
 
 namespace ncclspy {
 
+// What follows an attempt in its file.
+enum class Sequel : uint8_t {
+  kRestart,           // Its launcher or its script went on, so its failure is still of interest.
+  kPerhapsNewLaunch,  // Or the log of another node.
+  kNewLaunch,
+};
+
 // One file's part in an attempt.
 struct LogExtent {
   std::string name;
@@ -25,7 +32,7 @@ struct LogExtent {
   std::optional<LogPlace> first_connected;  // Where a rendezvous or a communicator succeeded.
   std::optional<LogPlace> last_connected;
   bool cut_amid_timeouts = false;
-  bool relaunched = false;  // The launcher was started anew after it, as opposed to restarting.
+  Sequel sequel = Sequel::kRestart;
 };
 
 // What the logs say of one run of a job's ranks, between restarts.
@@ -40,10 +47,20 @@ struct LoggedAttempt {
   StallReports stalls;
   RasReports ras{limits};
   int stated_world_size = 0;
+  int mentioned_world_size = 0;  // In options and the like, which may be of something else.
+  int clean_exits = 0;           // Of DeepSpeed's processes.
+  LogPlace last_clean_exit;
   std::map<int, LocalRanks> local_ranks;  // By the first of them.
   std::set<int> watchdog_speakers;
   bool deduplicated = false;  // Ray folded similar lines of several ranks into one.
+
+  int StatedSize() const {
+    return stated_world_size > 0 ? stated_world_size : mentioned_world_size;
+  }
 };
+
+// Copies what one file said after a line to the attempt that turns out to have begun there.
+void CarryOverMentions(const LoggedAttempt& from, const LogPlace& after, LoggedAttempt& to);
 
 using LoggedAttempts = std::map<int, LoggedAttempt>;  // By the number of restarts before each.
 

@@ -54,6 +54,15 @@ LogExpression::Match FindExitReport(std::string_view text) {
       LogExpression(R"(exits with return code = (?P<status>-?\d+))"),
       LogExpression(R"(Worker proc VllmWorker-(?P<rank>\d+) (?P<died>died) unexpectedly)"
                     R"((?: \(exit code: (?P<status>-?\d+)\))?)"),
+      LogExpression(R"(RayWorkerProc rank=\[(?P<rank>\d+)\] (?P<died>died) unexpectedly)"),
+      LogExpression(R"(Engine core proc\w* \w+ (?P<died>died) unexpectedly)"),
+      LogExpression(R"(Worker \w+ pid (?P<pid>\d+) died, exit code: (?P<status>-?\d+))"),
+      LogExpression(R"(\(pid=(?P<pid>\d+)\) crashed with exit code (?P<status>-?\d+))"),
+      LogExpression(R"(Child process unexpectedly (?P<died>failed) with)"),
+      LogExpression(
+          R"(MPI_ABORT was (?P<died>invoked) on rank (?P<tasks>\d+) in communicator MPI_COMM_WORLD)"),
+      LogExpression(R"(has (?P<died>exited) due to process rank (?P<tasks>\d+) with PID)"),
+      LogExpression(R"(the trainer process with rank=\[(?P<rank>\d+)\] was (?P<died>aborted))"),
       LogExpression(R"(Container rank (?P<rank>\d+) status failed .* code (?P<status>-?\d+))"),
   };
   for (const LogExpression& report : kReports) {
@@ -67,12 +76,16 @@ LogExpression::Match FindExitReport(std::string_view text) {
 void ExitReports::Read(const LogMessage& message, SpeakerTable& speakers) {
   static const LogExpression kSignalled(
       R"((?:Sending|Unable to shutdown) process (?P<pid>\d+) (?:closing signal|via))");
+  if (!first_signal_ &&
+      (Holds(message.text, "closing signal") || Holds(message.text, "Killing subprocess")))
+    first_signal_ = message.place;
   if (const auto pid = NumberIn<int>(kSignalled.Find(message.text)["pid"])) {
     if (limits_.Admit(signalled_.size(), kMostLoggedRanks, "signals from launchers"))
       signalled_.emplace(message.speaker, *pid);
     return;
   }
-  if (Holds(message.text, "srun: Terminating") || Holds(message.text, "CANCELLED AT"))
+  if (Holds(message.text, "srun: Terminating") || Holds(message.text, "CANCELLED AT") ||
+      Holds(message.text, "Job step aborted"))
     terminated_files_.insert(message.place.file);
   const LogExpression::Match report = FindExitReport(message.text);
   if (!report) {

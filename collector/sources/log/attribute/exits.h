@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <set>
 #include <string>
 #include <vector>
@@ -47,6 +48,10 @@ class ExitReports {
   // torchrun's first report may be followed by a restart. Its summary, and others' reports, are
   // final.
   bool LauncherEndedIn(int file) const { return ended_files_.contains(file); }
+  // Where a launcher signalled its ranks, if no report of an exit says why.
+  std::optional<LogPlace> UnexplainedSignal() const {
+    return exits_.empty() ? first_signal_ : std::nullopt;
+  }
   // Whether a summary shows ranks of a node other than the first.
   bool ShowsLaterNode() const { return shows_later_node_; }
 
@@ -63,6 +68,7 @@ class ExitReports {
   std::set<int> files_;
   std::set<int> ended_files_;
   std::set<int> terminated_files_;  // Where Slurm has begun to stop the remaining tasks.
+  std::optional<LogPlace> first_signal_;
   bool shows_later_node_ = false;
   std::set<std::pair<int, int>> signalled_;  // The launcher's speaker, and the pid.
   // What has been read of the current entry, for each launcher.

@@ -51,6 +51,9 @@ class MentionList {
   // The speaker's last exception turns out to be the start of a chain.
   void NoteHandled(int speaker);
 
+  void Adopt(Mention mention) { mentions_.push_back(std::move(mention)); }
+
+  const std::vector<Mention>& all() const { return mentions_; }
   std::vector<Mention> Take() { return std::move(mentions_); }
 
  private:

@@ -90,10 +90,16 @@ void RasReports::Read(const LogMessage& message) {
     start_ = message.place;
     TakeSpaces(line);
     if (!start["json"].empty() && start["brace"].empty()) text_ = "{";
-  } else if (!in_sample() || !(text_[0] == '{' ? kJsonLine : kTextLine).OccursIn(line) ||
-             !limits_.Admit(text_.size(), kMostRasBytes, "bytes in one sample of ncclras")) {
-    return EndSample();
+  } else if (!in_sample()) {
+    return;
+  } else if (!(text_[0] == '{' ? kJsonLine : kTextLine).OccursIn(line)) {
+    constexpr uint64_t kMostForeignLines = 20;
+    if (message.place.line > last_line_ + kMostForeignLines) EndSample();
+    return;
   }
+  if (!limits_.Admit(text_.size(), kMostRasBytes, "bytes in one sample of ncclras"))
+    return EndSample();
+  last_line_ = message.place.line;
   text_.append(line) += '\n';
   if (text_[0] == '{' && (line == "}" || (start && line.ends_with('}')))) EndSample();
 }

@@ -31,6 +31,7 @@ class RasReports {
  private:
   std::string text_;  // Of the sample being read.
   LogPlace start_;
+  uint64_t last_line_ = 0;
   std::optional<RasSample> latest_;
   LogPlace latest_start_;
   std::optional<RasSample> previous_;

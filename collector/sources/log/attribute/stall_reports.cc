@@ -14,7 +14,8 @@ bool StallReports::InList(const LogPlace& place) const {
 }
 
 void StallReports::ReadListLine(std::string_view line, const LogPlace& place) {
-  static const LogExpression kEntry(R"((?:^|[\s:])(?P<rank>\d+)!?: \[[^\[\]]*\]\s*$)");
+  static const LogExpression kEntry(
+      R"((?:^|[\s:])(?P<rank>\d+)!?: \[[^ ]+(?:, +[^ ]+)*(?: \.\.\.)?\]\s*$)");
   if (const int rank = RankIn(kEntry.Find(line)["rank"]); rank >= 0) {
     absent_.insert(rank);
     place_ = place;
@@ -42,7 +43,8 @@ void StallReports::Read(const LogMessage& message) {
 void StallReports::ReadClique(const LogMessage& message) {
   static const LogExpression kWaiter(
       R"((?:acquire clique for rank |\[rank=)(?P<rank>\d+)\W[^`]*?devices=(?:\d+:)?)"
-      R"(\[(?P<devices>[\d,]+)\](?P<run>[^`]*)`.*Expected (?P<threads>\d+) threads)");
+      R"(\[(?P<devices>[\d,]+)\](?P<run>[^`]*)`.*Expected (?P<threads>\d+) threads)"
+      R"((?:.*only (?P<arrived>\d+) of them)?)");
   const LogExpression::Match waiter = kWaiter.Find(message.text);
   const std::vector<int> devices = RanksIn(waiter["devices"]);
   const int size = static_cast<int>(devices.size());
@@ -51,6 +53,7 @@ void StallReports::ReadClique(const LogMessage& message) {
   if (clique != clique_) absent_ = {devices.begin(), devices.end()};
   clique_ = clique;
   clique_size_ = size;
+  arrived_ = RankIn(waiter["arrived"]);
   absent_.erase(RankIn(waiter["rank"]));
   place_ = message.place;
 }
@@ -58,10 +61,10 @@ void StallReports::ReadClique(const LogMessage& message) {
 std::optional<Mention> StallReports::Absence(int world_size) const {
   const std::vector<int> ranks(absent_.begin(), absent_.end());
   if (ranks.empty()) return std::nullopt;
-  // Ranks that submit different tensors all miss each other's.
-  const int size = clique_.empty() ? world_size : clique_size_;
-  const bool may_be_all = ranks.size() > 1 && ranks.back() + 1 == std::ssize(ranks);
-  if (size > 0 ? 2 * std::ssize(ranks) > size : may_be_all) return std::nullopt;
+  // Ranks that submit different tensors all miss each other's, and a lone caller misses everybody.
+  const int size = clique_.empty() ? std::max({world_size, ranks.back() + 1, 2}) : clique_size_;
+  if (2 * std::ssize(ranks) > size || (arrived_ >= 0 && arrived_ + std::ssize(ranks) != size))
+    return std::nullopt;
   Mention absence = MentionOf(
       Code::kRankMissing,
       clique_.empty() ? "Horovod's stall inspector waits for " + FormatRanks(ranks)

@@ -28,6 +28,7 @@ class StallReports {
   bool in_list_ = false;
   std::string clique_;  // Empty for Horovod.
   int clique_size_ = 0;
+  int arrived_ = -1;  // Where XLA says how many did.
 };
 
 }  // namespace ncclspy

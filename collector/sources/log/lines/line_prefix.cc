@@ -111,6 +111,7 @@ bool TakeBracketedTag(std::string_view& text, LinePrefix& prefix) {
   text.remove_prefix(end + 1);
   if (tag.starts_with("pod/")) {
     AddStreamTag(tag, prefix);
+    prefix.host = tag.substr(4, tag.find('/', 4) - 4);  // A pod's name is its host name.
     TakeText(text, " ");
     return true;
   }

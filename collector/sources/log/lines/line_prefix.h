@@ -9,7 +9,7 @@ namespace ncclspy {
 // What launchers and log collectors put before a line. Numbers are -1 where absent.
 struct LinePrefix {
   uint64_t stream = 0;    // A hash of the tags that name a host, a pod, a file or a Ray worker.
-  std::string_view host;  // From pdsh, syslog or Open MPI.
+  std::string_view host;  // From pdsh, kubectl, syslog or Open MPI.
   int task = -1;          // srun's or mpirun's number for the process, which may be a launcher.
   int local_rank = -1;    // From torchrun --tee.
   int rank = -1;          // The global rank, as PyTorch, Lightning or vLLM states it.

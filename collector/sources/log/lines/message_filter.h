@@ -34,6 +34,7 @@ enum LogCue : uint32_t {
   kCueStallReport = 1 << 17,
   kCueRasReport = 1 << 18,
   kCueBackendStart = 1 << 19,
+  kCueCleanExit = 1 << 20,
 };
 
 struct CatalogueMatch {

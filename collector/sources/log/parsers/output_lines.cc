@@ -7,10 +7,16 @@ namespace ncclspy {
 // A server that hangs still reports a throughput of 0, and answers health checks.
 bool ReportsAStep(std::string_view text) {
   static const LogExpression kStep(
-      R"((?:\b|_)(?:loss|steps?|iter|iteration|epoch|batch)['"]?[ :=\[#]{1,8}\d|\d ?(?:it/s|s/it))"
+      R"((?:(?:\b|_)(?:loss|step|iter|iteration|epoch|batch)|(?:\b|global_)steps)['"]?[ :=\[#]{1,8}\d|\d ?(?:it/s|s/it))"
       R"(|[1-9][\d.,]* ?tokens/s|tokens?/s[\w/]*['")]?[ :=]+[\d.]*[1-9]|POST [^"]*" 200 OK)",
       LogExpression::kAnyCase);
-  return kStep.OccursIn(text);
+  // Saving, loading and settings have numbers and progress bars too.
+  static const LogExpression kOtherWork(
+      R"(\bsav(?:e|ed|ing)\b|checkpoint|(?:\b|up|down)load(?:ing|ed)\b|shards|captur|accumulation)"
+      R"(|optimization steps)",
+      LogExpression::kAnyCase);
+  static const LogExpression kLoss(R"(loss['"]?[ :=]+\d)", LogExpression::kAnyCase);
+  return kStep.OccursIn(text) && (!kOtherWork.OccursIn(text) || kLoss.OccursIn(text));
 }
 
 bool SoundsFinal(std::string_view last_line) {

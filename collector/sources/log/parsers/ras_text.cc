@@ -16,20 +16,29 @@ class RasTextReader {
     if (!ReadTable(line) && !ReadHeading(line)) ReadRanks(line);
   }
 
-  std::optional<RasSample> Finish() { return is_sample_ ? std::optional(sample_) : std::nullopt; }
+  // A sample that was cut short may show trouble, but not that there is none.
+  std::optional<RasSample> Finish() {
+    if (sample_.remarks.empty() && !errors_in_table_.empty())
+      sample_.remarks.push_back({.what = "with the errors " + errors_in_table_});
+    if (!is_sample_ || (sample_.remarks.empty() && !is_whole_)) return std::nullopt;
+    return std::move(sample_);
+  }
 
  private:
   bool ReadTable(std::string_view line) {
     static const LogExpression kTotals(R"(^(?:\d+\s+){2,4}(?P<gpus>\d+)\s*$)");
     static const LogExpression kGroup(
-        R"(^(?P<group>\d+)\s+\d+\s+\d+\s+[\d-]+\s+(?P<size>\d+)\s+\d+\s+(?P<status>[A-Z]+)\s)");
+        R"(^(?P<group>\d+)\s+\d+\s+\d+\s+[\d-]+\s+(?P<size>\d+)\s+\d+\s+(?P<status>[A-Z]+))"
+        R"(\s+(?P<errors>[A-Z,]+))");
     is_sample_ |= line.starts_with("Communicators...");
+    is_whole_ |= line.starts_with("Warnings");
     if (const auto totals = kTotals.Find(line); totals && !is_sample_)
       sample_.gpus = std::max(RankIn(totals["gpus"]), 0);
     const LogExpression::Match group = kGroup.Find(line);
     if (!group) return false;
     const int size = size_of_group_[RankIn(group["group"])] = RankIn(group["size"]);
     sample_.gpus = std::max(sample_.gpus, size);
+    if (group["errors"] != "OK") errors_in_table_ = Quotable(group["errors"]);
     if (group["status"] == "INIT" || group["status"] == "ABORT") {
       sample_.remarks.push_back({.what = "in the status " + std::string(group["status"])});
     }
@@ -96,6 +105,8 @@ class RasTextReader {
 
   RasSample sample_;
   bool is_sample_ = false;
+  bool is_whole_ = false;
+  std::string errors_in_table_;
   std::map<int, int> size_of_group_;
   RasRemark section_;  // What the remarks under the current heading share.
   bool in_remark_ = false;

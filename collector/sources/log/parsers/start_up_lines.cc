@@ -7,37 +7,33 @@
 #include "collector/sources/log/lines/scanning.h"
 
 namespace ncclspy {
-namespace {
-
-int StatedWorldSize(std::string_view text) {
-  // Options such as local_world_size are not the job's size.
-  static const LogExpression kSize(
-      R"((?:(?:\b|\bdist_|\bdistributed_)world[ _]size['"]?(?: ?[:=]| \.\.+| is)? )"
-      R"(|registered\. Starting with |store-based barrier for key:\S*key:1 with |MEMBER: \d+/)"
-      R"(|Num processes: |GPU number: |training on |per process\. Process \d+, total )(?P<size>\d+))",
-      LogExpression::kAnyCase);
-  return std::max(RankIn(kSize.Find(text)["size"]), 0);
-}
-
-}  // namespace
-
 StartUpLine ParseStartUp(std::string_view text) {
   static const LogExpression kBanner(
       "Setting OMP_NUM_THREADS|WORLD INFO DICT|were not passed to `accelerate launch`"
-      R"(|Tracking run with wandb|# nThread|Initializing an? (?:V1 )?LLM engine)");
+      R"(|Tracking run with wandb|Initializing an? (?:V1 )?LLM engine)");
   // Not "Process rank: 3", in which Trainer's examples give the local rank.
   static const LogExpression kRank(
       R"((?:GLOBAL_RANK: |distributed init \(rank |per process\. Process )(?P<rank>\d+))");
+  static const LogExpression kSize(
+      R"((?:dist_world_size=|\bWORLD_SIZE=|using world size: |\d[,.] [Ww]orld size: |MEMBER: \d+/)"
+      R"(|registered\. Starting with |store-based barrier for key:\S*key:1 with |Num processes: )"
+      R"(|GPU number: |per process\. Process \d+, total )(?P<size>\d+))");
+  static const LogExpression kDevices(R"(training on (?P<size>\d+) devices)");
+  static const LogExpression kMentionedSize(
+      R"((?:\b|\bdistributed_)world[ _]size['"]?(?: ?[:=]| \.\.+| is)? (?P<size>\d+))",
+      LogExpression::kAnyCase);
   static const LogExpression kLocal(R"(num_local_procs=(?P<count>\d+), node_rank=(?P<node>\d+))");
   static const LogExpression kConnected(
       "processes registered|Completed store-based barrier|client socket has connected"
       "|Application startup complete|is fired up and ready|above was a false-positive");
   static const LogExpression kRestart("will restart worker group");
-  StartUpLine line{.banner = kBanner.Find(text).whole(),
-                   .rank = RankIn(kRank.Find(text)["rank"]),
-                   .world_size = StatedWorldSize(text),
-                   .connected = kConnected.OccursIn(text),
-                   .will_restart = kRestart.OccursIn(text)};
+  StartUpLine line{
+      .banner = kBanner.Find(text).whole(),
+      .rank = RankIn(kRank.Find(text)["rank"]),
+      .world_size = std::max(RankIn(kSize.Find(text)["size"]), RankIn(kDevices.Find(text)["size"])),
+      .mentioned_world_size = RankIn(kMentionedSize.Find(text)["size"]),
+      .connected = kConnected.OccursIn(text),
+      .will_restart = kRestart.OccursIn(text)};
   const LogExpression::Match local = kLocal.Find(text);
   const int64_t count = RankIn(local["count"]);
   const int64_t node = RankIn(local["node"]);

@@ -9,7 +9,8 @@ struct StartUpLine {
   // Words that a launcher or a program prints once at each launch, on each node at most.
   std::string_view banner;
   int rank = -1;  // Announced by its own process.
-  int world_size = 0;
+  int world_size = -1;
+  int mentioned_world_size = -1;  // In options and the like, which may be of something else.
   // The ranks that a launcher starts on its own node.
   int first_local_rank = 0;
   int local_ranks = 0;

@@ -25,7 +25,7 @@ def cancelled(what, why=""):
 
 def banner(stamp=None):
     header = f"W{stamp}.100000 77 torch/distributed/run.py:774] " if stamp else ""
-    return [f"{header}Setting OMP_NUM_THREADS environment variable for each process to be 1"]
+    return [header + "*" * 41, f"{header}Setting OMP_NUM_THREADS environment variable to be 1"]
 
 
 @pytest.mark.parametrize(
@@ -92,6 +92,12 @@ def test_tasks_that_exit_because_the_job_was_cancelled_are_not_blamed():
     check_verdict([*RUNNING, cancelled("JOB 5"), EXIT, TERMINATING], "crashed", [], "JOB_KILLED")
 
 
+def test_nor_is_one_whose_end_by_that_signal_is_reported_first():
+    terminated = EXIT.replace("code 3", "code 143")
+    check_verdict([*RUNNING, terminated, cancelled("JOB 5")], "crashed", [], "JOB_KILLED")
+    check_verdict([*RUNNING, EXIT, cancelled("JOB 5")], "crashed", [2])
+
+
 def test_the_node_that_srun_lists_first_is_not_blamed():
     ending = [
         f"srun: error: n{n}: tasks {2 * n}-{2 * n + 1}: Exited with exit code 1" for n in (1, 0)
@@ -105,7 +111,9 @@ def test_wrong_values_of_nccl_tests(values, kind):
     check_verdict(lines, kind, [], None if kind == "healthy" else "WRONG_RESULTS")
 
 
-@pytest.mark.parametrize("last", ["Checkpoint saved to /ckpt", "Training finished at noon", "Done"])
+@pytest.mark.parametrize(
+    "last", ["Checkpoint saved at step 50", "Training finished at noon", "Done"]
+)
 def test_last_words_undo_no_error(last):
     check_verdict([*inits(2), last], "healthy", [])
     check_verdict([*RUNNING, *traceback("KeyError: 1"), last], "crashed", [])
@@ -138,8 +146,34 @@ def test_the_last_launch_counts(stamps):
 
 
 def test_a_launch_without_a_banner_shows_by_its_time():
-    check_verdict([*FAILED, "2026-04-12 11:00:00 loading", *steps()], "healthy", [])
-    check_verdict([*FAILED, "2026-04-12 09:00:00 loading", *steps()], "crashed", [2])
+    start = "Initializing TorchBackend in DeepSpeed with backend nccl"
+    check_verdict([*FAILED, f"2026-04-12 11:00:00 {start}", *steps()], "healthy", [])
+    check_verdict([*FAILED, f"2026-04-12 09:00:00 {start}", *steps()], "crashed", [2])
+    check_verdict([*FAILED, "2026-04-12 11:00:00 copying results", *steps()], "crashed", [2])
+    later = traceback("KeyError: 1", 1) + torchrun_report(1, 1, clock="13:00:00")
+    check_verdict(FAILED + later, "crashed", [1], without=["CUDA_OOM"])
+
+
+def test_a_script_that_goes_on_after_a_failure_keeps_it():
+    lines = banner("0412 09:00:00") + FAILED + banner("0412 09:40:20") + steps()
+    check_verdict(lines, "crashed", [2])
+
+
+def test_a_summary_above_the_output_keeps_its_kill():
+    kill = "TERM_RUNLIMIT: job killed after reaching LSF run time limit."
+    check_verdict([kill, *banner("0412 09:00:00"), *steps()], "crashed", [], "JOB_KILLED")
+
+
+def test_deepspeed_has_ended_when_all_its_processes_have():
+    start = "[INFO] [launch.py:151:main] nnodes=1, num_local_procs=2, node_rank=0"
+    ends = [f"[INFO] [launch.py:351:main] Process {pid} exits successfully." for pid in (7, 8)]
+    check_verdict([start, *traceback("OSError: no"), *ends], "healthy", [])
+    check_verdict([start, *traceback("OSError: no"), ends[0]], "crashed", [])
+
+
+def test_loading_and_settings_are_no_steps():
+    lines = ["Gradient Accumulation steps = 4", "Loading checkpoint shards: 2/4 [00:02, 1.1s/it]"]
+    check_verdict([*inits(2), *lines, "eval_steps=500,"], "unknown", [])
 
 
 def test_the_next_nodes_banner_is_no_new_launch():
@@ -148,6 +182,7 @@ def test_the_next_nodes_banner_is_no_new_launch():
     check_verdict(stamped, "crashed", [2], "CUDA_OOM")
     unstamped = [*banner(), *(init(rank, 8) for rank in range(4)), *FAILED, *banner(), *later_node]
     check_verdict(unstamped, "crashed", [2], "CUDA_OOM")
+    check_verdict(banner() + FAILED + banner() + later_node, "crashed", [2], "CUDA_OOM")
     tagged = labelled(0, banner() + FAILED) + labelled(1, banner() + later_node)
     check_verdict(tagged, "crashed", [2], "CUDA_OOM")
 

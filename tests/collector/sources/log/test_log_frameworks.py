@@ -16,7 +16,7 @@ def throughput(rate):
 
 
 def missing_ranks(*ranks):
-    listed = ["Missing ranks:", *(f"{rank}: [grad.0, grad.1 ...]" for rank in ranks)]
+    listed = ["Missing ranks:", *(f"{rank}: [grad[0]/a, grad.1 ...]" for rank in ranks)]
     return [HOROVOD, *(f"[1,0]<stderr>:{line}" for line in listed)]
 
 
@@ -51,6 +51,19 @@ CASES = {
     "vLLM hangs, and is interrupted": (
         [NO_BLOCK, *traceback("KeyboardInterrupt")],
         ("stalled", [], "STALL_WARNING"),
+    ),
+    "vLLM hangs, and shuts down": ([NO_BLOCK, "Application shutdown complete."], ("stalled", [])),
+    "vLLM's engine is dead": (
+        [throughput(9.5), *traceback("vllm.EngineDeadError: EngineCore encountered an issue")],
+        ("unknown", [], "LAUNCHER_REPORT"),
+    ),
+    "SGLang's scheduler is killed": (
+        ["Subprocess scheduler_1 (pid=77) crashed with exit code -9. Triggering SIGQUIT"],
+        ("crashed", [], "RANK_CRASHED"),
+    ),
+    "MPI_Abort": (
+        ["MPI_ABORT was invoked on rank 4 in communicator MPI_COMM_WORLD"],
+        ("crashed", [4], "RANK_CRASHED"),
     ),
     "vLLM was only compiling": (
         [NO_BLOCK, "INFO:     Application startup complete.", throughput(9.5)],
@@ -98,6 +111,7 @@ CASES = {
     "Horovod names a rank": (missing_ranks(5), ("missing", [5], "RANK_MISSING")),
     "Horovod's last report counts": (missing_ranks(2, 5) + missing_ranks(5), ("missing", [5])),
     "Horovod's ranks all miss each other": (missing_ranks(0, 1, 2), ("stalled", [])),
+    "Horovod's rank 0 is alone": (missing_ranks(1, 2, 3), ("stalled", [])),
     "Horovod goes on": (missing_ranks(5) + steps(), ("healthy", [])),
     "Horovod's shapes differ": (
         traceback(

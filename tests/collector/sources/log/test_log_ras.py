@@ -89,5 +89,10 @@ def test_a_sample_that_breaks_off_hides_nothing_after_it(form):
     check_verdict(form()[:3] + traceback("KeyError: 1", 2), "crashed", [2])
 
 
+def test_the_jobs_own_output_may_lie_within_a_sample(form):
+    lines = form(dead=6)
+    check_verdict([*lines[:7], "step 5", *lines[7:]], "crashed", [6])
+
+
 def test_a_dead_process(form):
     check_verdict(form(dead=6), "crashed", [6])

@@ -35,6 +35,22 @@ def test_rank_0_is_not_named_without_the_output_of_its_node(tmp_path):
     assert diagnose(tmp_path)["verdict"]["culprits"] == []
 
 
+def test_nor_when_each_pod_has_one_rank():
+    def from_pods(ranks_each):
+        return [
+            f"[pod/w-{r // ranks_each}/main] {line}" for r in range(1, 6) for line in timeout(r)
+        ]
+
+    check_verdict(from_pods(1), None, [])
+    check_verdict(from_pods(2), "missing", [0])
+
+
+def test_the_launchers_size_wins_over_an_option():
+    check_verdict(
+        ["dist_world_size=3", "Namespace(world_size=4)", *unnamed(range(3))], "stalled", []
+    )
+
+
 @pytest.mark.parametrize(
     "statement",
     [
@@ -65,6 +81,7 @@ def test_ranks_that_the_launcher_stopped_at_the_first_abort_are_not_named():
     check_verdict(waiting, "missing", [3, 5, 6])
     report = check_verdict(waiting + torchrun_report(0, -6), None, [])
     assert "Ranks 3, 5-6 logged no timeout, but the launcher stopped" in str(report["gaps"])
+    check_verdict([*waiting, "[launch.py:315:sigkill_handler] Killing subprocess 7"], None, [])
     check_verdict(inits(2) + timeout(0) + torchrun_report(0, -6, stopped=[1]), None, [])
 
 
@@ -95,6 +112,8 @@ def test_a_traceback_without_a_rank_is_that_of_the_only_rank_that_did_not_time_o
     lines = ["WORLD_SIZE=2", *traceback("KeyError: 'label'"), *rest]
     check_verdict(lines, "crashed", [1 - waiting], "PYTHON_EXCEPTION")
     check_verdict(["WORLD_SIZE=4", *lines[1:]], None, [])
+    in_thread = [line.replace("<module>", "_bootstrap_inner") for line in lines]
+    check_verdict(in_thread, None, [])
 
 
 @pytest.mark.parametrize(
