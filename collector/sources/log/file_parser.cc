@@ -209,6 +209,8 @@ TracebackFollower::Outcome LogFileParser::FollowTraceback(const LogMessage& mess
   const uint32_t cues = filter_.cues();
   if (cues & kCueIgnoredException) tracebacks_.IgnoreNext(message);
   if (cues & kCueChainedException) attempt_->mentions.NoteHandled(message.speaker);
+  static const LogExpression kSpawned(R"(-- Process (?P<index>\d+) terminated with the following)");
+  if (cues & kCueExit) spawned_process_ = RankIn(kSpawned.Find(message.text)["index"]);
   if (!(cues & kCueTraceback)) return tracebacks_.Follow(message);
   constexpr size_t kMostOpenTracebacks = 1 << 12;
   if (!attempt_->limits.Admit(tracebacks_.unfinished(), kMostOpenTracebacks,
@@ -216,6 +218,7 @@ TracebackFollower::Outcome LogFileParser::FollowTraceback(const LogMessage& mess
     tracebacks_ = {};
   Speaker owner = attempt_->speakers[message.speaker];
   owner.rank = std::max(owner.rank, prefix.message_rank);
+  owner.local_rank = std::max(owner.local_rank, std::exchange(spawned_process_, -1));
   tracebacks_.Open(message, prefix.rank >= 0, attempt_->speakers.Number(owner));
   return {};
 }
@@ -313,6 +316,7 @@ void LogFileParser::ReadStartUp(Speaker speaker, std::string_view text) {
   attempt_->stated_world_size = std::max(attempt_->stated_world_size, line.world_size);
   attempt_->mentioned_world_size =
       std::max(attempt_->mentioned_world_size, line.mentioned_world_size);
+  if (line.on_one_node) attempt_->speakers.NoteOneNode();
   if (line.connected) NoteConnected();
   WatchForSteps();
   recognised_ |= line.rank >= 0 || std::max(line.world_size, line.mentioned_world_size) > 1;

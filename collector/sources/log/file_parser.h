@@ -57,6 +57,7 @@ class LogFileParser {
   bool has_line_prefix_ = false;
   LogPlace place_;
   TracebackFollower tracebacks_;
+  int spawned_process_ = -1;     // mp.spawn has said that the next traceback is this process's.
   int work_stack_speaker_ = -1;  // Set while the frames of a failed collective follow.
   Stack work_stack_;
   bool recognised_ = false;

@@ -60,6 +60,7 @@ void SpeakerTable::Resolve(const std::vector<RankHint>& hints) {
   }
   ApplyHints(hints);
   for (int i = 0; i < size(); ++i) {
+    if (ranks_[i] < 0 && on_one_node_) ranks_[i] = speakers_[i].local_rank;
     if (ranks_[i] < 0) ranks_[i] = speakers_[i].claimed_rank;
   }
   SpreadWithinChannels();
@@ -141,6 +142,7 @@ void SpeakerTable::SpreadWithinChannels() {
 }
 
 int SpeakerTable::RankOfLocalProcess(const Speaker& launcher, int local_rank, int pid) const {
+  if (on_one_node_ && local_rank >= 0) return local_rank;
   SoleValue by_pid;
   SoleValue by_tag;
   for (int i = 1; i < size(); ++i) {

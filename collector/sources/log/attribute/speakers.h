@@ -61,6 +61,8 @@ class SpeakerTable {
 
   // A launcher such as torchrun wrote to this speaker's channel.
   void NoteLauncher(int speaker) { launchers_[speaker] = true; }
+  // Local ranks are then global.
+  void NoteOneNode() { on_one_node_ = true; }
   // The file's name says whose it is.
   void NoteRankOfFile(int file, int rank) { rank_of_file_[file] = rank; }
 
@@ -85,6 +87,7 @@ class SpeakerTable {
   std::vector<bool> launchers_;
   absl::flat_hash_map<int, int> rank_of_file_;
   std::vector<int> ranks_;
+  bool on_one_node_ = false;
   bool tasks_are_ranks_ = false;
   LogLimits& limits_;
 };

@@ -123,7 +123,7 @@ void LineSplitter::EstimateWidth() {
       const std::string_view next = lines_[i + 1].text;
       if (line.size() > width || line.size() + kWidthSlack < width) continue;
       ++full;
-      broken += !lines_[i + 1].continues && !BeginsMessage(next, line) &&
+      broken += !lines_[i + 1].continues && !BeginsMessage(next, line) && !next.starts_with("  ") &&
                 !(next.size() > 1 && next[0] >= 'A' && next[0] <= 'Z' && next[1] >= 'a');
     }
     if (broken >= 2 && broken > wider && broken * 3 >= full) {

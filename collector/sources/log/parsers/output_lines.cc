@@ -15,7 +15,7 @@ bool ReportsAStep(std::string_view text) {
       R"(\bsav(?:e|ed|ing)\b|checkpoint|(?:\b|up|down)load(?:ing|ed)\b|shards|captur|accumulation)"
       R"(|optimization steps)",
       LogExpression::kAnyCase);
-  static const LogExpression kLoss(R"(loss['"]?[ :=]+\d)", LogExpression::kAnyCase);
+  static const LogExpression kLoss(R"(loss['"]?[ :=]+(?:[\w.]+\()?-?\d)", LogExpression::kAnyCase);
   return kStep.OccursIn(text) && (!kOtherWork.OccursIn(text) || kLoss.OccursIn(text));
 }
 

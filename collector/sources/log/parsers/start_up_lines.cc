@@ -17,7 +17,7 @@ StartUpLine ParseStartUp(std::string_view text) {
   static const LogExpression kSize(
       R"((?:dist_world_size=|\bWORLD_SIZE=|using world size: |\d[,.] [Ww]orld size: |MEMBER: \d+/)"
       R"(|registered\. Starting with |store-based barrier for key:\S*key:1 with |Num processes: )"
-      R"(|GPU number: |per process\. Process \d+, total )(?P<size>\d+))");
+      R"(|GPU number: |GPUs used: |per process\. Process \d+, total )(?P<size>\d+))");
   static const LogExpression kDevices(R"(training on (?P<size>\d+) devices)");
   static const LogExpression kMentionedSize(
       R"((?:\b|\bdistributed_)world[ _]size['"]?(?: ?[:=]| \.\.+| is)? (?P<size>\d+))",
@@ -26,6 +26,8 @@ StartUpLine ParseStartUp(std::string_view text) {
   static const LogExpression kConnected(
       "processes registered|Completed store-based barrier|client socket has connected"
       "|Application startup complete|is fired up and ready|above was a false-positive");
+  static const LogExpression kOneNode(
+      R"(init \(rank \d+\): tcp://(?:localhost|127\.0\.0\.1):|\bnnodes=1,)");
   static const LogExpression kRestart("will restart worker group");
   StartUpLine line{
       .banner = kBanner.Find(text).whole(),

@@ -14,6 +14,7 @@ struct StartUpLine {
   // The ranks that a launcher starts on its own node.
   int first_local_rank = 0;
   int local_ranks = 0;
+  bool on_one_node = false;
   bool connected = false;     // A rendezvous succeeded, or a server is up.
   bool will_restart = false;  // torchrun is about to start its workers again.
 };

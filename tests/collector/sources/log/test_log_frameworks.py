@@ -208,6 +208,19 @@ def test_splits_are_numbered_by_nccls_own_count(counter):
     check_verdict(inits(4) + splits + calls, "mismatch", [2])
 
 
+@pytest.mark.parametrize("master, culprits", [("localhost", [2]), ("gpu0", [])])
+@pytest.mark.parametrize(
+    "ending",
+    [
+        ["-- Process 2 terminated with the following error:", *traceback("KeyError: 1")],
+        traceback("spawn.ProcessExitedException: process 2 terminated with signal SIGKILL"),
+    ],
+)
+def test_spawns_numbers_are_ranks_on_one_node(master, culprits, ending):
+    start = [f"distributed init (rank {rank}): tcp://{master}:9" for rank in range(4)]
+    check_verdict(start + ending, "crashed", culprits)
+
+
 def test_syslog_names_the_host_of_an_xid():
     line = "Apr  2 09:00:00 node7 kernel: [7.1] NVRM: Xid (PCI:0000:3b:00): 79, pid=0, GPU lost"
     assert check_verdict([line], "environment", [])["suspect_hosts"] == ["node7"]

@@ -94,5 +94,16 @@ def test_the_jobs_own_output_may_lie_within_a_sample(form):
     check_verdict([*lines[:7], "step 5", *lines[7:]], "crashed", [6])
 
 
+def test_a_rank_that_is_ahead_in_another_operation_is_not_called_missing(form):
+    lines = form(behind=5)
+    if form is as_text:
+        lines[-3:-3] = [line.replace("Reduce", "Gather").replace("39", "41") for line in lines[-3:]]
+    else:
+        report = sample(40, 5, None)
+        report["communicators"][0]["ranks"][5]["collective_counts"]["Broadcast"] += 1
+        lines = [json.dumps(report)]
+    check_verdict(lines * 2, "unknown", [])
+
+
 def test_a_dead_process(form):
     check_verdict(form(dead=6), "crashed", [6])
