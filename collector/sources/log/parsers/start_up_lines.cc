@@ -34,6 +34,7 @@ StartUpLine ParseStartUp(std::string_view text) {
       .rank = RankIn(kRank.Find(text)["rank"]),
       .world_size = std::max(RankIn(kSize.Find(text)["size"]), RankIn(kDevices.Find(text)["size"])),
       .mentioned_world_size = RankIn(kMentionedSize.Find(text)["size"]),
+      .on_one_node = kOneNode.OccursIn(text),
       .connected = kConnected.OccursIn(text),
       .will_restart = kRestart.OccursIn(text)};
   const LogExpression::Match local = kLocal.Find(text);
