@@ -67,7 +67,7 @@ Timeouts TimeoutsOf(const std::vector<Process>& logged, int size) {
       timeouts.told_to_dump |= group.id == kDefaultGroupId && !group.timed_out;
     }
     for (const Call& call : process.calls) {
-      if (timeouts.op == Op::kUnknown &&
+      if (timeouts.op == Op::kUnknown && call.membership != kNoMembership &&
           process.memberships[call.membership].id == timeouts.world.id)
         timeouts.op = call.op;
     }

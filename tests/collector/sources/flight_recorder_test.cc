@@ -186,6 +186,7 @@ TEST(FlightRecorder, JsonMayStartWithAByteOrderMark) {
 TEST(FlightRecorder, SaysWhyItCannotBeRead) {
   EXPECT_THAT(DumpProblem(R"({"version": "3.0", "entries": []})"), HasSubstr("version 3.0"));
   EXPECT_EQ(DumpProblem(R"({"version": "2.0", "entr)"), "it is cut short");
+  EXPECT_EQ(DumpProblem(R"({"version": "2.0",})"), "its JSON is corrupt at byte 19");
   EXPECT_EQ(DumpProblem("\x80\x02}(X\x07\0\0\0vers"s), "it is cut short");
   EXPECT_THAT(DumpProblem(std::string(5000, '[')), HasSubstr("limit of 1,000"));
   EXPECT_THAT(DumpProblem("\x80\x02" + std::string(5000, '(')), HasSubstr("limit of 1,000"));
