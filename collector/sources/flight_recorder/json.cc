@@ -31,9 +31,8 @@ class JsonEvents {
   bool end_object() { return Close(Value::Kind::kDict); }
   bool end_array() { return Close(Value::Kind::kList); }
   bool parse_error(size_t position, const std::string& /*token*/, const std::exception& /*error*/) {
-    throw BadInput(position > input_size_
-                       ? "it is cut short"
-                       : absl::StrCat("its JSON is corrupt at byte ", position));
+    throw BadInput(position > input_size_ ? "it is cut short"
+                                          : absl::StrCat("its JSON is corrupt at byte ", position));
   }
 
   Value root() const { return values_.back(); }

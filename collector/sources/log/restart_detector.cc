@@ -1,5 +1,6 @@
 #include "collector/sources/log/restart_detector.h"
 
+#include <algorithm>
 #include <cstdlib>
 
 namespace ncclspy {
@@ -28,12 +29,14 @@ RestartDetector::Outcome RestartDetector::AfterEnd(bool starts_again) const {
 }
 
 void RestartDetector::NoteExitLine(const LogPlace& place) {
-  if (LauncherEnded()) end_ = place;
+  // The stamp of any other earlier line may be days old.
+  if (place.timed) exit_time_ = place.time;
+  if (LauncherEnded()) end_ = {.file = place.file, .line = place.line, .time = exit_time_};
 }
 
 RestartDetector::Outcome RestartDetector::OnStampedLine(const LogPlace& place, bool from_launcher,
                                                         bool from_watchdog) {
-  NoteStamp(place.time);
+  latest_time_ = std::max(latest_time_, place.time);
   if (!AwaitsStamp()) return std::nullopt;
   if (place.time - end_.time >= (from_launcher ? kSlowestEnd : kWidestTimeZone))
     return Sequel::kNewLaunch;

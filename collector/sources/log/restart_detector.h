@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <set>
@@ -30,7 +29,6 @@ class RestartDetector {
 
   // A launch without a banner shows by its clock: it starts up well after the launcher's end.
   bool AwaitsStamp() const { return end_.time != 0; }
-  void NoteStamp(int64_t time) { latest_time_ = std::max(latest_time_, time); }
   const LogPlace& end() const { return end_; }
 
   Outcome OnStampedLine(const LogPlace& place, bool from_launcher, bool from_watchdog);
@@ -53,6 +51,7 @@ class RestartDetector {
   std::set<std::tuple<std::string, int, uint64_t>> banners_;  // With their task and stream.
   uint64_t steps_at_banner_ = 0;
   int64_t latest_time_ = 0;
+  int64_t exit_time_ = 0;
   LogPlace end_;  // The launcher's last line, once it has ended.
   std::set<int> announced_ranks_;
   std::set<int> ranks_taken_down_;

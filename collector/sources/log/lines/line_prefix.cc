@@ -24,7 +24,9 @@ int TwoDigits(std::string_view text, size_t at) {
 }
 
 int64_t CalendarSeconds(int month, int day, std::string_view clock) {
-  const int64_t hours = (month * 31 + day) * 24 + TwoDigits(clock, 0);
+  constexpr int kDaysBefore[] = {0, 31, 59, 90, 120, 151, 181, 212, 243, 273, 304, 334};
+  const int64_t days = kDaysBefore[std::clamp(month, 1, 12) - 1] + day;
+  const int64_t hours = days * 24 + TwoDigits(clock, 0);
   return (hours * 60 + TwoDigits(clock, 3)) * 60 + TwoDigits(clock, 6);
 }
 

@@ -27,7 +27,7 @@ StartUpLine ParseStartUp(std::string_view text) {
       "processes registered|Completed store-based barrier|client socket has connected"
       "|Application startup complete|is fired up and ready|above was a false-positive");
   static const LogExpression kOneNode(
-      R"(init \(rank \d+\): tcp://(?:localhost|127\.0\.0\.1):|\bnnodes=1,)");
+      R"(init \(rank \d+\): tcp://(?:localhost|127\.0\.0\.1):|\bnnodes=1, num_local_procs)");
   static const LogExpression kRestart("will restart worker group");
   StartUpLine line{
       .banner = kBanner.Find(text).whole(),

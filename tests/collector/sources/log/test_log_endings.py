@@ -154,6 +154,16 @@ def test_a_launch_without_a_banner_shows_by_its_time():
     check_verdict(FAILED + later, "crashed", [1], without=["CUDA_OOM"])
 
 
+def test_only_the_launchers_own_stamp_says_when_it_ended():
+    start = "2026-04-10 09:00:00 using world size: 4"
+    check_verdict([start, *steps(), EXIT, "2026-04-12 09:00:01 cleaning up"], "crashed", [2])
+
+
+def test_the_end_of_a_short_month_is_no_pause():
+    failed = [line.replace("0412 09:40:12", "0430 23:59:58") for line in FAILED]
+    check_verdict([*failed, "2026-05-01 00:00:01 cleaning up", *steps()], "crashed", [2])
+
+
 def test_a_script_that_goes_on_after_a_failure_keeps_it():
     lines = banner("0412 09:00:00") + FAILED + banner("0412 09:40:20") + steps()
     check_verdict(lines, "crashed", [2])
