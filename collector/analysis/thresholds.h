@@ -54,8 +54,6 @@ inline constexpr Nanos kLatestJoin = 30 * kSecond;
 inline constexpr Nanos kClockSkew = 2 * kSecond;
 // No rank is this late to call after call, so clocks that say so are wrong.
 inline constexpr Nanos kLongestUsualLag = 30 * kSecond;
-// Log stamps have no year, so two that lie further apart than this straddle a new year.
-inline constexpr Nanos kHalfYear = kSecond * 3600 * 24 * 183;
 
 // ---- Slowdowns
 

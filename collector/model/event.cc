@@ -8,6 +8,21 @@
 
 namespace ncclspy {
 
+bool IsError(const Event& event) {
+  return event.role >= Role::kException && event.severity == Severity::kError;
+}
+
+bool IsTimeout(const Event& event) {
+  return event.role == Role::kConsequence &&
+         (event.code == Code::kWatchdogTimeout || event.code == Code::kGlooTimeout ||
+          event.code == Code::kEngineTimeout || event.code == Code::kXlaTimeout ||
+          event.code == Code::kDeepEpTimeout);
+}
+
+uint64_t StepsThatOutlive(const Event& event) {
+  return IsError(event) && event.code != Code::kPythonException ? kStepsOfProgress : 1;
+}
+
 const Event* FirstCaughtException(std::span<const Event> events) {
   const auto found = std::ranges::find_if(events, [](const Event& event) {
     return event.role == Role::kException && event.severity == Severity::kError;

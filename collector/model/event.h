@@ -40,6 +40,12 @@ inline constexpr int kKilledStatus = -9;
 inline constexpr int kTerminatedStatus = -15;
 inline constexpr int kUnstatedStatus = -256;  // The launcher says only that the process died.
 
+// This many steps after a line show that the job went on. Fewer may have been waiting in a buffer.
+inline constexpr uint64_t kStepsOfProgress = 3;
+
+// Log stamps have no year, so two that lie more seconds apart than this straddle a new year.
+inline constexpr int64_t kHalfYearOfSeconds = int64_t{183} * 24 * 3600;
+
 // What surrounds one process's message in a log. The analysis weighs the message by it, and then
 // folds it with those of other ranks.
 struct Circumstances {
@@ -100,6 +106,15 @@ struct Event {
   std::optional<Circumstances> circumstances;  // Until the analysis has weighed it.
   std::vector<Witness> witnesses;              // From then on, for a cause of failure.
 };
+
+// An error that can be a cause, unlike a timeout or an abort.
+bool IsError(const Event& event);
+
+// A wait that its rank gave up.
+bool IsTimeout(const Event& event);
+
+// How many later steps show that a job with no other failure outlived the message.
+uint64_t StepsThatOutlive(const Event& event);
 
 // The earliest exception that the job is not known to have outlived, or null.
 const Event* FirstCaughtException(std::span<const Event> events);

@@ -9,7 +9,7 @@ namespace {
 
 constexpr ptrdiff_t kMostCallsInHandler = 32;
 
-bool IsError(std::string_view type) {
+bool IsErrorType(std::string_view type) {
   constexpr std::string_view kOthers[] = {"StopIteration",  "StopAsyncIteration",
                                           "GeneratorExit",  "SystemExit",
                                           "CancelledError", "KeyboardInterrupt"};
@@ -40,7 +40,8 @@ bool WasProvoked(const Process& process, Nanos time) {
 }
 
 const PythonException* IfOwnError(const Process& process, const PythonException& exception) {
-  return IsError(exception.type) && !WasProvoked(process, exception.time) ? &exception : nullptr;
+  return IsErrorType(exception.type) && !WasProvoked(process, exception.time) ? &exception
+                                                                              : nullptr;
 }
 
 }  // namespace

@@ -11,7 +11,6 @@ namespace ncclspy {
 namespace {
 
 constexpr size_t kMostAttemptsKept = 3;
-constexpr int kStepsToFind = 3;
 constexpr int kLinesToSearchForSteps = 2000;
 
 // Where another writer's message begins within the text, or npos.
@@ -302,7 +301,7 @@ void LogFileParser::ReadStartUp(Speaker speaker, std::string_view text) {
   const auto sequel = [&]() -> RestartDetector::Outcome {
     if (line.will_restart)
       return restarts_->Ended() ? std::optional(Sequel::kRestart) : std::nullopt;
-    if (!line.banner.empty()) return restarts_->OnBanner(line.banner, speaker, place_);
+    if (!line.banner.empty()) return restarts_->OnBanner(line, speaker, place_);
     const auto announced = line.rank >= 0 ? restarts_->OnAnnouncement(line.rank) : std::nullopt;
     return announced ? announced : restarts_->OnStartUp();
   };
@@ -323,7 +322,7 @@ void LogFileParser::ReadStartUp(Speaker speaker, std::string_view text) {
 }
 
 void LogFileParser::WatchForSteps() {
-  steps_wanted_ = kStepsToFind;
+  steps_wanted_ = kStepsOfProgress;
   lines_to_search_ = kLinesToSearchForSteps;
 }
 

@@ -63,7 +63,7 @@ class LogFileParser {
   bool recognised_ = false;
 
   // Output is searched for training steps only for a while after each thing they could follow.
-  int steps_wanted_ = 0;
+  uint64_t steps_wanted_ = 0;
   int lines_to_search_ = 0;
   std::string last_output_;
   uint64_t last_output_line_ = 0;

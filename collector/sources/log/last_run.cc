@@ -16,25 +16,25 @@ bool IsOwnFailure(const Event& event) {
     return !around.was_stopped && event.exit_status != kTerminatedStatus &&
            event.exit_status != kAbortedStatus && (around.named_first || event.exit_status < 0);
   }
+  if (event.code == Code::kWatchdogTimeout) return true;
   const bool went_on = around.raised != Raised::kUncaught &&
                        (around.raised == Raised::kIgnored || around.connected_later ||
-                        around.steps_at_end > around.steps_at_last);
-  return event.code == Code::kWatchdogTimeout ||
-         (event.role >= Role::kException && event.severity == Severity::kError && !went_on);
+                        around.steps_at_end >= around.steps_at_last + StepsThatOutlive(event));
+  return (IsError(event) || IsTimeout(event)) && !went_on;
 }
 
 // Whether what follows a failure has no error of its own, and shows either no progress or only
 // ranks that come after the earlier part's.
 bool MayBeAnotherNode(const Evidence& later, const Evidence& earlier) {
-  if (std::ranges::any_of(later.events, [](const Event& event) {
-        return event.role >= Role::kException && IsOwnFailure(event);
-      }))
+  if (std::ranges::any_of(later.events,
+                          [](const Event& event) { return IsError(event) && IsOwnFailure(event); }))
     return false;
   if (!later.processes.empty() && !earlier.processes.empty() &&
       later.processes.front().launch.torch.rank > earlier.processes.back().launch.torch.rank)
     return true;
   return std::ranges::none_of(later.events, [](const Event& event) {
-    return event.role == Role::kProgress || IsOwnFailure(event);
+    const bool may_be_a_victim = IsTimeout(event) && event.ranks.empty();
+    return event.role == Role::kProgress || (IsOwnFailure(event) && !may_be_a_victim);
   });
 }
 

@@ -7,7 +7,6 @@ namespace ncclspy {
 namespace {
 
 constexpr size_t kMostNotedStarts = 1 << 16;
-constexpr uint64_t kStepsOfARun = 3;
 
 // Seconds after a launcher's end.
 constexpr int64_t kScriptsPause = 30;      // A launch sooner than this is the same script going on.
@@ -49,23 +48,22 @@ RestartDetector::Outcome RestartDetector::OnStartUp() const {
   return Sequel::kPerhapsNewLaunch;
 }
 
-RestartDetector::Outcome RestartDetector::OnBanner(std::string_view words, const Speaker& speaker,
+RestartDetector::Outcome RestartDetector::OnBanner(const StartUpLine& line, const Speaker& speaker,
                                                    const LogPlace& place) {
-  const std::tuple banner(std::string(words), speaker.task, speaker.stream);
+  const std::tuple banner(std::string(line.banner), speaker.task, speaker.stream);
   const bool repeats = banners_.contains(banner);
-  const bool has_run = repeats && place.progress >= steps_at_banner_ + kStepsOfARun;
+  const bool has_run = repeats && place.progress >= steps_at_banner_ + kStepsOfProgress;
   // A tag that is new is another node's. A scheduler may put its kill above the job's output.
   const bool is_untagged = speaker.task < 0 && speaker.stream == 0;
-  const bool follows_exit = (is_untagged || banners_.empty()) && attempt_->exits.AnyIn(file_) &&
-                            words.find("wandb") == std::string_view::npos;
+  const bool follows_exit =
+      (is_untagged || banners_.empty()) && attempt_->exits.AnyIn(file_) && !line.is_trackers_banner;
   if (banners_.size() < kMostNotedStarts) banners_.insert(banner);
   steps_at_banner_ = place.progress;
   if (!has_run && !follows_exit && !(repeats && Ended())) return std::nullopt;
 
   if (!place.timed) return AwaitsOtherNodes() ? Outcome() : Sequel::kPerhapsNewLaunch;
-  // The calendar has no years, so a long way back is the next year.
-  constexpr int64_t kMonths = int64_t{183} * 24 * 3600;
-  if (place.time < latest_time_ && latest_time_ - place.time < kMonths) return std::nullopt;
+  if (place.time < latest_time_ && latest_time_ - place.time < kHalfYearOfSeconds)
+    return std::nullopt;
   const bool at_once = end_.time != 0 && std::abs(place.time - end_.time) < kScriptsPause;
   return at_once ? Sequel::kRestart : Sequel::kNewLaunch;
 }

@@ -4,11 +4,11 @@
 #include <optional>
 #include <set>
 #include <string>
-#include <string_view>
 #include <tuple>
 #include <utility>
 
 #include "collector/sources/log/attribute/attempt.h"
+#include "collector/sources/log/parsers/start_up_lines.h"
 
 namespace ncclspy {
 
@@ -33,7 +33,7 @@ class RestartDetector {
 
   Outcome OnStampedLine(const LogPlace& place, bool from_launcher, bool from_watchdog);
   Outcome OnStartUp() const;
-  Outcome OnBanner(std::string_view words, const Speaker& speaker, const LogPlace& place);
+  Outcome OnBanner(const StartUpLine& line, const Speaker& speaker, const LogPlace& place);
   Outcome OnAnnouncement(int rank);
   Outcome OnNcclInit(int host, int pid);
   Outcome OnTimeout(int rank) const { return AfterEnd(ranks_taken_down_.contains(rank)); }

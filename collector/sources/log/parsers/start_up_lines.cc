@@ -10,7 +10,7 @@ namespace ncclspy {
 StartUpLine ParseStartUp(std::string_view text) {
   static const LogExpression kBanner(
       "Setting OMP_NUM_THREADS|WORLD INFO DICT|were not passed to `accelerate launch`"
-      R"(|Tracking run with wandb|Initializing an? (?:V1 )?LLM engine)");
+      R"(|(?P<tracker>Tracking run with wandb)|Initializing an? (?:V1 )?LLM engine)");
   // Not "Process rank: 3", in which Trainer's examples give the local rank.
   static const LogExpression kRank(
       R"((?:GLOBAL_RANK: |distributed init \(rank |per process\. Process )(?P<rank>\d+))");
@@ -29,8 +29,10 @@ StartUpLine ParseStartUp(std::string_view text) {
   static const LogExpression kOneNode(
       R"(init \(rank \d+\): tcp://(?:localhost|127\.0\.0\.1):|\bnnodes=1, num_local_procs)");
   static const LogExpression kRestart("will restart worker group");
+  const LogExpression::Match banner = kBanner.Find(text);
   StartUpLine line{
-      .banner = kBanner.Find(text).whole(),
+      .banner = banner.whole(),
+      .is_trackers_banner = !banner["tracker"].empty(),
       .rank = RankIn(kRank.Find(text)["rank"]),
       .world_size = std::max(RankIn(kSize.Find(text)["size"]), RankIn(kDevices.Find(text)["size"])),
       .mentioned_world_size = RankIn(kMentionedSize.Find(text)["size"]),

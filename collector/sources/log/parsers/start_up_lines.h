@@ -8,6 +8,8 @@ namespace ncclspy {
 struct StartUpLine {
   // Words that a launcher or a program prints once at each launch, on each node at most.
   std::string_view banner;
+  // An experiment tracker's, which a step after the job may print too. Only a repeat is a launch.
+  bool is_trackers_banner = false;
   int rank = -1;  // Announced by its own process.
   int world_size = -1;
   int mentioned_world_size = -1;  // In options and the like, which may be of something else.

@@ -169,6 +169,38 @@ def test_a_script_that_goes_on_after_a_failure_keeps_it():
     check_verdict(lines, "crashed", [2])
 
 
+RESTART = "[default] Worker group FAILED. 2/3 attempts left; will restart worker group"
+GLOO = "RuntimeError: Timed out waiting 1800000ms for recv operation to complete"
+
+
+@pytest.mark.parametrize(
+    "timeout, code",
+    [
+        (traceback(GLOO), "GLOO_TIMEOUT"),
+        (["DeepEP timeout for dispatch receivers, rank 3"], "DEEPEP_TIMEOUT"),
+        (["F0412 rendezvous.cc:127] Termination timeout for `clique` exceeded."], "XLA_TIMEOUT"),
+    ],
+)
+def test_any_timeout_is_the_last_attempts_own_failure(timeout, code):
+    kind = "unknown" if code == "GLOO_TIMEOUT" else "stalled"
+    restarted = [*FAILED, RESTART, *RUNNING, *timeout]
+    check_verdict(restarted, kind, [], code, without=["CUDA_OOM"])
+    check_verdict(restarted + steps(), "crashed", [2], "CUDA_OOM")
+
+
+def test_one_buffered_step_does_not_hide_the_last_attempts_failure():
+    error = nccl(1, "enqueue.cc:9 NCCL WARN Cuda failure 'uncorrectable ECC error encountered'")
+    restarted = [*FAILED, RESTART, *RUNNING, error, *steps(1)]
+    check_verdict(restarted, "crashed", [1], "GPU_ECC", without=["CUDA_OOM"])
+    check_verdict(restarted + steps(), "crashed", [2], "CUDA_OOM")
+
+
+def test_a_trackers_banner_is_a_launch_only_when_it_repeats():
+    tracker = ["wandb: Tracking run with wandb version 0.19.1"]
+    check_verdict(FAILED + tracker + steps(), "crashed", [2])
+    check_verdict(tracker + FAILED + tracker + steps(), "healthy", [])
+
+
 def test_a_summary_above_the_output_keeps_its_kill():
     kill = "TERM_RUNLIMIT: job killed after reaching LSF run time limit."
     check_verdict([kill, *banner("0412 09:00:00"), *steps()], "crashed", [], "JOB_KILLED")
@@ -193,6 +225,7 @@ def test_the_next_nodes_banner_is_no_new_launch():
     unstamped = [*banner(), *(init(rank, 8) for rank in range(4)), *FAILED, *banner(), *later_node]
     check_verdict(unstamped, "crashed", [2], "CUDA_OOM")
     check_verdict(banner() + FAILED + banner() + later_node, "crashed", [2], "CUDA_OOM")
+    check_verdict(banner() + FAILED + banner() + traceback(GLOO), "crashed", [2], "CUDA_OOM")
     tagged = labelled(0, banner() + FAILED) + labelled(1, banner() + later_node)
     check_verdict(tagged, "crashed", [2], "CUDA_OOM")
 
