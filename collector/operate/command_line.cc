@@ -229,7 +229,8 @@ std::vector<Command> AllCommands() {
   ncclspy-collect node*.ncclspy                 one verdict from all nodes' snapshots
   ncclspy-collect --slurm 81234 --format html -o hang.html
 
-A PATH is a segment, a snapshot, a dump, a log, a folder of those, or - for standard input.
+A PATH is a segment, a snapshot, a dump, a log, a folder or an archive of those (zip, tar, gzip,
+zstd, xz, bzip2), or - for standard input.
 Exit status: 0 for healthy or idle, 1 for any other verdict, 2 when there is no verdict.
 )",
        CollectCommand},

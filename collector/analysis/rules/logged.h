@@ -11,6 +11,9 @@ namespace ncclspy {
 // The first event with this code that is more than noise, or null.
 const Event* FirstEventOf(const Job& job, Code code);
 
+// A verdict whose summary is the first sentence of what the code means.
+Verdict VerdictOfCode(Kind kind, Code code);
+
 // A log gives `likely` at most.
 Candidate& AddLogged(const Job& job, Rule rule, Verdict verdict, Proposals& proposals);
 

@@ -16,11 +16,6 @@ std::string FirstSentence(std::string_view text) {
   return std::string(text.substr(0, text.find(". ")));
 }
 
-Verdict VerdictOfCode(Kind kind, Code code) {
-  const std::string cause = FirstSentence(EntryOf(code).cause);
-  return {.kind = kind, .code = code, .summary = cause.ends_with('.') ? cause : cause + "."};
-}
-
 std::string HowItEnded(const Event& death) {
   return death.exit_status > 0 ? absl::StrCat("exited with status ", death.exit_status) : "died";
 }
@@ -151,6 +146,11 @@ const Event* FirstEventOf(const Job& job, Code code) {
   const auto found = std::ranges::find_if(
       job.events, [&](const Event& e) { return e.code == code && e.role != Role::kNote; });
   return found == job.events.end() ? nullptr : &*found;
+}
+
+Verdict VerdictOfCode(Kind kind, Code code) {
+  const std::string cause = FirstSentence(EntryOf(code).cause);
+  return {.kind = kind, .code = code, .summary = cause.ends_with('.') ? cause : cause + "."};
 }
 
 Candidate& AddLogged(const Job& job, Rule rule, Verdict verdict, Proposals& proposals) {

@@ -1,4 +1,6 @@
 #include <algorithm>
+#include <string_view>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "collector/analysis/rules/logged.h"
@@ -38,14 +40,21 @@ void ProposeReportedAbsence(const Job& job, Proposals& proposals) {
             proposals);
 }
 
-std::string SummaryOfStall(const Event& event) {
-  const std::string_view cause = EntryOf(event.code).cause;
-  if (event.code != Code::kStallWarning) return std::string(cause.substr(0, cause.find('.') + 1));
-  const auto holds = [&](const char* words) { return event.text.find(words) != std::string::npos; };
-  return holds("block found")   ? "vLLM's engine and workers have long been waiting for each other."
-         : holds("detokenizer") ? "SGLang's server has long had no answer from its workers."
-         : holds("may be stuck") ? "XLA has long been waiting for a device at a rendezvous."
-                                 : "Horovod has long been waiting for some ranks' tensors.";
+// One code stands for several frameworks' warnings, so its words tell whose it is.
+Verdict VerdictOfStall(const Event& event) {
+  constexpr std::pair<std::string_view, std::string_view> kSummaries[] = {
+      {"block found", "vLLM's engine and workers have long been waiting for each other."},
+      {"detokenizer", "SGLang's server has long had no answer from its workers."},
+      {"may be stuck", "XLA has long been waiting for a device at a rendezvous."},
+      {"One or more tensors", "Horovod has long been waiting for some ranks' tensors."}};
+  Verdict verdict = VerdictOfCode(Kind::kStalled, event.code);
+  for (const auto& [words, summary] : kSummaries) {
+    if (event.code == Code::kStallWarning && event.text.find(words) != std::string::npos)
+      verdict.summary = summary;
+  }
+  verdict.reasons = {Capitalised(Describe(event)) + ".",
+                     "The log does not say which rank holds the others up."};
+  return verdict;
 }
 
 // A framework's own timeout or warning, which names neither a call nor a rank.
@@ -56,13 +65,7 @@ void ProposeReportedStall(const Job& job, Proposals& proposals) {
        {Code::kDeepEpTimeout, Code::kXlaTimeout, Code::kEngineTimeout, Code::kStallWarning}) {
     const Event* event = FirstEventOf(job, code);
     if (event == nullptr) continue;
-    AddLogged(job, Rule::kReportedStall,
-              {.kind = Kind::kStalled,
-               .code = code,
-               .summary = SummaryOfStall(*event),
-               .reasons = {Capitalised(Describe(*event)) + ".",
-                           "The log does not say which rank holds the others up."}},
-              proposals);
+    AddLogged(job, Rule::kReportedStall, VerdictOfStall(*event), proposals);
     return;
   }
 }

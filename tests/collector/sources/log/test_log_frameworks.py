@@ -224,3 +224,16 @@ def test_spawns_numbers_are_ranks_on_one_node(master, culprits, ending):
 def test_syslog_names_the_host_of_an_xid():
     line = "Apr  2 09:00:00 node7 kernel: [7.1] NVRM: Xid (PCI:0000:3b:00): 79, pid=0, GPU lost"
     assert check_verdict([line], "environment", [])["suspect_hosts"] == ["node7"]
+
+
+@pytest.mark.parametrize(
+    "line, framework",
+    [
+        (NO_BLOCK, "vLLM's"),
+        ("Health check failed. Server couldn't get a response from detokenizer", "SGLang's"),
+        (xla_waiters([2])[0], "XLA has"),
+        (HOROVOD, "Horovod has"),
+    ],
+)
+def test_a_stalls_headline_names_its_framework(line, framework):
+    assert check_verdict([line], "stalled", [])["verdict"]["summary"].startswith(framework)
