@@ -4,6 +4,7 @@ find_package(absl REQUIRED)
 find_package(nlohmann_json REQUIRED)
 pkg_check_modules(archive REQUIRED IMPORTED_TARGET GLOBAL libarchive>=3.3.3)
 pkg_check_modules(dw REQUIRED IMPORTED_TARGET GLOBAL libdw libelf)
+pkg_check_modules(rapidjson REQUIRED IMPORTED_TARGET GLOBAL RapidJSON)
 pkg_check_modules(re2 REQUIRED IMPORTED_TARGET GLOBAL re2)
 pkg_check_modules(utf8proc REQUIRED IMPORTED_TARGET GLOBAL libutf8proc)
 pkg_check_modules(zlib REQUIRED IMPORTED_TARGET GLOBAL zlib)
@@ -22,8 +23,9 @@ endfunction()
 ncclspy_layer(model absl::strings absl::str_format absl::flat_hash_map absl::flat_hash_set
               absl::statusor absl::cleanup absl::time PkgConfig::utf8proc Threads::Threads)
 ncclspy_layer(base ncclspy_model)
-ncclspy_layer(sources ncclspy_base PkgConfig::archive PkgConfig::dw PkgConfig::re2 PkgConfig::zlib
-              PkgConfig::zstd nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
+ncclspy_layer(sources ncclspy_base PkgConfig::archive PkgConfig::dw PkgConfig::rapidjson
+              PkgConfig::re2 PkgConfig::zlib PkgConfig::zstd nlohmann_json::nlohmann_json
+              ${CMAKE_DL_LIBS})
 # These see every line of a log, and in a large batch GCC stops inlining their small helpers.
 set_source_files_properties(sources/log/lines/line_prefix.cc sources/log/lines/line_splitter.cc
                             PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

@@ -57,6 +57,13 @@ def docker_records(generator: random.Random) -> Iterator[str]:
         yield json.dumps({"log": text + "\n", "stream": "stderr", "time": "2026-04-12T09:40:07Z"})
 
 
+def docker_records_with_escapes(generator: random.Random) -> Iterator[str]:
+    for text in training(generator):
+        message = f'{text} "epoch" [01:12<00:40]\n'
+        record = json.dumps({"log": message, "stream": "stderr", "time": "2026-04-12T09:40:07Z"})
+        yield record.replace("<", "\\u003c")  # As Go's encoder writes it.
+
+
 KINDS: list[Callable[[random.Random], Iterator[str]]] = [
     training,
     progress_bars,
@@ -64,6 +71,7 @@ KINDS: list[Callable[[random.Random], Iterator[str]]] = [
     nccl_info,
     caught_exceptions,
     docker_records,
+    docker_records_with_escapes,
 ]
 
 

@@ -65,7 +65,7 @@ def test_the_wheel_brings_py_spy_and_its_licences(wheel, from_wheel):
     assert run(from_wheel / "bin/py-spy", "--version").startswith("py-spy")
     names = zipfile.ZipFile(wheel).namelist()
     licensed = {name.split("/")[2] for name in names if ".dist-info/licenses/" in name}
-    assert licensed >= {"LICENSE", "THIRD-PARTY.txt", "elfutils", "libarchive", "re2"}
+    assert licensed >= {"LICENSE", "THIRD-PARTY.txt", "elfutils", "libarchive", "rapidjson", "re2"}
     assert not [name for name in names if re.search("libcrypto|libicu|libxml2|libiconv", name)]
 
 

@@ -21,7 +21,14 @@ PLATFORM = "manylinux_2_28_x86_64"
 PRIVATE_FOLDER = "lib/ncclspy"
 DEMO_JOB = "demo-job"  # Its debug information gives the demo's verdict its lines.
 FROM_THE_SYSTEM = {"libgcc_s.so.1", "libstdc++.so.6"}  # Every manylinux system has them.
-COMPILED_IN = {"cli11", "libabseil-static", "libarchive", "gcc_impl_linux-64", "nlohmann_json"}
+COMPILED_IN = {
+    "cli11",
+    "libabseil-static",
+    "libarchive",
+    "gcc_impl_linux-64",
+    "nlohmann_json",
+    "rapidjson",
+}
 
 
 def is_elf(path: Path) -> bool:

@@ -1,11 +1,24 @@
 #include "collector/sources/log/lines/json_wrapper.h"
 
+#include <rapidjson/reader.h>
+
 #include <algorithm>
-#include <nlohmann/json.hpp>
 
 #include "collector/sources/log/lines/scanning.h"
 
 namespace ncclspy {
+namespace {
+
+struct MessageHandler : rapidjson::BaseReaderHandler<> {
+  // NOLINTNEXTLINE(bugprone-derived-method-shadowing-base-method): the reader calls it by name.
+  bool String(const char* text, rapidjson::SizeType size, bool /*copy*/) {
+    message = {text, size};
+    return true;
+  }
+  std::string_view message;
+};
+
+}  // namespace
 
 std::string_view WithoutJsonWrapper(std::string_view line, std::string& storage) {
   std::string_view rest = line;
@@ -16,19 +29,19 @@ std::string_view WithoutJsonWrapper(std::string_view line, std::string& storage)
   rest.remove_prefix(rest.find(':', key) + 1);
   TakeSpaces(rest);
   if (!rest.starts_with('"')) return line;
-  // Most messages have no escape but a final line break, and the parser manages only 90 MB/s.
-  const std::string_view plain = rest.substr(1, rest.find('"', 1) - 1);
-  const std::string_view escapes = plain.substr(std::min(plain.find('\\'), plain.size()));
-  if (escapes.empty() || escapes == "\\n") return plain.substr(0, plain.size() - escapes.size());
   // Only the string is parsed, since an indented record has each field on a line of its own.
-  size_t end = 1;
-  while (end < rest.size() && rest[end] != '"') end += rest[end] == '\\' ? 2 : 1;
-  nlohmann::json message =
-      nlohmann::json::parse(rest.substr(0, end + 1), nullptr, /*allow_exceptions=*/false);
-  if (!message.is_string()) return line;
-  storage = std::move(message.get_ref<std::string&>());
-  std::ranges::replace_if(storage, [](char c) { return c == '\n' || c == '\r' || c == '\t'; }, ' ');
-  return storage;
+  // nlohmann's parser, which reads all other JSON here, would slow such a log sixfold.
+  storage = rest;
+  rapidjson::InsituStringStream stream(storage.data());
+  MessageHandler handler;
+  constexpr unsigned kFlags = rapidjson::kParseInsituFlag | rapidjson::kParseStopWhenDoneFlag;
+  if (rapidjson::Reader().Parse<kFlags>(stream, handler).IsError()) return line;
+  if (handler.message.ends_with('\n')) handler.message.remove_suffix(1);
+  for (const char space : {'\n', '\r', '\t'}) {
+    for (size_t at = 0; (at = handler.message.find(space, at)) != std::string_view::npos;)
+      storage[handler.message.data() - storage.data() + at] = ' ';
+  }
+  return handler.message;
 }
 
 }  // namespace ncclspy
