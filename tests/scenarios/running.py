@@ -132,6 +132,8 @@ class Scenario(Job):
     def expect(self, verdict):
         """Waits for the verdict, kills every process, and returns the report that repeats it."""
         self.expect_live(verdict)
+        if verdict.kind == "crashed":
+            self.outlive_the_dead()
         self.kill()
         return self.expect_now(verdict)
 
@@ -139,8 +141,18 @@ class Scenario(Job):
         result = self.run_collector("--node", "--stall-after", STALL_AFTER, *arguments)
         return result.stdout + result.stderr
 
+    def outlive_the_dead(self):
+        """Once all are dead, a death stands out only by three times the worst heartbeat's delay.
+
+        That is up to a second on a busy machine; any more counts as a suspension.
+        """
+        self._sample_for(3.5)
+
     def outlast_stall_after(self):
-        end = time.monotonic() + 2 * STALL_AFTER
+        self._sample_for(2 * STALL_AFTER)
+
+    def _sample_for(self, seconds):
+        end = time.monotonic() + seconds
         while time.monotonic() < end:
             self.collect(stall_after=STALL_AFTER)
             time.sleep(STALL_AFTER / 6)

@@ -39,7 +39,7 @@ def test_failed_attempt_is_reported_after_a_restart(job):
 
     job.launch("RankStops", "kill", culprit=2, env=attempt(0))
     job.expect_live(Verdict("crashed", [2]))
-    job.outlast_stall_after()
+    job.outlive_the_dead()
     job.kill()
     wait_for_exits(job.launch("CountedCalls", env=attempt(1)))
     report = job.expect_now(Verdict("crashed", [2]))
