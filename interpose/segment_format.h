@@ -38,6 +38,7 @@ namespace ncclspy::segment {
 inline constexpr char kMagic[8] = {'N', 'C', 'C', 'L', 'S', 'P', 'Y', 'S'};
 inline constexpr uint32_t kFormatVersion = 2;
 inline constexpr char kFileSuffix[] = ".segment";
+inline constexpr char kHeartbeatThreadName[] = "ncclspy";
 
 // The writer's folder is NCCLSPY_DIR, else the first of these, followed by the uid, that has room.
 inline constexpr const char* kDefaultFolderPrefixes[] = {"/dev/shm/ncclspy-", "/tmp/ncclspy-"};

@@ -65,7 +65,7 @@ void NoteLinkMovement(const SegmentFile& file) {
 void* Beat(void* argument) {
   const auto& file = *static_cast<const SegmentFile*>(argument);
   segment::Process& process = file.process();
-  pthread_setname_np(pthread_self(), "ncclspy");
+  pthread_setname_np(pthread_self(), segment::kHeartbeatThreadName);
   uint64_t previous = process.heartbeat;
   uint64_t longest_before = 0;
   uint64_t longest = 0;

@@ -42,7 +42,8 @@ def test_a_sleeping_culprit_is_shown_with_its_loaders_folded(job):
     job.order(1, "loaders")
     report = job.wait_for_verdict("missing", [1])
     assert inspection_of(report, 0) is None
-    main, loaders = inspection_of(report, 1)["stacks"]
+    # A thread of NCCL's is shown too, if it happens to be running.
+    main, loaders = (stack for stack in inspection_of(report, 1)["stacks"] if stack["main_thread"])
     own = [frame for frame in main["stack"] if frame.get("file", "").endswith("steered_job.cc")]
     assert own[0]["line"] == line_of("sleeping")
     assert own[-1]["function"] == "main"
@@ -56,6 +57,21 @@ def test_threads_and_children_that_were_left_out_are_gaps(job):
     gaps = job.wait_for_verdict("missing", [1])["gaps"]
     assert "On rank 1, only the first 256 threads were looked at." in gaps
     assert "On rank 1, only the first 32 child processes were looked at." in gaps
+
+
+def test_the_preloads_own_thread_is_never_shown(job):
+    pid = job.start_running()[0].pid
+    job.order(0, "spin")
+    job.wait_for_verdict("missing", [0])
+    tasks = Path(f"/proc/{pid}/task").iterdir()
+    [heartbeat] = [int(task.name) for task in tasks if (task / "comm").read_text() == "ncclspy\n"]
+    # Behind the spinning thread on one core, it is often waiting to run.
+    for thread in (pid, heartbeat):
+        os.sched_setaffinity(thread, [min(os.sched_getaffinity(0))])
+    os.sched_setscheduler(heartbeat, os.SCHED_IDLE, os.sched_param(0))
+    for _ in range(8):
+        stacks = inspection_of(job.wait_for_verdict("missing", [0]), 0)["stacks"]
+        assert "ncclspy" not in [stack["thread"] for stack in stacks]
 
 
 def test_a_spinning_culprit_is_shown_and_runs_on(job):

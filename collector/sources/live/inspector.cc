@@ -11,6 +11,7 @@
 #include "collector/sources/live/native_threads.h"
 #include "collector/sources/live/python_stacks.h"
 #include "collector/sources/live/thread_sample.h"
+#include "interpose/segment_format.h"
 
 namespace ncclspy {
 namespace {
@@ -157,7 +158,8 @@ void AddFolded(std::vector<CurrentStack>& stacks, CurrentStack added) {
   }
 }
 
-// Of a rank's many threads, those that sleep without Python frames explain nothing.
+// Of a rank's many threads, those that sleep without Python frames explain nothing. Nor does the
+// preload's own, which on a busy host is often waiting to run.
 void AddStacksOf(const FamilyMember& member, bool in_child, std::vector<CurrentStack>& stacks) {
   std::vector<NativeThread> threads = member.native;
   if (threads.empty() || threads.front().id != member.pid) {
@@ -166,7 +168,8 @@ void AddStacksOf(const FamilyMember& member, bool in_child, std::vector<CurrentS
   for (NativeThread& thread : threads) {
     const PythonThread* python = PythonSideOf(member, thread.id);
     const bool is_main = thread.id == member.pid;
-    const bool matters = is_main || python != nullptr || thread.busy || !thread.gpu_wait.empty();
+    const bool is_busy = thread.busy && thread.name != segment::kHeartbeatThreadName;
+    const bool matters = is_main || python != nullptr || is_busy || !thread.gpu_wait.empty();
     if (!matters || (python == nullptr && thread.frames.empty())) continue;
     Stack stack{.native = std::move(thread.frames)};
     if (python != nullptr) stack.python = python->frames;
