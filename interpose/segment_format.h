@@ -99,8 +99,12 @@ enum class SectionKind : uint32_t {
   kModuleTurns,     // Slots of ModuleTurn.
   kTransports,      // Slots of Transport. This and the next are empty without NCCLSPY_TRANSPORT.
   kLinks,           // Slots of Link.
+  kSteps,           // Slots of StepTimes: the latest steps.
+  kStepWindows,     // Slots of StepTimes: all steps, in windows.
+  kSiteTimes,       // Slots of SiteTimes: the host's.
+  kGpuSiteTimes,    // Likewise the GPU's. Empty without NCCLSPY_GPU_PROGRESS or NCCLSPY_TRANSPORT.
 };
-inline constexpr uint32_t kSectionCount = 24;
+inline constexpr uint32_t kSectionCount = 28;
 
 struct Section {
   SectionKind kind;
@@ -158,6 +162,9 @@ enum Loss : uint32_t {
   kStoreWaitsDropped,      // Waits of threads without a StoreWait slot.
   kStoresDropped,          // Gloo groups on an unlisted store. Their keys may differ from peers'.
   kLinksDropped,           // Operations without a Link, and communicators without a Transport.
+  kTimingEventsDropped,    // Times that the heartbeat thread fell behind. Each cost a step's times.
+  kThreadsUntimed,         // Threads whose calls and waits no StepTimes includes.
+  kSiteTimesDropped,       // Launches that no SiteTimes includes.
   kLossCount,
 };
 
@@ -507,7 +514,8 @@ struct GpuProgress {
   uint32_t version;
   uint32_t communicator;
   uint16_t stream;
-  uint16_t reserved[3];
+  uint16_t frozen;  // 1 after an abort.
+  uint16_t reserved[2];
   uint64_t marked;    // Live, from the host.
   uint64_t finished;  // Live, from the GPU.
   uint64_t started;   // Live, from the GPU.
@@ -574,6 +582,9 @@ struct Link {
   // highest operation to start. One kLaunch, with kSends, numbers transfers, and another
   // collectives.
   uint64_t operation;
+  // For a kSend, how long the network has held steps of it, by a sample at each heartbeat. Records
+  // of 72 bytes end before it.
+  uint64_t in_flight;
 };
 
 // ---- Sites, stacks and errors
@@ -679,8 +690,67 @@ struct ModuleTurn {
 inline constexpr char kRootModuleName[] = "<root>";
 inline constexpr size_t kLongestModuleName = 255;
 
+// ---- Timing
+//
+// A launch is a lone call, a group or a graph. It has the work before it and the wait after it. A
+// host waits while it is blocked in CUDA, NCCL or Gloo, and a GPU while it runs one of NCCL's
+// kernels. All other time is work. Only the heartbeat thread writes these records.
+
+enum class TimedBy : uint8_t { kHost, kGpu };
+
+// What a step is, from the last resort to the best. A turn is one of the busiest call site.
+enum class CountedBy : uint8_t { kTurns, kBackwardPasses, kOptimizerSteps };
+
+// The totals of `steps` steps. A window holds those whose numbers agree but for their lowest bits.
+// While windows are being widened, a reader may find some missing or overlapping.
+struct StepTimes {
+  uint32_t version;
+  TimedBy timed_by;
+  CountedBy counted_by;
+  uint8_t has_waited;  // 1 if the host synchronised with its GPU, or waited in Gloo.
+  uint8_t reserved;
+  uint64_t first;  // Its number, from 1.
+  uint64_t steps;
+  uint64_t work;
+  uint64_t wait;
+  uint64_t longest_work;     // Before any one launch of a step.
+  uint64_t host_bound_work;  // Work after which the host hardly had to wait when it synchronised.
+  uint64_t elements;         // The counts of the launches' first calls.
+};
+
+struct Totals {
+  uint64_t launches;
+  uint64_t work;
+  uint64_t wait;
+};
+
+enum SiteTimesFlags : uint8_t {
+  kBeginsStep = 1,         // Or a backward pass.
+  kFollowsCollective = 2,  // The launch before was a collective on the same communicator.
+};
+
+inline constexpr uint32_t kRecentWindows = 4;
+inline constexpr uint32_t kStepsPerWindow = 4;
+
+// The launches from one stack that came right after a launch from another.
+struct SiteTimes {
+  uint32_t version;
+  uint32_t communicator;
+  uint16_t stack;
+  uint16_t previous_stack;
+  uint8_t flags;
+  Op op;
+  uint16_t reserved;
+  uint64_t count;  // Live. Of the latest.
+  Totals run;      // Live.
+  // The number of each of `recent`, or 0. The highest of any record is that of the open window.
+  uint32_t windows[kRecentWindows];
+  Totals recent[kRecentWindows];  // Live.
+};
+
+static_assert(sizeof(StepTimes) == 64 && sizeof(SiteTimes) == 160);
 static_assert(sizeof(BackwardPass) == 32 && sizeof(ModuleTurn) == 24);
-static_assert(sizeof(Transport) == 56 && sizeof(Link) == 72);
+static_assert(sizeof(Transport) == 56 && sizeof(Link) == 80);
 static_assert(sizeof(StoreWait) == 256 && sizeof(Exception) == 512);
 static_assert(sizeof(Header) == 48 && sizeof(Section) == 24 && sizeof(Process) == 1216);
 static_assert(sizeof(Call) == 64 && sizeof(Thread) == 128 && sizeof(Communicator) == 256);
@@ -688,7 +758,7 @@ static_assert(sizeof(Sequence) == 120 && sizeof(Departure) == 80 && sizeof(Check
 static_assert(sizeof(GpuProgress) == 64 && sizeof(SiteCount) == 32 && sizeof(Error) == 512);
 static_assert(sizeof(Stack) == 24 && sizeof(PythonFrame) == 16 && sizeof(NativeFrame) == 16);
 static_assert(sizeof(Module) == 40 && kLossCount <= sizeof(Process::losses) / sizeof(uint64_t));
-static_assert(static_cast<uint32_t>(SectionKind::kLinks) == kSectionCount);
+static_assert(static_cast<uint32_t>(SectionKind::kGpuSiteTimes) == kSectionCount);
 
 // ---- What the writer and its readers must compute alike
 

@@ -12,7 +12,8 @@
 #include "collector/analysis/explain/suspect_hosts.h"
 #include "collector/analysis/explain/timeline.h"
 #include "collector/analysis/join/jobs.h"
-#include "collector/analysis/slowdown/timing.h"
+#include "collector/analysis/slowdown/slowdown.h"
+#include "collector/analysis/join/clocks.h"
 
 namespace ncclspy {
 namespace {
@@ -60,7 +61,7 @@ Diagnosis Diagnose(const Job& job, const DiagnosisOptions& options) {
   Diagnosis diagnosis{.verdict = chosen.front().verdict};
   diagnosis.verdict.rule = Name(chosen.front().rule);
 
-  if (!IsFault(diagnosis.verdict.kind)) WarnOfStragglers(job, notes);
+  if (!IsFault(diagnosis.verdict.kind)) diagnosis.slowdown = FindSlowdown(job, notes);
 
   QuoteException(context, diagnosis.verdict, notes);
   QuoteLog(job, diagnosis.verdict);

@@ -59,6 +59,18 @@ inline constexpr Nanos kLongestUsualLag = 30 * kSecond;
 
 // A rank that arrives last by less is within the jitter of a host's scheduler.
 inline constexpr Nanos kLeastLateness = 5 * kMillisecond;
+// The same rank, step after step, stands out from that jitter sooner.
+inline constexpr Nanos kLeastLostTime = kMillisecond;
+// A shorter run says nothing about its pace.
+inline constexpr Nanos kShortestSlowRun = kSecond;
+// A shorter spell at the end of a longer run may be a passing load on the host.
+inline constexpr Nanos kShortestSlowSpell = 5 * kSecond;
+// Healthy GPUs of one model differ by a few percent.
+inline constexpr double kLeastLostFraction = 0.05;
+// Ordinary jitter costs a large job, and a shared network any job, several percent.
+inline constexpr double kLeastUnsteadyLostFraction = 0.1;
+
+// ---- Timeouts
 
 // The ranks of a healthy job enter one call within this time, so they time out within it too.
 inline constexpr Nanos kSpreadOfTimeouts = 30 * kSecond;

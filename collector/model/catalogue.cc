@@ -169,6 +169,26 @@ CatalogueEntries AbsentRankCodes() {
                   "another rank's.",
        .fix = "Balance the work. If the delay follows the host and not the rank, replace the host.",
        .severity = Severity::kWarning},
+      {.code = Code::kSlowStage,
+       .cause = "One pipeline stage has more work than the others, often the last, which also "
+                "computes the loss.",
+       .confirm = "Run on other hosts. If the delay stays with the stage, no GPU is at fault.",
+       .fix = "Move layers from that stage to the others.",
+       .severity = Severity::kWarning},
+      {.code = Code::kUnevenWork,
+       .cause = "A different rank has the most work in each step, and all wait for it. No rank is "
+                "at fault.",
+       .confirm = "Log each rank's tokens and loading time per step, and look for Python's garbage "
+                  "collection.",
+       .fix = "Give the ranks batches of equal cost, by packing or sorting sequences by length, and "
+              "collect garbage on all ranks in the same step.",
+       .severity = Severity::kWarning},
+      {.code = Code::kSlowLink,
+       .cause = "Collectives take long although no rank is late to them.",
+       .confirm = "Run nccl-tests on the same hosts, and compare their ports' rates and error "
+                  "counters.",
+       .fix = "Repair or avoid the slow adapter, cable or switch, or what else loads it.",
+       .severity = Severity::kWarning},
       {.code = Code::kOperationStalled,
        .cause = "Every member issued the operation, no difference is known, and it did not finish.",
        .confirm = "Rerun with NCCLSPY_TRANSPORT=1 to see the link or the GPU. Check `dmesg -T` for "

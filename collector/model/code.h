@@ -33,6 +33,9 @@ namespace ncclspy {
   X(kJobFailed, "JOB_FAILED") \
   X(kJobKilled, "JOB_KILLED") \
   X(kStraggler, "STRAGGLER") \
+  X(kSlowStage, "SLOW_STAGE") \
+  X(kUnevenWork, "UNEVEN_WORK") \
+  X(kSlowLink, "SLOW_LINK") \
   X(kOperationStalled, "OPERATION_STALLED") \
   X(kStreamStuck, "STREAM_STUCK") \
   X(kLinkStuck, "LINK_STUCK") \

@@ -9,6 +9,7 @@
 #include "collector/model/call.h"
 #include "collector/model/event.h"
 #include "collector/model/job.h"
+#include "collector/model/slowdown.h"
 #include "collector/model/stack.h"
 
 // All ranks in this file are global, and every list of them is ascending.
@@ -181,6 +182,7 @@ struct Diagnosis {
   std::vector<std::string> gaps;  // All of them, the job's included.
   // Per process: what to add to its instants to draw all on one axis, aligned on matched calls.
   std::vector<Nanos> drawing_offsets;
+  std::optional<Slowdown> slowdown;  // Never beside a fault.
 };
 
 // What a report shows.

@@ -12,6 +12,7 @@
 #include "collector/model/membership.h"
 #include "collector/model/stack.h"
 #include "collector/model/time.h"
+#include "collector/model/timing.h"
 #include "collector/model/training.h"
 
 namespace ncclspy {
@@ -133,6 +134,7 @@ struct Process {
   std::vector<PythonException> exceptions;  // The latest, oldest first.
   std::optional<Inspection> inspection;
   Training training;
+  Timing timing;
 
   // What was not recorded or could not be read, each a clause without a subject, such as "the stack
   // table filled up, so some calls have no stack". Equal ones are folded across ranks.

@@ -27,6 +27,7 @@ struct LinkEnd {
   uint64_t done = 0;              // Completed                   Released by the GPU
   uint64_t before_operation = 0;  // The steps of the operations before the current one.
   Nanos moved = 0;                // No count has changed from then to Transport::watched_until.
+  Nanos in_flight = 0;            // Sending: how long the network has held steps, by samples.
 };
 
 // The work that one channel of NCCL's kernels has begun and finished.

@@ -171,6 +171,11 @@ std::string DescribeLogPlace(const Finding& finding) {
   return finding.line > 0 ? absl::StrCat(finding.file, ":", finding.line) : finding.file;
 }
 
+std::string NextStep(const Slowdown& slowdown) {
+  const auto& entry = EntryOf(CodeOf(slowdown.pattern));
+  return absl::StrCat(std::string(entry.confirm), " ", std::string(entry.fix));
+}
+
 std::string NextStep(const Verdict& verdict) {
   return verdict.next_step.empty() ? std::string(EntryOf(verdict.code).fix) : verdict.next_step;
 }

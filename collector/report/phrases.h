@@ -62,6 +62,7 @@ std::string DescribeLogPlace(const Finding& finding);
 
 // The verdict's own next step, or else its code's fix.
 std::string NextStep(const Verdict& verdict);
+std::string NextStep(const Slowdown& slowdown);
 
 const char* Name(RunState state);  // "sleeping"
 

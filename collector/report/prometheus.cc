@@ -119,6 +119,19 @@ std::string PrometheusReport(std::span<const DiagnosedJob> all_jobs, const Repor
   }
   metrics.Declare("job_collectives_total", "counter", "Collectives issued by the ranks seen.");
   for (const auto& [job, labels] : jobs) metrics.Sample(labels, CountCollectives(job->job));
+  metrics.Declare("job_lost_fraction", "gauge",
+                  "The share of its time that the job loses to its slowdown's pattern, else 0.");
+  for (const LabelledJob& job : jobs) {
+    const std::optional<Slowdown>& slowdown = job.diagnosed->diagnosis.slowdown;
+    metrics.SamplePer(job.labels, "pattern", Slowdown::kSlowLink, [&](Slowdown::Pattern pattern) {
+      return slowdown && slowdown->pattern == pattern ? slowdown->lost_fraction : 0;
+    });
+  }
+  metrics.Declare("job_slow_rank", "gauge", "The lowest rank that the slowdown names, or -1.");
+  for (const auto& [job, labels] : jobs) {
+    const std::optional<Slowdown>& slowdown = job->diagnosis.slowdown;
+    metrics.Sample(labels, slowdown && !slowdown->ranks.empty() ? slowdown->ranks.front() : -1);
+  }
   return metrics.text();
 }
 

@@ -159,6 +159,42 @@ void NormaliseTraining(Training& training) {
   std::ranges::sort(training.module_turns, {}, &ModuleTurn::began);
 }
 
+// A copy made while windows were being widened may hold some twice.
+void NormaliseSteps(std::vector<StepTimes>& steps) {
+  std::ranges::sort(steps, {}, [](const StepTimes& s) { return std::pair(s.first, ~s.steps); });
+  std::vector<StepTimes> kept;
+  kept.reserve(steps.size());
+  for (StepTimes& step : steps) {
+    KeepIndex(step.first);
+    KeepIndex(step.steps);
+    for (Nanos* time : {&step.work, &step.wait, &step.longest_work, &step.host_bound_work})
+      KeepInstant(*time);
+    if (step.steps != 0 && step.first >= (kept.empty() ? 1 : kept.back().first + kept.back().steps))
+      kept.push_back(step);
+  }
+  steps = std::move(kept);
+}
+
+void NormaliseTimes(const Process& process, Times& times) {
+  KeepEnum(times.counted_by, CountedBy::kOptimizerSteps, CountedBy::kTurns);
+  NormaliseSteps(times.latest);
+  NormaliseSteps(times.windows);
+  const auto keep_totals = [](LaunchTotals& totals) {
+    KeepIndex(totals.launches);
+    KeepInstant(totals.work);
+    KeepInstant(totals.wait);
+  };
+  for (SiteTimes& site : times.sites) {
+    for (uint32_t* stack : {&site.stack, &site.previous_stack}) {
+      if (*stack >= process.stacks.size()) *stack = kNoStack;
+    }
+    if (site.membership >= process.memberships.size()) site.membership = kNoMembership;
+    KeepEnum(site.op, kLastOp, Op::kUnknown);
+    keep_totals(site.run);
+    std::ranges::for_each(site.recent, keep_totals);
+  }
+}
+
 }  // namespace
 
 std::string SkippedInput(const std::string& name, const std::string& reason) {
@@ -203,6 +239,8 @@ void Normalise(Process& process) {
   if (process.signalled) KeepInstant(process.signalled->time);
   if (process.inspection) NormaliseInspection(*process.inspection);
   NormaliseTraining(process.training);
+  NormaliseTimes(process, process.timing.host);
+  NormaliseTimes(process, process.timing.gpu);
   KeepEnum(process.output, Output::kPartial, Output::kPartial);
   SetSource(process, process.source);
 }

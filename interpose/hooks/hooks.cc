@@ -11,6 +11,7 @@
 #include "interpose/record/creation.h"
 #include "interpose/record/observers.h"
 #include "interpose/record/polls.h"
+#include "interpose/record/timing.h"
 
 namespace ncclspy::preload {
 namespace {
@@ -104,7 +105,8 @@ template <typename Observer, typename Forward>
 
   const Invocation invocation = {caller, *target.library};
   int& error = errno;
-  active_call = {target.library, caller.stack_pointer, &caller.stack_pointer};
+  if constexpr (!requires { Observer::kAllowsCallsWithin; })
+    active_call = {target.library, caller.stack_pointer, &caller.stack_pointer};
   const int error_before = error;
   observer.Before(invocation);
   error = error_before;

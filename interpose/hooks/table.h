@@ -112,6 +112,12 @@
   X(prefix##Launch_ptsz, (void* executable, StreamHandle stream), (executable, stream), \
     GraphLaunch(executable, stream != nullptr ? stream : PerThreadStream()))
 
+// A copy to or from pageable memory blocks, even if it is asynchronous by name.
+#define NCCLSPY_WAIT_HOOKS(X, of_copy, of_stream) \
+  X(cudaStreamSynchronize##of_stream, (StreamHandle stream), (stream), GpuWait(GpuWait::kSynchronizes)) \
+  X(cudaMemcpy##of_copy, (void* to, const void* from, size_t bytes, int kind), (to, from, bytes, kind), GpuWait(GpuWait::kSynchronizes)) \
+  X(cudaMemcpyAsync##of_stream, (void* to, const void* from, size_t bytes, int kind, StreamHandle stream), (to, from, bytes, kind, stream), GpuWait(GpuWait::kMayBlock))
+
 #define NCCLSPY_HOOKS(X) \
   NCCLSPY_NCCL_HOOKS(X) \
   NCCLSPY_RCCL_HOOKS(X) \
@@ -119,6 +125,10 @@
   NCCLSPY_GRAPH_HOOKS(X, cuGraph) \
   NCCLSPY_INSTANTIATE(X, cuGraphInstantiate_v2) \
   NCCLSPY_UPDATE(X, cuGraphExecUpdate_v2) \
+  NCCLSPY_WAIT_HOOKS(X, , ) \
+  NCCLSPY_WAIT_HOOKS(X, _ptds, _ptsz) \
+  X(cudaDeviceSynchronize, (), (), GpuWait(GpuWait::kSynchronizes)) \
+  X(cudaEventSynchronize, (void* event), (event), GpuWait(GpuWait::kSynchronizes)) \
   X(cudaEventQuery, (void* event), (event), EventQuery(event))
 
 // clang-format on

@@ -5,6 +5,7 @@
 #include "interpose/base/clock.h"
 #include "interpose/record/lifecycle.h"
 #include "interpose/record/recorder.h"
+#include "interpose/record/timing.h"
 
 namespace ncclspy::preload {
 namespace {
@@ -104,6 +105,11 @@ void LeaveInGroup(ThreadState& thread, int result) {
   return site;
 }
 
+[[gnu::cold, gnu::noinline]] void NoteBlockedCall(ThreadState& thread, uint64_t now) {
+  PostEvent(thread,
+            {.time = now, .value = now - thread.last_entered, .kind = TimingEvent::kOtherWait});
+}
+
 }  // namespace
 
 void LogPinnedError(ThreadState& thread, const Library& library, int result) {
@@ -196,6 +202,12 @@ void EnterPending(ThreadState& thread, PendingCall& pending, uint64_t now) {
     held->CountSite(call, pools);
   }
   thread.last_entered = call.entered;
+  // A group or a graph is timed as its first call.
+  if (&pending == thread.pending && pending.sequence != nullptr) [[likely]] {
+    const bool is_graph = (call.flags & segment::kFromGraph) != 0;
+    PostEvent(thread, {call.entered, call.count, call.communicator, call.stack, call.op,
+                       is_graph ? TimingEvent::kGraphLaunch : TimingEvent::kLaunch});
+  }
 }
 
 void PinCall(ThreadState& thread, const segment::Call& call) { Publish(*thread.pinned, call); }
@@ -204,6 +216,9 @@ void UnpinCall(ThreadState& thread, CallState state, int result, uint64_t now) {
   Store(thread.pinned->returned, now);
   Store(thread.pinned->result, static_cast<uint8_t>(result));
   Store(thread.pinned->state, state);
+  if (now > thread.last_entered + kShortestWait) [[unlikely]] {
+    NoteBlockedCall(thread, now);
+  }
 }
 
 [[gnu::hot, gnu::flatten, gnu::noinline]] void EndCall(ThreadState& thread, const Library& library,

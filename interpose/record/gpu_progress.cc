@@ -4,6 +4,8 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
+#include <algorithm>
+
 #include "interpose/base/settings.h"
 #include "interpose/base/warn.h"
 
@@ -126,9 +128,24 @@ void GpuProgressWriter::Freeze(const PendingCall& aborting) {
   held->progress_frozen = true;
   SlotPool<segment::GpuProgress>& pool = pools_->gpu_progress;
   for (uint32_t at = Pool::First(held->progress_slots); at != Pool::kNone; at = pool.Next(at)) {
-    pool.Add(held->progress_slots, segment::ReadRecord(pool[at]));
+    segment::GpuProgress copy = segment::ReadRecord(pool[at]);
+    copy.frozen = 1;
+    pool.Add(held->progress_slots, copy);
     Retire(pool[at]);
   }
+}
+
+GpuPosition GpuProgressWriter::Position() const {
+  GpuPosition position = {};
+  const auto slots = file_->table<segment::GpuProgress>(segment::SectionKind::kGpuProgress);
+  for (uint32_t i = 0; i < slots.capacity && Load(slots.records[i].version) != 0; ++i) {
+    segment::GpuProgress slot;
+    if (!ReadSlot(slots.records[i], &slot) || slot.frozen != 0) continue;
+    position.reached = std::max(position.reached, slot.started);
+    // Without an end marker, the launch would seem to run for ever.
+    position.is_communicating |= slot.finished < slot.started && slot.started <= slot.marked;
+  }
+  return position;
 }
 
 Markers::Marker* GpuProgressWriter::MarkerFor(const PendingCall& pending, Markers& markers) {

@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "interpose/record/pending_call.h"
+#include "interpose/timing/timekeeper.h"
 
 namespace ncclspy::preload {
 
@@ -44,6 +45,8 @@ class GpuProgressWriter {
   // An abort ends hung kernels, and the stream then writes their end markers as if they had
   // finished. So the communicator's progress is kept as it is now.
   void Freeze(const PendingCall& aborting);
+
+  GpuPosition Position() const;
 
  private:
   enum class Pinning : char { kNotYet, kUnderWay, kDone };

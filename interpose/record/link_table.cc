@@ -1,5 +1,7 @@
 #include "interpose/record/link_table.h"
 
+#include <algorithm>
+
 #include "interpose/base/clock.h"
 #include "interpose/base/host_state.h"
 #include "interpose/base/text.h"
@@ -9,11 +11,13 @@
 namespace ncclspy::preload {
 namespace {
 
+constexpr int kTransportShift = 53;
+
 // Never 0, as a pattern is not.
 uint64_t KeyOfLink(uint32_t transport, const LinkTable::End& end) {
   constexpr uint64_t kRankMask = (1 << 20) - 1;
   static_assert(kMostTransports <= 1 << 11);
-  return uint64_t{transport} << 53 | (end.rank & kRankMask) << 33 | (end.peer & kRankMask) << 13 |
+  return uint64_t{transport} << kTransportShift | (end.rank & kRankMask) << 33 | (end.peer & kRankMask) << 13 |
          uint64_t{end.channel} << 5 | static_cast<uint64_t>(end.role) << 3 |
          static_cast<uint64_t>(end.pattern);
 }
@@ -28,7 +32,8 @@ bool LinkTable::Init(const SegmentFile& file) {
   owners_ = MapArray<Owner>(transports.capacity);
   entries_ = MapArray<Entry>(links.capacity);
   buckets_ = MapArray<uint32_t>(kBuckets);
-  return owners_ != nullptr && entries_ != nullptr && buckets_ != nullptr && links_.Init(links) &&
+  launch_times_ = MapArray<uint64_t>(kLaunchTimes);
+  return launch_times_ != nullptr && owners_ != nullptr && entries_ != nullptr && buckets_ != nullptr && links_.Init(links) &&
          transports_.Init(transports);
 }
 
@@ -37,7 +42,7 @@ uint32_t LinkTable::AddTransport(const ProfiledCommunicator& communicator,
   const Locked locked(mutex_);
   if (transports_.available() == 0) RecycleOldestReleased();
   Chain slot = {};
-  if (transports_.Add(slot, {.id = ++last_id_,
+  if (transports_.Add(slot, {.id = AtomicAdd(last_id_, 1),
                              .hash = communicator.hash,
                              .size = communicator.size,
                              .rank = communicator.rank,
@@ -47,7 +52,8 @@ uint32_t LinkTable::AddTransport(const ProfiledCommunicator& communicator,
     file_->CountLoss(segment::kLinksDropped);
     return kNone;
   }
-  owners_[Pool::First(slot)] = {slot};
+  owners_[Pool::First(slot)].slot = slot;
+  Store(owners_[Pool::First(slot)].running_kernels, 0);
   return Pool::First(slot);
 }
 
@@ -91,6 +97,25 @@ bool LinkTable::RecycleOldestReleased() {
   links_.RemoveAll(owner.links);
   owner.is_released = false;
   return true;
+}
+
+LinkTable::Owner& LinkTable::OwnerOf(uint32_t link) {
+  return owners_[Load(entries_[link].key) >> kTransportShift];
+}
+
+void LinkTable::NoteKernelStart(uint32_t kernel, uint32_t launches, uint64_t operation) {
+  AtomicAdd(OwnerOf(kernel).running_kernels, 1);
+  Store(reached_, std::max(Load(reached_), Load(LaunchTime(launches, operation))));
+}
+
+GpuPosition LinkTable::Position() const {
+  GpuPosition position = {.reached = Load(reached_)};
+  const auto transports = file_->table<segment::Transport>(segment::SectionKind::kTransports);
+  for (uint32_t i = 0; i < std::min(transports.capacity, Load(last_id_)); ++i) {
+    position.is_communicating |=
+        Load(transports.records[i].ended) == 0 && Load(owners_[i].running_kernels) > 0;
+  }
+  return position;
 }
 
 uint32_t& LinkTable::BucketOf(uint64_t key) {

@@ -5,6 +5,7 @@
 #include "interpose/base/lock.h"
 #include "interpose/record/profiler_abi.h"
 #include "interpose/segment/segment_file.h"
+#include "interpose/timing/timekeeper.h"
 
 namespace ncclspy::preload {
 
@@ -59,7 +60,9 @@ class LinkTable {
 
   void CountStop(uint32_t link) {
     segment::Link& counted = links_[link];
-    if (Load(counted.ended) == 0) Store(counted.counts[3], counted.counts[3] + 1);
+    if (Load(counted.ended) != 0) return;
+    Store(counted.counts[3], counted.counts[3] + 1);
+    if (counted.role == segment::LinkRole::kKernel) AtomicAdd(OwnerOf(link).running_kernels, -1);
   }
 
   // Returns the new count. A communicator's operations may be launched from several threads.
@@ -69,19 +72,32 @@ class LinkTable {
     return AtomicAdd(links_[link].counts[0], 1);
   }
 
+  // For an operation that CountStart has numbered on the kLaunch link `launches`.
+  void NoteLaunchTime(uint32_t launches, uint64_t operation, uint64_t time) {
+    Store(LaunchTime(launches, operation), time);
+  }
+  void NoteKernelStart(uint32_t kernel, uint32_t launches, uint64_t operation);
+  GpuPosition Position() const;
+
  private:
   static constexpr uint32_t kBuckets = 16384;
+  static constexpr uint32_t kLaunchTimes = 16384;
 
   struct Owner {
     Chain slot;
     Chain links;
     bool is_released;
+    int32_t running_kernels;  // Atomic. Each channel's counts.
   };
   struct Entry {
     uint64_t key;   // Atomic. 0 while unused.
     uint32_t next;  // Atomic. A position plus 1, or 0.
   };
 
+  Owner& OwnerOf(uint32_t link);
+  uint64_t& LaunchTime(uint32_t launches, uint64_t operation) {
+    return launch_times_[((segment::Mix(0, launches) >> 32) + operation) % kLaunchTimes];
+  }
   uint32_t& BucketOf(uint64_t key);
   uint32_t Search(uint64_t key);
   [[gnu::cold, gnu::noinline]] uint32_t Add(uint32_t transport, const End& end, uint64_t key);
@@ -94,7 +110,10 @@ class LinkTable {
   Entry* entries_;     // One for each slot of `links_`.
   uint32_t* buckets_;  // Atomic, as Entry::next.
 
-  uint32_t last_id_;
+  uint64_t* launch_times_;  // Atomic.
+  uint64_t reached_;        // Atomic. When the latest kernel to start was launched.
+
+  uint32_t last_id_;  // Atomic.
   const SegmentFile* file_;
   Mutex mutex_;
 };

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 
+#include "interpose/base/clock.h"
 #include "interpose/base/host_state.h"
 #include "interpose/base/text.h"
 #include "interpose/record/recorder.h"
+#include "interpose/record/thread_state.h"
 #include "interpose/segment/layout.h"
 
 namespace ncclspy::preload {
@@ -64,8 +66,13 @@ Pattern PatternOfAlgorithm(const char* algorithm) {
 
 EventTag StartTask(const ProfilerContext& context, Pattern pattern) {
   const uint32_t launches = FindLaunches(context, pattern);
-  return TagOfTask(
-      pattern, launches != LinkTable::kNone ? context.recorder->links.CountStart(launches, 0) : 0);
+  if (launches == LinkTable::kNone) return TagOfTask(pattern, 0);
+  LinkTable& links = context.recorder->links;
+  const uint64_t operation = links.CountStart(launches, 0);
+  // NCCL launches within the call, but for graphs and non-blocking communicators.
+  const ThreadState* thread = ThreadState::Current();
+  links.NoteLaunchTime(launches, operation, thread != nullptr ? thread->last_entered : Now());
+  return TagOfTask(pattern, operation);
 }
 
 EventTag StartProxyOp(const ProfilerContext& context, const ProxyOpFields& op, int rank,
@@ -86,8 +93,10 @@ EventTag StartKernel(const ProfilerContext& context, const KernelFields& kernel,
   const uint32_t launches = FindLaunches(context, pattern);
   const uint64_t latest = launches != LinkTable::kNone ? Load(links[launches].counts[0]) : 0;
   const uint64_t later = (latest - (task - kTaskTags)) % kQueuedTasks;
+  const uint64_t operation = latest - std::min(later, latest);
   // A group's transfers start in an order of NCCL's.
-  links.CountStart(link, std::max(latest - std::min(later, latest), Load(links[link].operation)));
+  links.CountStart(link, std::max(operation, Load(links[link].operation)));
+  links.NoteKernelStart(link, launches, operation);
   return TagOf(kStepTags, link);
 }
 

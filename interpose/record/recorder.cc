@@ -10,6 +10,7 @@
 #include "interpose/base/warn.h"
 #include "interpose/record/python_exits.h"
 #include "interpose/record/thread_state.h"
+#include "interpose/record/timing.h"
 #include "interpose/segment/heartbeat.h"
 #include "interpose/segment/identity.h"
 #include "interpose/stacks/python.h"
@@ -37,7 +38,7 @@ bool InitTables(Recorder& recorder) {
   const SegmentFile& file = recorder.file;
   recorder.errors.Init(file);
   recorder.exceptions.Init(file, &recorder.stacks);
-  recorder.training.Init(file);
+  recorder.training.Init(file, &recorder.events);
   recorder.gpu.Init(file, &recorder.pools);
   return recorder.pools.Init(file) && recorder.registry.Init(file, &recorder.pools) &&
          recorder.threads.Init(file.table<segment::Thread>(segment::SectionKind::kThreads)) &&
@@ -55,7 +56,7 @@ Recorder* CreateRecorder(const Library& library) {
     for (size_t i = 0; i < segment::kLossCount; ++i) identity.losses[i] = Load(early_losses[i]);
     if (!recorder->file.Create(identity)) return nullptr;
     if (InitTables(*recorder)) {
-      StartHeartbeat(recorder->file);
+      StartHeartbeat(recorder->file, BeginTiming(*recorder));
       return recorder;
     }
     recorder->file.Remove();

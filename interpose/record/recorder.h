@@ -13,6 +13,7 @@
 #include "interpose/record/training_log.h"
 #include "interpose/segment/segment_file.h"
 #include "interpose/stacks/stack_table.h"
+#include "interpose/timing/timekeeper.h"
 
 namespace ncclspy::preload {
 
@@ -54,6 +55,8 @@ struct Recorder {
   LinkTable links;
   bool has_called_nccl;  // Atomic.
   bool has_met_peers;    // Atomic.
+  EventQueues events;
+  Timekeeper timekeeper;  // The heartbeat thread's alone.
 };
 
 }  // namespace ncclspy::preload

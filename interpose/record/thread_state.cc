@@ -55,6 +55,7 @@ void ThreadState::Destroy(void* state) {
   current_ = nullptr;
   thread.recorder->threads.RemoveAll(thread.slot);
   thread.recorder->store_waits.RemoveAll(thread.store_wait_slot);
+  thread.recorder->events.Close(thread.events);
   UnmapArray(&thread, 1);
 }
 

@@ -6,6 +6,7 @@
 #include "interpose/record/gpu_progress.h"
 #include "interpose/record/pending_call.h"
 #include "interpose/stacks/site_finder.h"
+#include "interpose/timing/events.h"
 
 namespace ncclspy::preload {
 
@@ -39,6 +40,7 @@ struct ThreadState {
   Communicator* last_communicator;
   uint32_t last_group;
   uint16_t id;
+  EventQueues::Writer events;
   Markers markers;
   PendingCall pending[kMostPending];
   SiteFinder sites;

@@ -4,7 +4,8 @@
 
 namespace ncclspy::preload {
 
-void TrainingLog::Init(const SegmentFile& file) {
+void TrainingLog::Init(const SegmentFile& file, EventQueues* events) {
+  events_ = events;
   passes_ = file.table<segment::BackwardPass>(segment::SectionKind::kBackwardPasses);
   turns_ = file.table<segment::ModuleTurn>(segment::SectionKind::kModuleTurns);
 }
@@ -20,6 +21,8 @@ void TrainingLog::BeginBackward(uint16_t stack, bool is_within_step) {
   latest_is_within_step_ = is_within_step;
   ++pass_count_;
   Publish(Latest(), {.number = pass_count_, .steps_before = step_count_, .began = Now()});
+  events_->PostShared(
+      {.time = Latest().began, .value = pass_count_, .kind = TimingEvent::kBackwardPass});
 }
 
 void TrainingLog::EndBackward() {
@@ -39,6 +42,8 @@ void TrainingLog::EndStep() {
   if (pass_count_ == 0 || Latest().stepped != 0) return;
   ++step_count_;
   Store(Latest().stepped, Now());
+  events_->PostShared(
+      {.time = Latest().stepped, .value = step_count_, .kind = TimingEvent::kOptimizerStep});
 }
 
 void TrainingLog::NoteModule(uint16_t thread, uint32_t name) {

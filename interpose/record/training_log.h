@@ -5,13 +5,14 @@
 
 #include "interpose/base/lock.h"
 #include "interpose/segment/segment_file.h"
+#include "interpose/timing/events.h"
 
 namespace ncclspy::preload {
 
 // For all threads. Both of its tables keep the latest records.
 class TrainingLog {
  public:
-  void Init(const SegmentFile& file);
+  void Init(const SegmentFile& file, EventQueues* events);
 
   // `stack` is that of the thread which called backward(). An optimizer that is given a closure, as
   // under Lightning, begins its step first and runs the pass within it.
@@ -28,6 +29,7 @@ class TrainingLog {
   void EndStep();
 
   Mutex mutex_;
+  EventQueues* events_;
   Table<segment::BackwardPass> passes_;
   Table<segment::ModuleTurn> turns_;
   uint32_t pass_count_;

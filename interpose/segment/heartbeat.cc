@@ -14,8 +14,11 @@
 namespace ncclspy::preload {
 namespace {
 
+constexpr uint64_t kBeatInterval = 10 * kMillisecond;
 constexpr int kBeatsPerCheck = 25;
 constexpr int kBeatsPerWindow = 100;
+
+Chore heartbeat_chore;
 
 // A process whose main thread called pthread_exit ends with its last thread, so this one must end
 // too. Nothing is opened here, as that would disturb the numbers of the job's descriptors.
@@ -62,6 +65,28 @@ void NoteLinkMovement(const SegmentFile& file) {
   Store(process.links_checked, now);
 }
 
+void SampleStepsInFlight(const SegmentFile& file, uint64_t elapsed) {
+  if (elapsed > segment::kLongestLinkCheck) return;
+  const auto links = file.table<segment::Link>(segment::SectionKind::kLinks);
+  for (uint32_t i = 0; i < links.capacity && Load(links.records[i].version) != 0; ++i) {
+    const segment::Link copy = segment::ReadRecord(links.records[i]);
+    if (copy.role == segment::LinkRole::kSend && copy.ended == 0 && copy.counts[2] > copy.counts[3])
+      Store(links.records[i].in_flight, copy.in_flight + elapsed);
+  }
+}
+
+// Returns the time, once a beat is due.
+uint64_t AwaitBeat(uint64_t previous) {
+  for (;;) {
+    const timespec pause = {.tv_nsec = static_cast<long>(kBeatInterval) /
+                                       heartbeat_chore.times_per_beat};
+    nanosleep(&pause, nullptr);
+    heartbeat_chore.run(heartbeat_chore.argument);
+    const uint64_t now = ReadClock(CLOCK_MONOTONIC);
+    if (now - previous + pause.tv_nsec / 2 >= kBeatInterval) return now;
+  }
+}
+
 void* Beat(void* argument) {
   const auto& file = *static_cast<const SegmentFile*>(argument);
   segment::Process& process = file.process();
@@ -71,12 +96,11 @@ void* Beat(void* argument) {
   uint64_t longest = 0;
   uint64_t marker_sum = 0;
   for (uint64_t beat = 1;; ++beat) {
-    const timespec pause = {.tv_nsec = 10 * kMillisecond};
-    nanosleep(&pause, nullptr);
-    const uint64_t now = ReadClock(CLOCK_MONOTONIC);
+    const uint64_t now = AwaitBeat(previous);
     if (now - previous > longest) longest = now - previous;
     Store(process.longest_beat_interval, longest > longest_before ? longest : longest_before);
     Store(process.heartbeat, now);
+    SampleStepsInFlight(file, now - previous);
     previous = now;
     if (beat % kBeatsPerWindow == 0) {
       longest_before = longest;
@@ -92,7 +116,8 @@ void* Beat(void* argument) {
 
 }  // namespace
 
-void StartHeartbeat(const SegmentFile& file) {
+void StartHeartbeat(const SegmentFile& file, Chore chore) {
+  heartbeat_chore = chore;
   // The thread inherits this mask, so the job's signals never land on it.
   sigset_t all;
   sigset_t previous;

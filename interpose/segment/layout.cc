@@ -27,7 +27,7 @@ constexpr Share kShares[segment::kSectionCount] = {
     {sizeof(segment::Sequence), 1, 67, 322},
     {sizeof(segment::Departure), 1, 241, 215},
     {sizeof(segment::Checkpoint), 1, 62, 95},
-    {sizeof(segment::Call), 1, 302, 55},
+    {sizeof(segment::Call), 1, 272, 45},
     {sizeof(segment::Thread), 1, 3, 2},
     {sizeof(segment::GpuProgress), 1, 3, 2},
     {sizeof(segment::SiteCount), 1, 63, 21},
@@ -46,14 +46,20 @@ constexpr Share kShares[segment::kSectionCount] = {
     {sizeof(segment::ModuleTurn), 1, 0, 2, 1024},
     {sizeof(segment::Transport), 0, 0, 0, kMostTransports},
     {sizeof(segment::Link), 0, 0, 0, kMostLinks},
+    {sizeof(segment::StepTimes), 1, 8, 0, 512},
+    {sizeof(segment::StepTimes), 1, 2, 0, 128},
+    {sizeof(segment::SiteTimes), 1, 20, 10, kMostSiteTimes},
+    {sizeof(segment::SiteTimes), 0, 0, 0, kMostSiteTimes},
 };
 
-// With NCCLSPY_TRANSPORT, a sixteenth of the segment is set aside before the rest is shared out.
-size_t PagesSetAside(segment::SectionKind kind, size_t all_pages) {
+// What the optional records need is set aside before the rest is shared out.
+size_t PagesSetAside(segment::SectionKind kind, size_t all_pages, OptionalRecords options) {
+  using enum segment::SectionKind;
   const size_t transports = 1 + all_pages / 256;
-  return kind == segment::SectionKind::kTransports ? transports
-         : kind == segment::SectionKind::kLinks    ? all_pages / 16 - transports
-                                                   : 0;
+  if (kind == kTransports && options.transport) return transports;
+  if (kind == kLinks && options.transport) return all_pages / 16 - transports;
+  if (kind == kGpuSiteTimes && (options.transport || options.gpu_progress)) return all_pages / 64;
+  return 0;
 }
 
 constexpr uint32_t Total(uint32_t Share::* field) {
@@ -65,7 +71,7 @@ static_assert(Total(&Share::of_base) == 1000 && Total(&Share::of_rest) == 1000);
 
 }  // namespace
 
-void WriteLayout(char* base, size_t size, bool with_links) {
+void WriteLayout(char* base, size_t size, OptionalRecords options) {
   auto& header = *reinterpret_cast<segment::Header*>(base);
   std::memcpy(header.magic, segment::kMagic, sizeof(header.magic));
   header.format_version = segment::kFormatVersion;
@@ -75,14 +81,16 @@ void WriteLayout(char* base, size_t size, bool with_links) {
 
   auto* sections = reinterpret_cast<segment::Section*>(base + sizeof(header));
   const size_t file_pages = size / kSectionAlignment;
-  const size_t all_pages = file_pages - (with_links ? file_pages / 16 : 0);
+  size_t all_pages = file_pages;
+  for (uint32_t i = 0; i < segment::kSectionCount; ++i)
+    all_pages -= PagesSetAside(static_cast<segment::SectionKind>(i + 1), file_pages, options);
   const size_t rest_pages = all_pages - std::min(all_pages, kBasePages);
   const size_t base_pages = all_pages - rest_pages - 1 - Total(&Share::least_pages);
   size_t offset = kSectionAlignment;
   for (uint32_t i = 0; i < segment::kSectionCount; ++i) {
     const Share& share = kShares[i];
     const auto kind = static_cast<segment::SectionKind>(i + 1);
-    const size_t pages = (with_links ? PagesSetAside(kind, file_pages) : 0) + share.least_pages +
+    const size_t pages = PagesSetAside(kind, file_pages, options) + share.least_pages +
                          (base_pages * share.of_base + rest_pages * share.of_rest) / 1000;
     const size_t fitting = pages * kSectionAlignment / share.record_size;
     sections[i] = {.kind = kind,

@@ -39,6 +39,19 @@ RECIPES = {
     "pipeline": Recipe("with_pipeline.py", 3),
     "gloo_and_store": Recipe("with_gloo_and_store.py", 3),
 }
+# These only take their time, as jobs/pacing.py says.
+PACED = {name: Recipe(f"{name}.py", 4, launcher="fork") for name in ("paced_ddp", "paced_pipeline")}
+
+# Gives a node a name, a boot and a monotonic clock of its own.
+ANOTHER_HOST = ["unshare", "--map-root-user", "--uts", "--mount", "--time", "--monotonic=420"]
+ANOTHER_HOST += ["--fork", "sh", "-ec"]
+ANOTHER_HOST += [
+    """hostname "$0"
+    cat /proc/sys/kernel/random/uuid >"$0.boot_id"
+    mount --bind "$0.boot_id" /proc/sys/kernel/random/boot_id
+    exec "$@"
+    """
+]
 
 
 class FrameworkJob(Job):
@@ -46,7 +59,8 @@ class FrameworkJob(Job):
 
     `nodes` has the number of ranks of each node. Each has its own torchrun, `ncclspy run` and
     segment folder, and they share the folder for snapshots. Only node 0 is sampled. `forked` puts
-    the quick launcher in forking/ in the place of the recipe's.
+    the quick launcher in forking/ in the place of the recipe's. With `skewed`, the other nodes
+    have other clocks.
     """
 
     def __init__(
@@ -59,11 +73,12 @@ class FrameworkJob(Job):
         nodes=None,
         flags=(),
         forked=False,
+        skewed=False,
         variables=None,
     ):
         programs = FRAMEWORKS_PYTHON.parent  # py-spy is among them.
         super().__init__(folder, {"PATH": f"{programs}:{os.environ['PATH']}"}, preload=False)
-        self.recipe = RECIPES[name]
+        self.recipe = (RECIPES | PACED)[name]
         self.launcher = "fork" if forked else self.recipe.launcher
         self._more_variables = variables or {}
         self.ranks = ranks or self.recipe.ranks
@@ -81,17 +96,17 @@ class FrameworkJob(Job):
         run = [NCCLSPY, "run", "--stall-after", self.stall_after, "--save-dir", self.snapshots]
         run += [*flags, "--on-verdict", hook, "--"]
         self.segment_folders = [self.segments]
-        self.run = self.start([*run, *self._command(nodes, 0)], self._variables(bug), "run")
+        self.run = self.start([*run, *self._command(nodes, 0)], self._variables(bug, nodes), "run")
         for node in range(1, len(nodes or ())):
             self.segment_folders.append(self.folder / f"segments{node}")
             own = {"NCCLSPY_DIR": self.segment_folders[-1]}
-            self.start(
-                [*run, *self._command(nodes, node)], self._variables(bug) | own, f"run{node}"
-            )
+            host = [*ANOTHER_HOST, f"node{node}"] if skewed else []
+            command = [*host, *run, *self._command(nodes, node)]
+            self.start(command, self._variables(bug, nodes, node) | own, f"run{node}")
 
     def _command(self, nodes, node):
         ranks, job = self.ranks, [self.script, *self.recipe.arguments]
-        if nodes:
+        if nodes and self.launcher != "fork":
             ranks, job = nodes[node], [f"--nnodes={len(nodes)}", f"--node-rank={node}", *job]
         launchers = {
             "python": [],
@@ -106,7 +121,7 @@ class FrameworkJob(Job):
         }
         return [FRAMEWORKS_PYTHON, *launchers[self.launcher], *job]
 
-    def _variables(self, bug):
+    def _variables(self, bug, nodes, node=0):
         variables = {
             "PLANTED_BUG": bug,
             "NCCLSPY_SIM_DEVICES": self.ranks,
@@ -126,7 +141,9 @@ class FrameworkJob(Job):
         variables = self.torch_environment(variables | self._more_variables, computes=True)
         path = [variables["PYTHONPATH"]]
         if self.launcher == "fork":
-            variables["FORKED_RANKS"] = self.ranks
+            nodes = nodes or [self.ranks]
+            variables |= {"FORKED_RANKS": nodes[node], "FIRST_FORKED_RANK": sum(nodes[:node])}
+            variables["WORLD_SIZE"] = self.ranks
             path.append(SCRIPTS.with_name("forking"))
         if package := self.recipe.clone:
             (installed,) = FRAMEWORKS_PYTHON.parents[1].glob(f"lib/*/site-packages/{package}")

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "absl/numeric/int128.h"
-#include "collector/analysis/slowdown/timing.h"
+#include "collector/analysis/join/clocks.h"
 #include "collector/analysis/thresholds.h"
 
 namespace ncclspy {

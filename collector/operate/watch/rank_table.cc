@@ -67,6 +67,7 @@ std::vector<const Communicator*> InOrderOfInterest(const DiagnosedJob& diagnosed
 std::vector<CommunicatorRows> RankTableMaker::Make(const DiagnosedJob& diagnosed) {
   const Job& job = diagnosed.job;
   const Verdict& verdict = diagnosed.diagnosis.verdict;
+  const std::optional<Slowdown>& slowdown = diagnosed.diagnosis.slowdown;
   std::map<std::string, Reading> readings;
   std::vector<CommunicatorRows> table;
   for (const Communicator* communicator : InOrderOfInterest(diagnosed)) {
@@ -86,7 +87,9 @@ std::vector<CommunicatorRows> RankTableMaker::Make(const DiagnosedJob& diagnosed
                   .lag = furthest - membership.collectives.issued,
                   .state = StateOfRank(member.rank, process, verdict),
                   .site = LatestSiteOn(process, member.membership),
-                  .is_culprit = IsAmong(member.rank, verdict.culprits)};
+                  .is_culprit = IsAmong(member.rank, verdict.culprits),
+.wait_share = RecentWaitShare(process.timing),
+.is_slow = slowdown && slowdown->pattern != Slowdown::kSlowLink && IsAmong(member.rank, slowdown->ranks)};
       const std::string key = absl::StrCat(process.path, " ", membership.id, " ", membership.rank);
       if (const auto old = previous_.find(key);
           old != previous_.end() && process.sampled > old->second.time) {
@@ -105,7 +108,7 @@ std::vector<CommunicatorRows> RankTableMaker::Make(const DiagnosedJob& diagnosed
 
 void FoldEqualRows(CommunicatorRows& communicator) {
   const auto shown = [](const RankRow& row) {
-    return std::tie(row.calls, row.lag, row.state, row.site, row.is_culprit);
+    return std::tie(row.calls, row.lag, row.state, row.site, row.is_culprit, row.is_slow);
   };
   std::vector<RankRow> folded;
   for (RankRow& row : communicator.rows) {

@@ -18,6 +18,8 @@ struct RankRow {
   std::string state;
   std::string site;  // Of the latest call on this communicator.
   bool is_culprit = false;
+  std::optional<double> wait_share;  // Of its latest steps, on all communicators.
+  bool is_slow = false;
 };
 
 struct CommunicatorRows {
@@ -39,7 +41,7 @@ class RankTableMaker {
   std::map<std::string, Reading> previous_;  // By segment and communicator.
 };
 
-// Joins rows that differ only in their ranks and rates.
+// Joins rows that differ only in their ranks, rates and waits.
 void FoldEqualRows(CommunicatorRows& communicator);
 
 }  // namespace ncclspy

@@ -44,7 +44,7 @@ class NodeViewer {
     if (jobs.size() > 1) {
       absl::StrAppend(&about, "; --job picks from ", Counted(jobs.size() - 1, "other"));
     }
-    return {shown.diagnosis.verdict, about, tables_.Make(shown)};
+    return {shown.diagnosis.verdict, about, tables_.Make(shown), shown.diagnosis.slowdown};
   }
 
  private:

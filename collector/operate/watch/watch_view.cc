@@ -11,7 +11,7 @@
 namespace ncclspy {
 namespace {
 
-constexpr char kRankRowFormat[] = "%-2s%-7s %11s %4s %7s  %-14s %s";
+constexpr char kRankRowFormat[] = "%-2s%-7s %11s %4s %7s %8s  %-14s %s";
 constexpr size_t kMostHeadlineLines = 3;
 
 std::string Headline(const WatchView& view) {
@@ -20,18 +20,29 @@ std::string Headline(const WatchView& view) {
                       TerminalSafe(view.verdict->summary));
 }
 
+std::string SlowLine(const Slowdown& slowdown) { return "SLOW  " + TerminalSafe(slowdown.summary); }
+
+void AddWrapped(std::string rest, Emphasis emphasis, size_t columns, std::vector<ScreenLine>& lines) {
+  for (size_t added = 1; !rest.empty(); ++added) {
+    const bool is_last = DisplayWidth(rest) <= columns || added == kMostHeadlineLines;
+    const size_t end = is_last ? rest.npos : FittingStart(rest, columns).rfind(' ');
+    lines.push_back({rest.substr(0, end), emphasis});
+    rest.erase(0, end == rest.npos ? end : end + 1);
+  }
+}
+
 std::vector<ScreenLine> HeadlineLines(const WatchView& view, size_t columns) {
   const Emphasis emphasis = !view.verdict                 ? Emphasis::kBold
                             : IsFault(view.verdict->kind) ? Emphasis::kBad
                                                           : Emphasis::kGood;
   std::vector<ScreenLine> lines;
-  for (std::string rest = Headline(view); !rest.empty();) {
-    const bool is_last = DisplayWidth(rest) <= columns || lines.size() + 1 == kMostHeadlineLines;
-    const size_t end = is_last ? rest.npos : FittingStart(rest, columns).rfind(' ');
-    lines.push_back({rest.substr(0, end), emphasis});
-    rest.erase(0, end == rest.npos ? end : end + 1);
-  }
+  AddWrapped(Headline(view), emphasis, columns, lines);
+  if (view.slowdown) AddWrapped(SlowLine(*view.slowdown), Emphasis::kBold, columns, lines);
   return lines;
+}
+
+std::string FormatWaits(const RankRow& row) {
+  return absl::StrCat(row.is_slow ? "slow " : "", row.wait_share ? FormatShare(*row.wait_share) : "-");
 }
 
 std::string FormatRate(std::optional<double> rate) {
@@ -49,8 +60,8 @@ std::vector<ScreenLine> TableLines(std::vector<CommunicatorRows> table, bool fol
       lines.push_back(
           {absl::StrFormat(kRankRowFormat, row.is_culprit ? ">" : "", FormatRanges(row.ranks),
                            FormatCount(row.calls), FormatCount(row.lag), FormatRate(row.rate),
-                           row.state, TerminalSafe(row.site)),
-           row.is_culprit ? Emphasis::kBad : Emphasis::kNone});
+                           FormatWaits(row), row.state, TerminalSafe(row.site)),
+           row.is_culprit ? Emphasis::kBad : row.is_slow ? Emphasis::kBold : Emphasis::kNone});
     }
   }
   return lines;
@@ -63,7 +74,7 @@ std::vector<ScreenLine> LayOutScreen(const WatchView& view, Screen::Size size, s
   if (view.verdict) {
     lines.push_back({TerminalSafe(view.about), Emphasis::kDim});
     lines.emplace_back();
-    lines.push_back({absl::StrFormat(kRankRowFormat, "", "rank", "calls", "lag", "calls/s", "state",
+    lines.push_back({absl::StrFormat(kRankRowFormat, "", "rank", "calls", "lag", "calls/s", "waits", "state",
                                      "latest call"),
                      Emphasis::kDim});
   }
@@ -85,13 +96,15 @@ std::vector<ScreenLine> LayOutScreen(const WatchView& view, Screen::Size size, s
 
 std::string PlainLines(const WatchView& view, const std::string& time) {
   std::string text = absl::StrCat(time, " ", Headline(view), "\n");
+  if (view.slowdown) absl::StrAppend(&text, time, " ", SlowLine(*view.slowdown), "\n");
   for (CommunicatorRows communicator : view.table) {
     FoldEqualRows(communicator);
     for (const RankRow& row : communicator.rows) {
       absl::StrAppend(&text, time, "   ", TerminalSafe(communicator.title), " ",
                       FormatRanks(row.ranks), ": ", Counted(row.calls, "call"), ", lag ", row.lag,
                       row.rate ? ", " + FormatRate(row.rate) + " calls/s" : "", ", ", row.state,
-                      ", ", TerminalSafe(row.site), "\n");
+                      ", ", TerminalSafe(row.site),
+                      view.slowdown && row.wait_share ? ", waits " + FormatShare(*row.wait_share) : "", "\n");
     }
   }
   return text;

@@ -15,6 +15,7 @@ struct WatchView {
   std::optional<Verdict> verdict;  // Empty while there is no job.
   std::string about;               // The job, or why there is none.
   std::vector<CommunicatorRows> table;
+  std::optional<Slowdown> slowdown;
 };
 
 // The verdict stays on top. Equal ranks are folded if the table does not fit, and what still does

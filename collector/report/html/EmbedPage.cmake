@@ -1,7 +1,7 @@
 # Joins page/ into one HTML template, as the generated header collector/report/html/page_template.h.
 set(page_folder ${CMAKE_CURRENT_LIST_DIR}/page)
 set(page_script "")
-foreach(name elements.js stacks.js timeline.js wait_graph.js hops.js report.js)
+foreach(name elements.js stacks.js timeline.js wait_graph.js hops.js slowdown.js report.js)
   file(READ ${page_folder}/${name} part)
   string(APPEND page_script "${part}\n")
 endforeach()

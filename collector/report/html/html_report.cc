@@ -7,6 +7,7 @@
 #include "collector/model/catalogue.h"
 #include "collector/model/wording.h"
 #include "collector/report/formats.h"
+#include "collector/report/html/heat_map.h"
 #include "collector/report/html/lanes.h"
 #include "collector/report/html/page_template.h"
 #include "collector/report/html/wait_graph.h"
@@ -103,6 +104,16 @@ void WritePageHops(JsonWriter& json, const Job& job, const Verdict& verdict) {
   });
 }
 
+void WritePageSlowdown(JsonWriter& json, const Slowdown& slowdown, StackTable& stacks) {
+  json.Field("summary", slowdown.summary);
+  json.Field("reasons", slowdown.reasons);
+  json.Field("code", Name(CodeOf(slowdown.pattern)));
+  json.Field("next", NextStep(slowdown));
+  if (!slowdown.stretch) return;
+  json.Field("from", stacks.PositionOf(slowdown.stretch->from.get()));
+  json.Field("to", stacks.PositionOf(slowdown.stretch->to.get()));
+}
+
 void WritePageCounts(JsonWriter& json, const Job& job, StackTable& stacks) {
   WriteTable(json, "communicators", TallyCommunicators(job), kMostTableRows,
              [&](const auto& tally) {
@@ -134,6 +145,9 @@ void WritePageJob(JsonWriter& json, const DiagnosedJob& diagnosed) {
   if (verdict.first_divergence) WritePageSides(json, diagnosed, stacks);
   WriteTable(json, "culprits", verdict.culprits, kMostCulpritsInPage,
              [&](int rank) { WritePageCulprit(json, diagnosed, rank, stacks); });
+  if (diagnosis.slowdown)
+    json.Object("slowdown", [&] { WritePageSlowdown(json, *diagnosis.slowdown, stacks); });
+  WriteHeatMap(json, diagnosed);
   WriteLanes(json, diagnosed, stacks);
   WriteWaitGraph(json, diagnosed);
   WritePageHops(json, job, verdict);

@@ -6,6 +6,7 @@
 #include "collector/report/formats.h"
 #include "collector/report/json/calls.h"
 #include "collector/report/json/job.h"
+#include "collector/report/json/slowdown.h"
 #include "collector/report/phrases.h"
 
 namespace ncclspy {
@@ -143,6 +144,8 @@ void WriteWholeJob(JsonWriter& json, const DiagnosedJob& diagnosed) {
   json.Field("schema", kSchemaVersion);
   WriteJobIdentity(json, job);
   json.Object("verdict", [&] { WriteVerdict(json, job, diagnosis.verdict); });
+  if (diagnosis.slowdown)
+    json.Object("slowdown", [&] { WriteSlowdownFields(json, *diagnosis.slowdown); });
   json.Field("suspect_hosts", diagnosis.suspect_hosts);
   json.Objects("findings", diagnosis.findings,
                [&](const Finding& finding) { WriteFinding(json, finding); });

@@ -58,6 +58,7 @@ class Screen {
     PrintHeadline(page);
     PrintSides(page, diagnosed_, limits);
     PrintReasons(page, limits);
+    PrintSlowdown(page, limits);
     PrintWaits(page, diagnosed_, limits);
     PrintCommunicatorCounts(page, diagnosed_.job, communicators_, limits);
     PrintSiteCounts(page, sites_, limits);
@@ -87,7 +88,8 @@ class Screen {
   }
 
   bool IsAReason(const Finding& finding) const {
-    return std::ranges::count(verdict_.reasons, finding.message) > 0;
+    return std::ranges::count(verdict_.reasons, finding.message) > 0 ||
+           (diagnosis_.slowdown && diagnosis_.slowdown->summary == finding.message);
   }
 
   void PrintReasons(Page& page, const TextLimits& limits) const {
@@ -101,6 +103,19 @@ class Screen {
     if (!place.empty() && std::ranges::none_of(verdict_.reasons, names_place)) {
       page.Line({{"  See "}, {place, Ink::kPlace}});
     }
+  }
+
+  void PrintSlowdown(Page& page, const TextLimits& limits) const {
+    if (!diagnosis_.slowdown) return;
+    const Slowdown& slowdown = *diagnosis_.slowdown;
+    const Code code = CodeOf(slowdown.pattern);
+    page.Gap();
+    page.Paragraph({absl::StrCat("  warning ", Name(code), ": "), Ink::kWarning},
+                   {slowdown.summary, Ink::kStrong}, 4);
+    for (const std::string& reason : slowdown.reasons)
+      page.Paragraph({"  "}, {reason}, limits.sentence_lines);
+    page.Paragraph({"  Next: ", Ink::kStrong}, {NextStep(slowdown)}, 4,
+                   {absl::StrCat("ncclspy explain ", Name(code)), Ink::kPlace});
   }
 
   void PrintHosts(Page& page, const TextLimits& limits) const {

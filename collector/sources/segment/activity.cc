@@ -9,6 +9,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "collector/sources/segment/exclusions.h"
 #include "collector/sources/segment/records.h"
+#include "collector/sources/segment/timing.h"
 #include "collector/sources/segment/transports.h"
 
 namespace ncclspy {
@@ -100,8 +101,10 @@ class ActivityBuilder {
     AddSiteCounts();
     AddErrors();
     AddExceptions();
-    AddTransports(
-        image_, [&](uint32_t communicator) { return MembershipOf(communicator); }, process_);
+    const auto membership_of = [&](uint32_t communicator) { return MembershipOf(communicator); };
+    AddTransports(image_, membership_of, process_);
+    process_.timing =
+        ReadTiming(image_, [&](uint16_t stack) { return stacks_.LatestPlace(stack); }, membership_of);
   }
 
  private:

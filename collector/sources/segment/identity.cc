@@ -117,11 +117,13 @@ constexpr const char* kLossClauses[] = {
     "too many stores were opened, so later Gloo groups may not be matched with their other members",
     "the table of network links filled up, so some were not counted (raise NCCLSPY_SEGMENT_SIZE)",
 };
-static_assert(std::size(kLossClauses) == segment::kLossCount);
+// The rest concern only timing, whose analysis tells of them where they matter.
+static_assert(std::size(kLossClauses) == segment::kTimingEventsDropped &&
+              segment::kSiteTimesDropped + 1 == segment::kLossCount);
 
 std::vector<std::string> DescribeLosses(const segment::Process& recorded) {
   std::vector<std::string> losses;
-  for (size_t loss = 0; loss < segment::kLossCount; ++loss) {
+  for (size_t loss = 0; loss < std::size(kLossClauses); ++loss) {
     if (recorded.losses[loss] != 0) losses.emplace_back(kLossClauses[loss]);
   }
   if (recorded.python == segment::PythonSupport::kUnknownVersion) {

@@ -74,8 +74,8 @@ bool File::Has(SectionKind kind) const {
 
 // Calls `take` with two successive copies of each record.
 template <typename Record, typename Take>
-void File::Scan(SectionKind kind, const Take& take) const {
-  const Section section = Find<Record>(kind);
+void File::Scan(SectionKind kind, const Take& take, size_t least_size) const {
+  const Section section = Find<Record>(kind, least_size);
   const uint64_t per_piece = kPieceSize / section.record_size;
   const auto first = std::make_unique_for_overwrite<char[]>(2 * kPieceSize);
   char* const second = first.get() + kPieceSize;
@@ -94,11 +94,13 @@ void File::Scan(SectionKind kind, const Take& take) const {
 }
 
 template <typename Record>
-std::vector<Record> File::Slots(SectionKind kind) const {
+std::vector<Record> File::Slots(SectionKind kind, size_t least_size) const {
+  const size_t size = std::min<size_t>(Find<Record>(kind, least_size).record_size, sizeof(Record));
   std::vector<Record> records;
-  Scan<Record>(kind, [&](const char* first, const char* second) {
-    if (HeldRecord(first, second)) records.push_back(RecordAt<Record>(first));
-  });
+  const auto take = [&](const char* first, const char* second) {
+    if (HeldRecord(first, second)) std::memcpy(&records.emplace_back(), first, size);
+  };
+  Scan<Record>(kind, take, least_size);
   return records;
 }
 
@@ -159,7 +161,13 @@ Image File::Copy(bool counters_only) const {
       image.module_turns = Slots<ModuleTurn>(SectionKind::kModuleTurns);
     if (Has(SectionKind::kLinks)) {
       image.transports = Slots<Transport>(SectionKind::kTransports);
-      image.links = Slots<Link>(SectionKind::kLinks);
+      image.links = Slots<Link>(SectionKind::kLinks, offsetof(Link, in_flight));
+    }
+    if (Has(SectionKind::kGpuSiteTimes)) {
+      image.steps = Slots<StepTimes>(SectionKind::kSteps);
+      image.step_windows = Slots<StepTimes>(SectionKind::kStepWindows);
+      image.site_times = Slots<SiteTimes>(SectionKind::kSiteTimes);
+      image.gpu_site_times = Slots<SiteTimes>(SectionKind::kGpuSiteTimes);
     }
     Scan<Stack>(SectionKind::kStacks, [&](const char* first, const char* second) {
       image.stacks.push_back(HeldRecord(first, second) ? RecordAt<Stack>(first) : Stack{});

@@ -29,6 +29,10 @@ struct Image {
   std::vector<ModuleTurn> module_turns;
   std::vector<Transport> transports;
   std::vector<Link> links;
+  std::vector<StepTimes> steps;
+  std::vector<StepTimes> step_windows;
+  std::vector<SiteTimes> site_times;
+  std::vector<SiteTimes> gpu_site_times;
   // By position, without most of their unused ends. A stack that is not intact has version 0.
   std::vector<Stack> stacks;
   std::vector<PythonFrame> python_frames;
@@ -57,9 +61,9 @@ class File {
   template <typename Record>
   Section Find(SectionKind kind, size_t least_size = sizeof(Record)) const;
   template <typename Record, typename Take>
-  void Scan(SectionKind kind, const Take& take) const;
+  void Scan(SectionKind kind, const Take& take, size_t least_size = sizeof(Record)) const;
   template <typename Record>
-  std::vector<Record> Slots(SectionKind kind) const;
+  std::vector<Record> Slots(SectionKind kind, size_t least_size = sizeof(Record)) const;
   bool Has(SectionKind kind) const;
   template <typename Record>
   std::vector<Record> Array(SectionKind kind) const;

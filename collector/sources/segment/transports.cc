@@ -27,7 +27,7 @@ void AddLink(const segment::Link& link, Transport& transport) {
     case segment::LinkRole::kReceive:
       (link.role == segment::LinkRole::kSend ? transport.sends : transport.receives)
           .push_back({link.rank, link.peer, link.channel, pattern, counts[0], counts[1], counts[2],
-                      counts[3], link.operation, moved});
+                      counts[3], link.operation, moved, static_cast<Nanos>(link.in_flight)});
       break;
     case segment::LinkRole::kKernel:
       transport.kernels.push_back(

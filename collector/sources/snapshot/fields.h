@@ -64,7 +64,7 @@ void Fields(auto& walk, Is<SiteCount> auto& r) { walk(r.stack, r.calls); }
 void Fields(auto& walk, Is<Gpu> auto& r) { walk(r.device, r.uuid, r.pci_address); }
 void Fields(auto& walk, Is<LinkEnd> auto& r) {
   walk(r.rank, r.peer, r.channel, r.pattern, r.posted, r.ready, r.passed_on, r.done,
-       r.before_operation, r.moved);
+       r.before_operation, r.moved, r.in_flight);
 }
 void Fields(auto& walk, Is<KernelCount> auto& r) {
   walk(r.channel, r.pattern, r.started, r.finished, r.operation, r.moved);
@@ -107,6 +107,19 @@ void Fields(auto& walk, Is<BackwardPass> auto& r) {
 }
 void Fields(auto& walk, Is<ModuleTurn> auto& r) { walk(r.began, r.name, r.thread); }
 void Fields(auto& walk, Is<Training> auto& r) { walk(r.passes, r.module_turns, r.module_names); }
+void Fields(auto& walk, Is<StepTimes> auto& r) {
+  walk(r.first, r.steps, r.work, r.wait, r.longest_work, r.host_bound_work, r.elements,
+       r.has_waited);
+}
+void Fields(auto& walk, Is<LaunchTotals> auto& r) { walk(r.launches, r.work, r.wait); }
+void Fields(auto& walk, Is<SiteTimes> auto& r) {
+  walk(r.stack, r.previous_stack, r.membership, r.op, r.count, r.begins_step, r.follows_collective,
+       r.run, r.recent);
+}
+void Fields(auto& walk, Is<Times> auto& r) { walk(r.counted_by, r.latest, r.windows, r.sites); }
+void Fields(auto& walk, Is<Timing> auto& r) {
+  walk(r.host, r.gpu, r.lacks_steps, r.lacks_sites, r.lacks_threads);
+}
 void Fields(auto& walk, Is<Process> auto& r) {
   Nanos unused = 0;
   walk(r.source, r.path, r.host, r.node, r.pod, r.pid, r.pid_namespace, r.start_ticks, r.program,
@@ -114,7 +127,7 @@ void Fields(auto& walk, Is<Process> auto& r) {
        r.last_alive, r.last_alive_error, r.liveness, r.exit_status, r.silent, r.memberships,
        r.calls, r.stacks, r.errors, r.inspection, r.losses, r.memberships_incomplete, r.gpu_moved,
        r.longest_pause, unused, r.output, r.watchdog_reported, r.parent_pid, r.fatal_signal,
-       r.out_of_memory, r.signalled, r.exceptions, r.training);
+       r.out_of_memory, r.signalled, r.exceptions, r.training, r.timing);
 }
 void Fields(auto& walk, Is<Circumstances> auto& r) {
   walk(r.is_timed, r.last_line, r.steps_at_first, r.steps_at_last, r.steps_at_end,

@@ -1,1 +1,1 @@
-ncclspy_unit_test(analysis_test generated_jobs)
+ncclspy_unit_test(analysis_test generated_jobs timed_jobs)

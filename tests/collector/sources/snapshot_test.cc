@@ -66,7 +66,7 @@ TEST(Snapshot, StoresEveryFieldOfTheModel) {
   }(std::tuple<Process, Membership, Sequence, History, PeerTraffic, SiteCount, Gpu, Launch,
                RankClaim, NcclError, Inspection, CurrentStack, Event, Circumstances,
                PythonException, SentSignal, Training, BackwardPass, ModuleTurn, Transport, LinkEnd,
-               KernelCount>());
+               KernelCount, Timing, Times, StepTimes, SiteTimes, LaunchTotals>());
   EXPECT_EQ(DeclaredFields<Stack>(), DeclaredFields<snapshot::StoredStack>());
   EXPECT_EQ(DeclaredFields<Frame>(), DeclaredFields<snapshot::StoredFrame>());
 }

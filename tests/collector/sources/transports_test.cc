@@ -27,7 +27,7 @@ Nanos StillTimeOfSend(const segment::Image& image) {
 TEST(Transports, CountsSurviveASnapshot) {
   const Transport transport = TransportIn(StuckSenderImage());
   EXPECT_THAT(transport.sends, ::testing::ElementsAre(::testing::FieldsAre(
-                                   0, 1, 0, Pattern::kRing, 8, 5, 5, 5, 0, kSecond)));
+                                   0, 1, 0, Pattern::kRing, 8, 5, 5, 5, 0, kSecond, 0)));
   EXPECT_TRUE(transport.has_running_kernel());
   EXPECT_EQ(transport.latest_collective(), 3);
   EXPECT_EQ(StillTimeOfSend(StuckSenderImage()), 20 * kSecond);

@@ -21,10 +21,11 @@ def import_frameworks(script):
 
 
 def fork_ranks(ranks):
-    os.environ |= {"WORLD_SIZE": ranks, "LOCAL_WORLD_SIZE": ranks}
+    os.environ |= {"LOCAL_WORLD_SIZE": ranks}
+    first = int(os.environ.pop("FIRST_FORKED_RANK"))
     for rank in range(int(ranks)):
         if os.fork() == 0:
-            os.environ |= {"RANK": str(rank), "LOCAL_RANK": str(rank)}
+            os.environ |= {"RANK": str(first + rank), "LOCAL_RANK": str(rank)}
             return
     statuses = [os.wait()[1] for _ in range(int(ranks))]
     os._exit(any(statuses))

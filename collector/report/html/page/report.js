@@ -79,8 +79,10 @@ function themeButton() {
 }
 
 function showReport(report) {
-  const parts = [verdictSection, hopSection, timelineSection, stackDiffSection, waitSection,
-    culpritSection, findingSection, gapSection, countSection];
+  // The heat map follows what it explains. Beside a fault it is only background.
+  const parts = [verdictSection, slowdownSection, (job) => job.slowdown && heatMapSection(job),
+    hopSection, timelineSection, stackDiffSection, waitSection, culpritSection, findingSection,
+    gapSection, (job) => !job.slowdown && heatMapSection(job), countSection];
   document.title = visible(`${report.jobs[0].kind}: ${report.jobs[0].summary}`);
   fill(document.body, {}, [
     html("header", {}, html("b", {}, "ncclspy"),

@@ -32,7 +32,7 @@ Ranks StragglersOf(const JobScript& job) {
   return ranks;
 }
 
-TEST(StragglersTest, ARankThatIsLateInEveryStepIsOne) {
+TEST(LateArrivalsTest, ARankThatIsLateInEveryStepIsOne) {
   for (const int steps : {20, 2000}) {
     JobScript job(4);
     TrainWithLateRank(job, 2, steps);
@@ -40,7 +40,7 @@ TEST(StragglersTest, ARankThatIsLateInEveryStepIsOne) {
   }
 }
 
-TEST(StragglersTest, TheRankThatWritesCheckpointsIsNone) {
+TEST(LateArrivalsTest, TheRankThatWritesCheckpointsIsNone) {
   JobScript job(3);
   for (int checkpoint = 0; checkpoint < 3; ++checkpoint) {
     job.Train(30);
@@ -49,14 +49,14 @@ TEST(StragglersTest, TheRankThatWritesCheckpointsIsNone) {
   EXPECT_EQ(StragglersOf(job), Ranks{});
 }
 
-TEST(StragglersTest, NorWhenOneCheckpointFillsTheLatestCalls) {
+TEST(LateArrivalsTest, NorWhenOneCheckpointFillsTheLatestCalls) {
   JobScript job(3);
   job.Train(1000);
   SaveCheckpoint(job, 700);
   EXPECT_EQ(StragglersOf(job), Ranks{});
 }
 
-TEST(StragglersTest, NorWhenCheckpointsHaveACommunicatorOfTheirOwn) {
+TEST(LateArrivalsTest, NorWhenCheckpointsHaveACommunicatorOfTheirOwn) {
   JobScript job(3);
   job.Group("saving", job.everyone);
   job.Train(100);
@@ -64,7 +64,7 @@ TEST(StragglersTest, NorWhenCheckpointsHaveACommunicatorOfTheirOwn) {
   EXPECT_EQ(StragglersOf(job), Ranks{});
 }
 
-TEST(StragglersTest, ACheckpointDoesNotHideOne) {
+TEST(LateArrivalsTest, ACheckpointDoesNotHideOne) {
   JobScript job(3);
   TrainWithLateRank(job, 1, 100);
   SaveCheckpoint(job, 60);
@@ -72,7 +72,7 @@ TEST(StragglersTest, ACheckpointDoesNotHideOne) {
   EXPECT_EQ(StragglersOf(job), Ranks{1});
 }
 
-TEST(StragglersTest, AFewRoundsSingleOutOneOfManyRanksButNotOneOfTwo) {
+TEST(LateArrivalsTest, AFewRoundsSingleOutOneOfManyRanksButNotOneOfTwo) {
   for (const int ranks : {2, 8}) {
     JobScript job(ranks);
     TrainWithLateRank(job, 1, 10);

@@ -1,11 +1,12 @@
-#include "collector/analysis/slowdown/timing.h"
+#include "collector/analysis/slowdown/late_arrivals.h"
 
 #include <algorithm>
-#include <cmath>
 #include <map>
 #include <string>
 
 #include "absl/strings/str_cat.h"
+#include "collector/analysis/join/clocks.h"
+#include "collector/analysis/slowdown/statistics.h"
 #include "collector/analysis/thresholds.h"
 #include "collector/model/queries.h"
 #include "collector/model/wording.h"
@@ -13,56 +14,8 @@
 namespace ncclspy {
 namespace {
 
-constexpr size_t kLatestCalls = 256;
 constexpr size_t kFewestArrivals = 8;
-
 constexpr size_t kMostStragglers = 3;
-// Low, because each call site of each communicator gets a try at every look.
-constexpr double kMostChance = 1e-4;
-
-// A member's latest collectives, latest first.
-std::vector<const Call*> LatestCollectives(const Job& job, const Member& member) {
-  const std::vector<Call>& calls = job.ProcessOf(member).calls;
-  std::vector<const Call*> latest;
-  for (size_t i = calls.size(); i > 0 && calls.size() - i < kLatestCalls; --i) {
-    const Call& call = calls[i - 1];
-    if (call.membership == member.membership && IsCollective(call.op) && call.index != 0 &&
-        call.entered != 0 && call.outcome == Outcome::kReturned) {
-      latest.push_back(&call);
-    }
-  }
-  return latest;
-}
-
-Nanos Median(std::vector<Nanos> values) {
-  std::ranges::nth_element(values, values.begin() + std::ssize(values) / 2);
-  return values[values.size() / 2];
-}
-
-// How much later than `a` the member `b` typically enters the same collective, by their clocks.
-std::optional<Nanos> Lag(const Job& job, const Member& a, const Member& b) {
-  std::map<uint64_t, Nanos> entered;
-  for (const Call* call : LatestCollectives(job, a)) entered[call->index] = call->entered;
-  std::vector<Nanos> lags;
-  for (const Call* call : LatestCollectives(job, b)) {
-    if (const auto at = entered.find(call->index); at != entered.end())
-      lags.push_back(call->entered - at->second);
-  }
-  if (lags.empty()) return std::nullopt;
-  return Median(std::move(lags));
-}
-
-// The chance that one of `ranks` equal ranks is last in at least `times` of `rounds`.
-double ChanceOfBeingLast(size_t ranks, size_t times, size_t rounds) {
-  const double p = 1.0 / static_cast<double>(ranks);
-  double exactly = std::pow(p, rounds);  // The binomial term for `k`.
-  double at_least = 0;
-  for (size_t k = rounds; k >= times; --k) {
-    at_least += exactly;
-    exactly *= static_cast<double>(k) / static_cast<double>(rounds - k + 1) * (1 - p) / p;
-  }
-  return at_least / p;
-}
 
 // Whether the call's site comes round in every step of the job. A checkpoint instead makes a burst
 // of calls, in which the rank that writes is rightly last. So at the pace at which the site recurs
@@ -138,14 +91,14 @@ std::optional<Straggler> StragglerAmong(const Job& job, const std::vector<const 
   std::optional<Straggler> worst;
   for (const auto& [site, rounds] : by_site) {
     if (rounds.size() < kFewestArrivals) continue;
-    std::map<const Member*, std::vector<Nanos>> lateness;
+    std::map<const Member*, std::vector<double>> lateness;
     for (const Arrivals* round : rounds)
-      lateness[round->last].push_back(round->call->entered - round->runner_up);
+      lateness[round->last].push_back(ToSeconds(round->call->entered - round->runner_up));
     for (const auto& [member, late] : lateness) {
-      const Nanos typical = Median(late);
+      const Nanos typical = FromSeconds(MidMedian(late));
       if (late.size() * 10 < rounds.size() * 8 ||
           typical < std::max(kLeastLateness, worst ? worst->late : 0) ||
-          ChanceOfBeingLast(members.size(), late.size(), rounds.size()) > kMostChance)
+          ChanceOfBeingLast(1, members.size(), late.size(), rounds.size()) > kMostChance)
         continue;
       const Call* call = (*std::ranges::find(rounds, member, &Arrivals::last))->call;
       if (IsInMainLoop(job.ProcessOf(*member), *call))
@@ -157,36 +110,7 @@ std::optional<Straggler> StragglerAmong(const Job& job, const std::vector<const 
 
 }  // namespace
 
-std::vector<Nanos> AlignClocks(const Job& job) {
-  std::map<std::string, Nanos> offsets;
-  const auto clock_of = [&](const Member& member) -> const std::string& {
-    return job.ProcessOf(member).clock;
-  };
-  if (!job.processes.empty())
-    offsets[job.processes.front().clock] = job.processes.front().unix_offset;
-  for (size_t known = 0; known != offsets.size();) {
-    known = offsets.size();
-    for (const Communicator& communicator : job.communicators) {
-      const auto anchor = std::ranges::find_if(
-          communicator.members, [&](const Member& m) { return offsets.contains(clock_of(m)); });
-      if (anchor == communicator.members.end()) continue;
-      for (const Member& member : communicator.members) {
-        if (offsets.contains(clock_of(member))) continue;
-        if (const auto lag = Lag(job, *anchor, member))
-          offsets[clock_of(member)] = offsets.at(clock_of(*anchor)) - *lag;
-      }
-    }
-  }
-  std::vector<Nanos> per_process;
-  for (const Process& process : job.processes) {
-    const auto offset = offsets.find(process.clock);
-    per_process.push_back(offset != offsets.end() && !process.clock.empty() ? offset->second
-                                                                            : process.unix_offset);
-  }
-  return per_process;
-}
-
-void WarnOfStragglers(const Job& job, Notes& notes) {
+void WarnOfLateArrivals(const Job& job, Notes& notes) {
   std::map<int, std::pair<Straggler, const Communicator*>> by_rank;
   for (const Communicator& communicator : job.communicators) {
     std::map<std::string, std::vector<const Member*>> by_clock;

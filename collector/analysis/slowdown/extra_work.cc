@@ -1,0 +1,174 @@
+#include "collector/analysis/slowdown/extra_work.h"
+
+#include <algorithm>
+
+#include "collector/analysis/slowdown/statistics.h"
+#include "collector/analysis/thresholds.h"
+
+namespace ncclspy {
+namespace {
+
+constexpr double kLeastShareOfSlowSteps = 0.8;
+constexpr size_t kCurrentSteps = 8;
+// Chance makes some rank last in each step, so this takes more steps to tell than a steady rank.
+constexpr size_t kFewestUnevenSteps = 24;
+
+// Medians, so that steps with a checkpoint or an evaluation do not count.
+struct UsualWork {
+  UsualWork(const StepSpan& span, const Stages& stages, Nanos StepTimes::* work) {
+    for (size_t row = 0; row < span.table.rows.size(); ++row)
+      of_row.push_back(LowerMedian(span.Series(row, work)));
+    for (const auto& rows : stages) {
+      std::vector<double> of_members;
+      of_members.reserve(rows.size());
+      for (const size_t row : rows) of_members.push_back(of_row[row]);
+      of_stage.push_back(LowerMedian(of_members));
+    }
+  }
+
+  std::vector<double> of_row;
+  std::vector<double> of_stage;
+};
+
+// For each step, the most work among the rows.
+std::vector<double> MostWork(const StepSpan& span, const std::vector<size_t>& rows) {
+  std::vector<double> most(span.size);
+  for (const size_t row : rows) {
+    for (size_t step = 0; step < span.size; ++step)
+      most[step] = std::max(most[step], ToSeconds(span.At(row, step).work));
+  }
+  return most;
+}
+
+// `saved` is what each step would save. `some` of `all` are named.
+bool IsSteady(std::span<const double> saved, size_t some, size_t all) {
+  const double typical = LowerMedian(saved);
+  const size_t slow_steps = std::ranges::count_if(saved, [&](double s) { return 3 * s > typical; });
+  return typical > 0 &&
+         static_cast<double>(slow_steps) >= kLeastShareOfSlowSteps * static_cast<double>(saved.size()) &&
+         2 * LowerMedian(saved.last(kCurrentSteps)) > typical &&
+         ChanceOfBeingLast(some, all, slow_steps, saved.size()) <= kMostChance;
+}
+
+// Completes a loss whose rows are set. `some` of `all` ranks, or stages, are slow, and `most` bounds
+// what is saved.
+std::optional<Loss> Weigh(const StepSpan& span, const UsualWork& usual, Loss loss, size_t some,
+                          size_t all, double most) {
+  std::vector<bool> is_slow(usual.of_row.size());
+  for (const size_t row : loss.slow_rows) is_slow[row] = true;
+  std::vector<size_t> others;
+  std::vector<double> waits_of_others;
+  for (size_t row = 0; row < is_slow.size(); ++row) {
+    if (is_slow[row]) continue;
+    others.push_back(row);
+    waits_of_others.push_back(Mean(span.Series(row, &StepTimes::wait)));
+  }
+  std::vector<double> saved = MostWork(span, loss.slow_rows);
+  const std::vector<double> left = MostWork(span, others);
+  for (size_t step = 0; step < span.size; ++step) saved[step] -= left[step];
+  if (!IsSteady(saved, some, all)) return std::nullopt;
+
+  std::ranges::stable_sort(loss.slow_rows, std::greater<>(),
+                           [&](size_t row) { return usual.of_row[row]; });
+  const size_t slowest = loss.slow_rows.front();
+  loss.steps = span.size;
+  // Extra work costs nothing unless others wait.
+  loss.saved = std::min({MidMedian(saved), MidMedian(waits_of_others), most});
+  loss.step_time = std::max(TrimmedMean(span.durations()), usual.of_row[slowest]);
+  loss.is_host_bound = Mean(span.Series(slowest, &StepTimes::host_bound_work)) >= loss.saved;
+  const bool may_wait_for_unseen =
+      span.table.lacks_ranks && LowerMedian(span.Series(slowest, &StepTimes::wait)) > loss.saved;
+  if (may_wait_for_unseen || loss.fraction() < kLeastLostFraction ||
+      loss.saved < ToSeconds(kLeastLostTime))
+    return std::nullopt;
+  return loss;
+}
+
+}  // namespace
+
+std::optional<Loss> FindSlowRanks(const StepSpan& span, const Stages& stages) {
+  const UsualWork usual(span, stages, &StepTimes::work);
+  const auto slowest = std::ranges::max_element(usual.of_row);
+  const double without_it = std::ranges::max(usual.of_stage);
+  if (*slowest <= without_it) return std::nullopt;
+  Loss loss = {.pattern = Slowdown::kSlowRank, .slow_time = *slowest};
+  for (size_t stage = 0; stage < stages.size(); ++stage) {
+    const auto& rows = stages[stage];
+    const bool is_its_stage = std::ranges::binary_search(rows, slowest - usual.of_row.begin());
+    if (is_its_stage) loss.usual_time = usual.of_stage[stage];
+    for (const size_t row : rows) {
+      if (usual.of_row[row] > (*slowest + without_it) / 2) {
+        loss.slow_rows.push_back(row);
+      } else if (is_its_stage) {
+        loss.usual_rows.push_back(row);
+      }
+    }
+  }
+  return Weigh(span, usual, loss, loss.slow_rows.size(), usual.of_row.size(), *slowest - without_it);
+}
+
+std::optional<Loss> FindSlowStages(const StepSpan& span, const Stages& stages) {
+  const UsualWork usual(span, stages, &StepTimes::work);
+  Loss loss = {.pattern = Slowdown::kSlowStage,
+               .slow_time = std::ranges::max(usual.of_stage),
+               .usual_time = LowerMedian(usual.of_stage)};
+  size_t slow_stages = 0;
+  double next_slowest = 0;
+  for (size_t stage = 0; stage < stages.size(); ++stage) {
+    const bool is_slow = usual.of_stage[stage] > (loss.slow_time + loss.usual_time) / 2;
+    std::ranges::copy(stages[stage], std::back_inserter(is_slow ? loss.slow_rows : loss.usual_rows));
+    slow_stages += is_slow;
+    if (!is_slow) next_slowest = std::max(next_slowest, usual.of_stage[stage]);
+  }
+  if (slow_stages == 0) return std::nullopt;
+  return Weigh(span, usual, loss, slow_stages, stages.size(), loss.slow_time - next_slowest);
+}
+
+std::optional<Loss> FindUnevenWork(const StepSpan& span, const Stages& stages,
+                                   Nanos StepTimes::* work) {
+  if (span.size < kFewestUnevenSteps) return std::nullopt;
+  const UsualWork usual(span, stages, work);
+  std::vector<double> most(span.size);
+  std::vector<double> typical(span.size);
+  std::vector<double> host_bound(span.size);
+  Loss loss = {.pattern = Slowdown::kUnevenWork, .steps = span.size};
+  for (size_t stage = 0; stage < stages.size(); ++stage) {
+    const auto& rows = stages[stage];
+    if (usual.of_stage[stage] == std::ranges::max(usual.of_stage)) loss.usual_rows = rows;
+    std::vector<double> of_rows(rows.size());
+    for (size_t step = 0; step < span.size; ++step) {
+      for (size_t i = 0; i < rows.size(); ++i) {
+        const StepTimes& times = span.At(rows[i], step);
+        of_rows[i] = ToSeconds(times.*work);
+        host_bound[step] = std::max(host_bound[step], ToSeconds(times.host_bound_work));
+      }
+      most[step] = std::max(most[step], std::ranges::max(of_rows));
+      typical[step] = std::max(typical[step], MidMedian(of_rows));
+    }
+  }
+  std::vector<double> saved(span.size);
+  for (size_t step = 0; step < span.size; ++step) saved[step] = most[step] - typical[step];
+  loss.slow_time = MidMedian(most);
+  loss.usual_time = MidMedian(typical);
+  loss.step_time = std::max(TrimmedMean(span.durations()), loss.slow_time);
+  // A median leaves out checkpoints. What the slowest rank always takes longer is not uneven.
+  loss.saved = std::min(Mean(saved), 1.5 * MidMedian(saved));
+  loss.saved = std::min(loss.saved, TrimmedMean(most) - std::ranges::max(usual.of_row));
+  for (size_t row = 0; row < usual.of_row.size(); ++row)  // If it moves, every rank waits.
+    loss.saved = std::min(loss.saved, 2 * Mean(span.Series(row, &StepTimes::wait)));
+  loss.is_host_bound = Mean(host_bound) >= loss.saved;
+  if (loss.fraction() < kLeastUnsteadyLostFraction || loss.saved < ToSeconds(kLeastLateness))
+    return std::nullopt;
+  return loss;
+}
+
+double LostToImbalance(const StepSpan& span, const Stages& stages, const Loss& loss) {
+  const std::vector<double> of_stage = UsualWork(span, stages, &StepTimes::work).of_stage;
+  // The step without the extra work, made longer as each stage takes on its part of that.
+  const double without = loss.step_time - (loss.slow_time - loss.usual_time);
+  if (loss.usual_time == 0) return 0;
+  return std::clamp(1 - without * Mean(of_stage) / loss.usual_time / loss.step_time, 0.0,
+                    loss.fraction());
+}
+
+}  // namespace ncclspy

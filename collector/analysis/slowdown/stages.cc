@@ -1,0 +1,115 @@
+#include "collector/analysis/slowdown/stages.h"
+
+#include <algorithm>
+#include <map>
+#include <numeric>
+#include <set>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
+#include "collector/analysis/join/disjoint_sets.h"
+#include "collector/model/queries.h"
+
+namespace ncclspy {
+namespace {
+
+// What a rank does in every step.
+struct Routine {
+  std::set<int> collectives;  // Communicators.
+  std::set<int> partners;     // Ranks.
+  std::set<int> partners_by_schedule;
+  std::set<uint64_t> transfer_sites;
+};
+
+Routine RoutineOf(const Job& job, const StepTable::Row& row) {
+  const Process& process = *row.process;
+  const auto& seats = job.seats[row.process - job.processes.data()];
+  Routine routine;
+  std::map<uint16_t, bool> transfers;  // By membership: whether a known schedule makes them.
+  for (const SiteTimes& site : row.times->sites) {
+    if (site.recent.empty() || site.membership == kNoMembership) continue;
+    if (IsCollective(site.op)) {
+      routine.collectives.insert(seats[site.membership].communicator);
+    } else if (site.stack != kNoStack) {
+      transfers[site.membership] |= IsPipelineTransfer(*process.stacks[site.stack]);
+      routine.transfer_sites.insert(process.stacks[site.stack]->site);
+    }
+  }
+  for (const auto& [membership, is_by_schedule] : transfers) {
+    const Communicator& communicator = job.communicators[seats[membership].communicator];
+    const auto& peers = process.memberships[membership].peers;
+    const auto traffic = [](const PeerTraffic& peer) {
+      return peer.sends.issued + peer.receives.issued;
+    };
+    uint64_t most = 0;
+    for (const PeerTraffic& peer : peers) most = std::max(most, traffic(peer));
+    for (const PeerTraffic& peer : peers) {
+      const int partner = GlobalRank(job, communicator, peer.peer);
+      // A few transfers only set the job up, or log its loss.
+      if (traffic(peer) * 4 < most || partner == row.rank) continue;
+      routine.partners.insert(partner);
+      if (is_by_schedule) routine.partners_by_schedule.insert(partner);
+    }
+  }
+  return routine;
+}
+
+// For each row, the lowest row of its pipeline. Empty if there is none. Ranks that exchange with
+// many, or all from the same lines as in a ring, do the same work and are no stages.
+std::vector<size_t> FindPipelines(const StepTable& table, const std::vector<Routine>& routines) {
+  const bool has_schedule = std::ranges::any_of(
+      routines, [](const Routine& routine) { return !routine.partners_by_schedule.empty(); });
+  DisjointSets pipelines(routines.size());
+  bool has_stages = has_schedule;
+  for (size_t row = 0; row < routines.size(); ++row) {
+    const auto& partners =
+        has_schedule ? routines[row].partners_by_schedule : routines[row].partners;
+    if (partners.size() > 2 && !has_schedule) return {};
+    for (const int partner : partners) {
+      const auto other = std::ranges::lower_bound(table.rows, partner, {}, &StepTable::Row::rank);
+      if (other == table.rows.end() || other->rank != partner) continue;
+      const size_t other_row = other - table.rows.begin();
+      pipelines.Join(row, other_row);
+      has_stages |= routines[row].transfer_sites != routines[other_row].transfer_sites;
+    }
+  }
+  std::vector<size_t> pipeline_of(has_stages ? routines.size() : 0);
+  for (size_t row = 0; row < pipeline_of.size(); ++row) pipeline_of[row] = pipelines.Find(row);
+  return pipeline_of;
+}
+
+}  // namespace
+
+// Ranks hold the same stage if they share collectives that reach no two ranks of one pipeline.
+Stages FindStages(const Job& job, const StepTable& table) {
+  std::vector<Routine> routines;
+  routines.reserve(table.rows.size());
+  for (const StepTable::Row& row : table.rows) routines.push_back(RoutineOf(job, row));
+  const std::vector<size_t> pipeline_of = FindPipelines(table, routines);
+  if (pipeline_of.empty()) {
+    Stages one(1, std::vector<size_t>(routines.size()));
+    std::iota(one[0].begin(), one[0].end(), 0);
+    return one;
+  }
+  absl::flat_hash_map<int, std::vector<size_t>> members;
+  for (size_t row = 0; row < routines.size(); ++row) {
+    for (const int communicator : routines[row].collectives) members[communicator].push_back(row);
+  }
+  DisjointSets same_stage(routines.size());
+  for (const auto& [communicator, rows] : members) {
+    absl::flat_hash_set<size_t> reached;
+    for (const size_t row : rows) reached.insert(pipeline_of[row]);
+    if (reached.size() < rows.size()) continue;
+    for (const size_t row : rows) same_stage.Join(rows.front(), row);
+  }
+  Stages stages;
+  absl::flat_hash_map<size_t, size_t> places;
+  for (size_t row = 0; row < routines.size(); ++row) {
+    const auto [place, is_new] = places.try_emplace(same_stage.Find(row), stages.size());
+    if (is_new) stages.emplace_back();
+    stages[place->second].push_back(row);
+  }
+  return stages;
+}
+
+}  // namespace ncclspy
