@@ -27,6 +27,17 @@ groups:
           summary: "Job {{ $labels.job_id }} on {{ $labels.instance }} has waited for over 5 minutes"
           description: "Gather all its nodes with `ncclspy-collect --slurm`, `--ssh` or `--kube`."
 
+      - alert: NcclJobSlow
+        expr: |
+          ncclspy_job_lost_fraction > 0.1
+            and ignoring (pattern, state) ncclspy_job_ranks{state="alive"} > 0
+        for: 15m
+        labels:
+          severity: info
+        annotations:
+          summary: "Job {{ $labels.job_id }} loses {{ $value | humanizePercentage }} of its time: {{ $labels.pattern }}"
+          description: "Run `ncclspy-collect --node` on {{ $labels.instance }} for the lines."
+
       # node_exporter goes on serving a stale file, and serves nothing once it is deleted.
       - alert: NcclspyCollectorDead
         expr: |

@@ -26,8 +26,9 @@ void OpenEventQueue(ThreadState& thread) {
     thread.recorder->file.CountLoss(segment::kThreadsUntimed);
 }
 
-void GpuWait::Before(const Invocation&) {
-  if (ThreadState* thread = ThreadState::Current()) began_ = thread->clock.Read();
+void GpuWait::Before(const Invocation& invocation) {
+  if (Ignores() || Recorder::Current() == nullptr) return;
+  if (ThreadState* thread = ThreadState::Get(invocation.library, false)) began_ = thread->clock.Read();
 }
 
 void GpuWait::After(const Invocation&, int) const {

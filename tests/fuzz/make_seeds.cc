@@ -60,6 +60,18 @@ void WriteSeeds(const std::string& folder) {
   write("segment/stuck", stuck_segments);
   write("snapshot/stuck", UnpackedSnapshot(stuck));
 
+  std::string slow_segments;
+  Evidence slow;
+  for (const int rank : {0, 1}) {
+    segment::Image image = SampleImage(rank, 3);
+    image.process.ending = segment::Ending::kExit;
+    AddSlowSteps(image);
+    slow_segments += (rank == 0 ? "" : separator) + SegmentBytes(image);
+    slow.processes.push_back(SegmentReader().ReadCopy(SegmentBytes(image)).value());
+  }
+  write("segment/slow", slow_segments);
+  write("snapshot/slow", UnpackedSnapshot(slow));
+
   Evidence pair = {.events = {{.code = Code::kCudaOom,
                                .role = Role::kException,
                                .text = "out of memory",

@@ -17,6 +17,7 @@ SAMPLES = [
     "pipeline",
     "crowded",
     "stuck",
+    "slow",
     "bare",
 ]
 

@@ -28,6 +28,8 @@ def test_it_exports_only_hooks():
     others = {name for name in names if not re.match(families, name)}
     hooks = {"cudaEventQuery", "dlopen", "dlsym", "dlclose", "_exit", "_Exit", "abort"}
     hooks |= {"wait", "waitpid", "waitid", "wait3", "wait4", "kill", "killpg"}
+    hooks |= {"cudaDeviceSynchronize", "cudaEventSynchronize", "cudaMemcpy", "cudaMemcpy_ptds"}
+    hooks |= {f"cuda{n}{s}" for n in ("StreamSynchronize", "MemcpyAsync") for s in ("", "_ptsz")}
     assert others == hooks | {"__asan_default_options"}
 
 

@@ -8,6 +8,7 @@
 #include "collector/sources/segment/records.h"
 #include "collector/sources/segment/timing.h"
 #include "interpose/timing/timekeeper.h"
+#include "tests/bench/accuracy/random.h"
 
 namespace ncclspy::testing {
 namespace {
@@ -110,10 +111,11 @@ Timing TimedJob::Time(const Rank& rank, bool with_gpu_times, Process& process) c
                 NewTable(image.site_times, kSites)},
                NewTable(image.gpu_site_times, with_gpu_times ? kSites : 0), image.process.losses);
   auto event = rank.events.begin();
+  accuracy::Random oversleep(process.pid);
   size_t started = 0;
   uint64_t busy_until = 0;
   for (uint64_t now = process.started; with_gpu_times && started < rank.kernels.size();
-       now += kMillisecond) {
+       now += oversleep.Between(kMillisecond, kMillisecond * 5 / 4)) {
     for (; event != rank.events.end() && event->time <= now; ++event) keeper->Note(*event);
     for (; started < rank.kernels.size() && rank.kernels[started].first <= now; ++started)
       busy_until = std::max(busy_until, rank.kernels[started].second);

@@ -1,24 +1,32 @@
 #include "collector/analysis/slowdown/extra_work.h"
 
 #include <algorithm>
+#include <limits>
 
 #include "collector/analysis/slowdown/statistics.h"
+#include "collector/analysis/slowdown/stretches.h"
 #include "collector/analysis/thresholds.h"
 
 namespace ncclspy {
 namespace {
 
+constexpr double kUnbounded = std::numeric_limits<double>::infinity();
 constexpr double kLeastShareOfSlowSteps = 0.8;
+// A step that takes this many times as long as usual holds a checkpoint or an evaluation.
+constexpr double kStepWithPause = 1.5;
 constexpr size_t kCurrentSteps = 8;
 // Chance makes some rank last in each step, so this takes more steps to tell than a steady rank.
 constexpr size_t kFewestUnevenSteps = 24;
+// Where every step is uneven, the mean loss is within these multiples of lesser steps'.
+constexpr double kMeanPerMedian = 1.25;
+constexpr double kMeanPerLowerThird = 2;
 
 // Medians, so that steps with a checkpoint or an evaluation do not count.
 struct UsualWork {
-  UsualWork(const StepSpan& span, const Stages& stages, Nanos StepTimes::* work) {
+  UsualWork(const StepSpan& span, const Stages& stages, Nanos StepTimes::* work, double (*average)(std::span<const double>) = LowerMedian) {
     for (size_t row = 0; row < span.table.rows.size(); ++row)
-      of_row.push_back(LowerMedian(span.Series(row, work)));
-    for (const auto& rows : stages) {
+      of_row.push_back(average(span.Series(row, work)));
+    for (const auto& rows : stages.rows) {
       std::vector<double> of_members;
       of_members.reserve(rows.size());
       for (const size_t row : rows) of_members.push_back(of_row[row]);
@@ -50,9 +58,20 @@ bool IsSteady(std::span<const double> saved, size_t some, size_t all) {
          ChanceOfBeingLast(some, all, slow_steps, saved.size()) <= kMostChance;
 }
 
+// What a step has beyond the time that the pipeline would take anyway. An early stage does some of
+// its extra work while it would otherwise idle.
+double TimeBeyondBubble(const StepSpan& span, const Stages& stages, const UsualWork& usual,
+                        const std::vector<size_t>& other_rows) {
+  double most_work = 0;
+  for (const size_t row : other_rows) most_work = std::max(most_work, usual.of_row[row]);
+  const double beyond = MidMedian(span.durations()) - most_work - TimeOnTheWire(span.table) -
+                        stages.bubble * LowerMedian(usual.of_stage);
+  return beyond > 0 ? beyond : kUnbounded;  // Its schedule has a smaller bubble than that.
+}
+
 // Completes a loss whose rows are set. `some` of `all` ranks, or stages, are slow, and `most` bounds
 // what is saved.
-std::optional<Loss> Weigh(const StepSpan& span, const UsualWork& usual, Loss loss, size_t some,
+std::optional<Loss> Weigh(const StepSpan& span, const Stages& stages, const UsualWork& usual, Loss loss, size_t some,
                           size_t all, double most) {
   std::vector<bool> is_slow(usual.of_row.size());
   for (const size_t row : loss.slow_rows) is_slow[row] = true;
@@ -63,10 +82,14 @@ std::optional<Loss> Weigh(const StepSpan& span, const UsualWork& usual, Loss los
     others.push_back(row);
     waits_of_others.push_back(Mean(span.Series(row, &StepTimes::wait)));
   }
-  std::vector<double> saved = MostWork(span, loss.slow_rows);
-  const std::vector<double> left = MostWork(span, others);
-  for (size_t step = 0; step < span.size; ++step) saved[step] -= left[step];
-  if (!IsSteady(saved, some, all)) return std::nullopt;
+  const std::vector<double> with = MostWork(span, loss.slow_rows);
+  const std::vector<double> without = MostWork(span, others);
+  const double longest_usual = kStepWithPause * MidMedian(span.durations());
+  std::vector<double> saved;
+  for (size_t step = 0; step < span.size; ++step) {
+    if (span.durations()[step] <= longest_usual) saved.push_back(with[step] - without[step]);
+  }
+  if (saved.size() < kCurrentSteps || !IsSteady(saved, some, all)) return std::nullopt;
 
   std::ranges::stable_sort(loss.slow_rows, std::greater<>(),
                            [&](size_t row) { return usual.of_row[row]; });
@@ -74,6 +97,8 @@ std::optional<Loss> Weigh(const StepSpan& span, const UsualWork& usual, Loss los
   loss.steps = span.size;
   // Extra work costs nothing unless others wait.
   loss.saved = std::min({MidMedian(saved), MidMedian(waits_of_others), most});
+  if (stages.bubble > 0)
+    loss.saved = std::min(loss.saved, TimeBeyondBubble(span, stages, usual, others));
   loss.step_time = std::max(TrimmedMean(span.durations()), usual.of_row[slowest]);
   loss.is_host_bound = Mean(span.Series(slowest, &StepTimes::host_bound_work)) >= loss.saved;
   const bool may_wait_for_unseen =
@@ -92,8 +117,8 @@ std::optional<Loss> FindSlowRanks(const StepSpan& span, const Stages& stages) {
   const double without_it = std::ranges::max(usual.of_stage);
   if (*slowest <= without_it) return std::nullopt;
   Loss loss = {.pattern = Slowdown::kSlowRank, .slow_time = *slowest};
-  for (size_t stage = 0; stage < stages.size(); ++stage) {
-    const auto& rows = stages[stage];
+  for (size_t stage = 0; stage < stages.rows.size(); ++stage) {
+    const auto& rows = stages.rows[stage];
     const bool is_its_stage = std::ranges::binary_search(rows, slowest - usual.of_row.begin());
     if (is_its_stage) loss.usual_time = usual.of_stage[stage];
     for (const size_t row : rows) {
@@ -104,42 +129,53 @@ std::optional<Loss> FindSlowRanks(const StepSpan& span, const Stages& stages) {
       }
     }
   }
-  return Weigh(span, usual, loss, loss.slow_rows.size(), usual.of_row.size(), *slowest - without_it);
+  return Weigh(span, stages, usual, loss, loss.slow_rows.size(), usual.of_row.size(), *slowest - without_it);
 }
 
 std::optional<Loss> FindSlowStages(const StepSpan& span, const Stages& stages) {
+  if (stages.rows.size() < 2) return std::nullopt;
   const UsualWork usual(span, stages, &StepTimes::work);
   Loss loss = {.pattern = Slowdown::kSlowStage,
                .slow_time = std::ranges::max(usual.of_stage),
                .usual_time = LowerMedian(usual.of_stage)};
+  // Without an optimizer a step may be one microbatch, and each stage spreads its work over those
+  // in its own way. So the sums must agree.
+  const bool may_be_parts = span.table.counted_by != CountedBy::kOptimizerSteps;
+  const UsualWork summed(span, stages, &StepTimes::work, may_be_parts ? Mean : LowerMedian);
   size_t slow_stages = 0;
   double next_slowest = 0;
-  for (size_t stage = 0; stage < stages.size(); ++stage) {
+  double slow_in_sum = 0;
+  double others_in_sum = 0;
+  for (size_t stage = 0; stage < stages.rows.size(); ++stage) {
     const bool is_slow = usual.of_stage[stage] > (loss.slow_time + loss.usual_time) / 2;
-    std::ranges::copy(stages[stage], std::back_inserter(is_slow ? loss.slow_rows : loss.usual_rows));
+    std::ranges::copy(stages.rows[stage], std::back_inserter(is_slow ? loss.slow_rows : loss.usual_rows));
     slow_stages += is_slow;
     if (!is_slow) next_slowest = std::max(next_slowest, usual.of_stage[stage]);
+    double& in_sum = is_slow ? slow_in_sum : others_in_sum;
+    in_sum = std::max(in_sum, summed.of_stage[stage]);
   }
   if (slow_stages == 0) return std::nullopt;
-  return Weigh(span, usual, loss, slow_stages, stages.size(), loss.slow_time - next_slowest);
+  return Weigh(span, stages, usual, loss, slow_stages, stages.rows.size(), std::min(loss.slow_time - next_slowest, slow_in_sum - others_in_sum));
 }
 
 std::optional<Loss> FindUnevenWork(const StepSpan& span, const Stages& stages,
                                    Nanos StepTimes::* work) {
   if (span.size < kFewestUnevenSteps) return std::nullopt;
   const UsualWork usual(span, stages, work);
-  std::vector<double> most(span.size);
+  std::vector<double> longest(span.size);
+  std::vector<double> most(span.size);  // These two without the ranks' lasting differences.
   std::vector<double> typical(span.size);
   std::vector<double> host_bound(span.size);
   Loss loss = {.pattern = Slowdown::kUnevenWork, .steps = span.size};
-  for (size_t stage = 0; stage < stages.size(); ++stage) {
-    const auto& rows = stages[stage];
+  for (size_t stage = 0; stage < stages.rows.size(); ++stage) {
+    const auto& rows = stages.rows[stage];
     if (usual.of_stage[stage] == std::ranges::max(usual.of_stage)) loss.usual_rows = rows;
     std::vector<double> of_rows(rows.size());
     for (size_t step = 0; step < span.size; ++step) {
       for (size_t i = 0; i < rows.size(); ++i) {
         const StepTimes& times = span.At(rows[i], step);
-        of_rows[i] = ToSeconds(times.*work);
+        of_rows[i] = ToSeconds(times.*work) - usual.of_row[rows[i]] + usual.of_stage[stage];
+        longest[step] = std::max(longest[step], ToSeconds(times.*work));
         host_bound[step] = std::max(host_bound[step], ToSeconds(times.host_bound_work));
       }
       most[step] = std::max(most[step], std::ranges::max(of_rows));
@@ -151,9 +187,10 @@ std::optional<Loss> FindUnevenWork(const StepSpan& span, const Stages& stages,
   loss.slow_time = MidMedian(most);
   loss.usual_time = MidMedian(typical);
   loss.step_time = std::max(TrimmedMean(span.durations()), loss.slow_time);
-  // A median leaves out checkpoints. What the slowest rank always takes longer is not uneven.
-  loss.saved = std::min(Mean(saved), 1.5 * MidMedian(saved));
-  loss.saved = std::min(loss.saved, TrimmedMean(most) - std::ranges::max(usual.of_row));
+  // Checkpoints and evaluations raise the mean, but leave the better steps alone. And what stays
+  // below the slowest rank's usual work costs nothing.
+  loss.saved = std::min({Mean(saved), kMeanPerMedian * MidMedian(saved), kMeanPerLowerThird * LowerThird(saved),
+                         Mean(longest) - std::ranges::max(usual.of_row)});
   for (size_t row = 0; row < usual.of_row.size(); ++row)  // If it moves, every rank waits.
     loss.saved = std::min(loss.saved, 2 * Mean(span.Series(row, &StepTimes::wait)));
   loss.is_host_bound = Mean(host_bound) >= loss.saved;

@@ -19,6 +19,7 @@ struct Routine {
   std::set<int> partners;     // Ranks.
   std::set<int> partners_by_schedule;
   std::set<uint64_t> transfer_sites;
+  uint64_t round_trips = 0;  // With one partner, in the whole run.
 };
 
 Routine RoutineOf(const Job& job, const StepTable::Row& row) {
@@ -48,6 +49,8 @@ Routine RoutineOf(const Job& job, const StepTable::Row& row) {
       // A few transfers only set the job up, or log its loss.
       if (traffic(peer) * 4 < most || partner == row.rank) continue;
       routine.partners.insert(partner);
+      routine.round_trips =
+          std::max(routine.round_trips, std::min(peer.sends.issued, peer.receives.issued));
       if (is_by_schedule) routine.partners_by_schedule.insert(partner);
     }
   }
@@ -78,6 +81,14 @@ std::vector<size_t> FindPipelines(const StepTable& table, const std::vector<Rout
   return pipeline_of;
 }
 
+double BubbleOf(const StepTable& table, const Routine& first, const std::vector<size_t>& pipeline_of) {
+  if (table.counted_by != CountedBy::kOptimizerSteps || table.lacks_ranks || first.round_trips == 0)
+    return 0;
+  const auto stages = static_cast<double>(std::ranges::count(pipeline_of, pipeline_of.front()));
+  const auto steps = static_cast<double>(table.rows.front().times->latest.back().first);
+  return (stages - 1) * steps / static_cast<double>(first.round_trips);
+}
+
 }  // namespace
 
 // Ranks hold the same stage if they share collectives that reach no two ranks of one pipeline.
@@ -87,9 +98,9 @@ Stages FindStages(const Job& job, const StepTable& table) {
   for (const StepTable::Row& row : table.rows) routines.push_back(RoutineOf(job, row));
   const std::vector<size_t> pipeline_of = FindPipelines(table, routines);
   if (pipeline_of.empty()) {
-    Stages one(1, std::vector<size_t>(routines.size()));
-    std::iota(one[0].begin(), one[0].end(), 0);
-    return one;
+    std::vector<size_t> all(routines.size());
+    std::iota(all.begin(), all.end(), 0);
+    return {{all}};
   }
   absl::flat_hash_map<int, std::vector<size_t>> members;
   for (size_t row = 0; row < routines.size(); ++row) {
@@ -102,12 +113,12 @@ Stages FindStages(const Job& job, const StepTable& table) {
     if (reached.size() < rows.size()) continue;
     for (const size_t row : rows) same_stage.Join(rows.front(), row);
   }
-  Stages stages;
+  Stages stages = {.bubble = BubbleOf(table, routines.front(), pipeline_of)};
   absl::flat_hash_map<size_t, size_t> places;
   for (size_t row = 0; row < routines.size(); ++row) {
-    const auto [place, is_new] = places.try_emplace(same_stage.Find(row), stages.size());
-    if (is_new) stages.emplace_back();
-    stages[place->second].push_back(row);
+    const auto [place, is_new] = places.try_emplace(same_stage.Find(row), stages.rows.size());
+    if (is_new) stages.rows.emplace_back();
+    stages.rows[place->second].push_back(row);
   }
   return stages;
 }

@@ -24,6 +24,10 @@ double MidMedian(std::span<const double> values) {
   return (LowerMedian(values) + ValueAtPlace(values, values.size() / 2)) / 2;
 }
 
+double LowerThird(std::span<const double> values) {
+  return ValueAtPlace(values, values.size() / 3);
+}
+
 double Mean(std::span<const double> values) {
   if (values.empty()) return 0;
   return std::accumulate(values.begin(), values.end(), 0.0) / static_cast<double>(values.size());

@@ -10,6 +10,7 @@ namespace ncclspy {
 // others show what is usual. All of these are 0 without values.
 double LowerMedian(std::span<const double> values);
 double MidMedian(std::span<const double> values);
+double LowerThird(std::span<const double> values);
 double Mean(std::span<const double> values);
 // Without the highest twentieth, which are pauses rather than steps.
 double TrimmedMean(std::span<const double> values);

@@ -43,7 +43,7 @@ bool RowOverlaps(const StepTable& table, const StepTable::Row& row) {
 }
 
 bool MayStillRun(const StackRef& stack) {
-  return stack != nullptr && (IsInBackwardPass(*stack) || PassesThrough(*stack, "/fsdp/") ||
+  return stack != nullptr && (IsInBackwardPass(*stack) || ReducesGradientsMeanwhile(*stack) || PassesThrough(*stack, "/fsdp/") ||
                               PassesThrough(*stack, "/deepspeed/runtime/zero/"));
 }
 
@@ -89,6 +89,31 @@ std::map<StretchKey, CodeStretch> StretchesOf(const StepTable& table, const Step
 double UsualPerStep(const SiteTimes& site, Nanos LaunchTotals::* time) {
   if (site.recent.empty()) return 0;
   return ToSeconds(std::ranges::min(site.recent, {}, time).*time) / kStepsPerSiteWindow;
+}
+
+double TimeOnTheWire(const StepTable& table) {
+  std::vector<double> in_collectives;
+  std::vector<double> of_one_transfer;
+  double most_transfers = 0;
+  for (const StepTable::Row& row : table.rows) {
+    double& collectives = in_collectives.emplace_back();
+    double transfers = 0;
+    std::vector<double> of_own_transfers;
+    for (const SiteTimes& site : row.times->sites) {
+      if (site.recent.empty()) continue;
+      const double wait = UsualPerStep(site, &LaunchTotals::wait);
+      const double launches = static_cast<double>(site.recent.front().launches) / kStepsPerSiteWindow;
+      if (IsCollective(site.op)) {
+        collectives += wait;
+      } else if (launches > 0) {
+        transfers += launches;
+        of_own_transfers.push_back(wait / launches);
+      }
+    }
+    if (transfers > 0) of_one_transfer.push_back(std::ranges::min(of_own_transfers));
+    most_transfers = std::max(most_transfers, transfers);
+  }
+  return std::ranges::min(in_collectives) + most_transfers * LowerMedian(of_one_transfer);
 }
 
 bool OverlapsCollectives(const StepTable& table) { return RowOverlaps(table, table.rows.front()); }

@@ -10,6 +10,9 @@ namespace ncclspy {
 // Per step, in the window in which there was least of it, which a checkpoint has not inflated.
 double UsualPerStep(const SiteTimes& site, Nanos LaunchTotals::* time);
 
+// Per step: the time that data takes to move when nobody is late, by the quickest calls.
+double TimeOnTheWire(const StepTable& table);
+
 // Whether the rank goes on working while its collectives run, as under DDP, FSDP and ZeRO. A rank
 // that is ahead then seems to wait and not to work, for much longer than the job loses.
 bool OverlapsCollectives(const StepTable& table);

@@ -38,6 +38,19 @@ TEST(WatchView, ScrollsNoFurtherThanTheEndWithTheVerdictOnTop) {
   EXPECT_THAT(text, HasSubstr("lines 132-150 of 150"));
 }
 
+TEST(WatchView, ASlowRankKeepsItsOwnRowAndItsShareOfWaits) {
+  WatchView view = ViewOfCommunicators(3);
+  view.slowdown = {.summary = "Rank 5 spends longer."};
+  for (RankRow& row : view.table[0].rows) {
+    row.is_slow = row.ranks[0] == 5;
+    row.wait_share = row.is_slow ? 0.01 : 0.23;
+  }
+  const std::string text = ScreenText(view, 24);
+  EXPECT_THAT(text, HasSubstr("\nSLOW  Rank 5 spends longer.\n"));
+  EXPECT_THAT(text, testing::ContainsRegex("\n  5 [^\n]* slow 1%"));
+  EXPECT_THAT(text, testing::ContainsRegex("\n  1-4, 6-7 [^\n]*  23%"));
+}
+
 TEST(WatchView, TheJobCannotSteerTheTerminal) {
   EXPECT_THAT(ScreenText(ViewOfCommunicators(1), 24), testing::Not(HasSubstr("\033")));
   EXPECT_THAT(PlainLines(ViewOfCommunicators(1), "12:00:00"), testing::Not(HasSubstr("\033")));

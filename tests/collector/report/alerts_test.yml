@@ -29,6 +29,20 @@ tests:
           - {labels: '{alertname="NcclRanksWaiting",job_id="hung"}', value: 1}
           - {labels: '{alertname="NcclRanksWaiting",job_id="victim"}', value: 1}
 
+  - name: only a live job that stays slow alerts
+    interval: 1m
+    input_series:
+      - {series: 'ncclspy_job_lost_fraction{job_id="slow",pattern="slow_rank"}', values: 0.2x20}
+      - {series: 'ncclspy_job_lost_fraction{job_id="slow",pattern="slow_link"}', values: 0x20}
+      - {series: 'ncclspy_job_ranks{job_id="slow",state="alive"}', values: 8x20}
+      - {series: 'ncclspy_job_lost_fraction{job_id="ended",pattern="slow_rank"}', values: 0.2x20}
+      - {series: 'ncclspy_job_ranks{job_id="ended",state="alive"}', values: 0x20}
+    promql_expr_test:
+      - expr: count by (alertname, job_id) (ALERTS{alertstate="firing"})
+        eval_time: 16m
+        exp_samples:
+          - {labels: '{alertname="NcclJobSlow",job_id="slow"}', value: 1}
+
   - name: a stale file and a deleted one both show a dead collector
     interval: 1m
     input_series:

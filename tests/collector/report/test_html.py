@@ -55,6 +55,23 @@ def test_shows_the_verdict_the_stack_diff_and_the_counts(browser, show):
     assert browser.texts(".other-jobs td")[0] == "healthy"
 
 
+def test_the_heat_map_shows_which_rank_is_slow_and_since_when(browser, show):
+    show("slow")
+    assert browser.texts("h1")[1].startswith("slow The last rank spends 130 ms")
+    heats = browser.evaluate("""[...document.querySelectorAll(".heat-row")].map((row) =>
+        [...row.querySelectorAll(".cell")].map((cell) => +cell.style.getPropertyValue("--heat")))""")
+    since_512 = [0] * 31 + [0.58] * 32
+    assert heats == [since_512, *[[0] * 63] * 3, since_512]
+    title = browser.evaluate("document.querySelector('.named > :last-child').title")
+    assert title == "rank 3, steps 1,008 to 1,023: works 130 ms a step, where 100 ms is usual"
+
+
+def test_the_heat_map_of_a_large_job_keeps_the_slow_rank_in_sight(browser, show):
+    show("slow", ranks=1000)
+    assert len(browser.texts(".heat-row")) == 1 + 63
+    assert browser.texts(".named > .label")[0].startswith("ranks 992-999")
+
+
 def test_shows_where_the_sides_part_inside_a_framework(browser, show):
     show("framework")
     assert browser.texts(".verdict td .place") == [

@@ -46,6 +46,14 @@ def test_absent_ranks_are_not_among_the_calls():
     assert report["ranks"][0]["inspection"]["state"] == "sleeping"
 
 
+def test_a_slowdown_is_there_only_when_there_is_one():
+    assert "slowdown" not in report_of("healthy")
+    slowdown = report_of("slow")["slowdown"]
+    assert slowdown.items() >= {"pattern": "slow_rank", "lost_fraction": 0.23}.items()
+    assert slowdown["ranks"] == [3]
+    assert [slowdown["stretch"][end]["user_frame"]["line"] for end in ("from", "to")] == [263, 204]
+
+
 def test_unseen_ranks_are_listed():
     assert report_of("bare")["ranks"][1] == {"rank": 1, "host": "", "pid": 0, "state": "unseen"}
 

@@ -36,6 +36,14 @@ def test_covers_every_job_although_their_ids_are_equal():
     assert series[f"ncclspy_job_collectives_total{{{first}}}"] == 4 * 199006
 
 
+def test_a_slowdown_has_its_pattern_loss_and_rank():
+    series = series_of("slow", "healthy")
+    slow, healthy = 'job_id="4711",attempt="0"', 'job_id="4711~2",attempt="0"'
+    lost = {name: value for name, value in series.items() if "lost_fraction" in name and value}
+    assert lost == {f'ncclspy_job_lost_fraction{{{slow},pattern="slow_rank"}}': 0.23}
+    assert [series[f"ncclspy_job_slow_rank{{{job}}}"] for job in (slow, healthy)] == [3, -1]
+
+
 def test_without_jobs_it_still_shows_that_the_collector_ran():
     assert series_of() == {"ncclspy_collection_timestamp_seconds": 1.8e9, "ncclspy_jobs": 0}
 

@@ -30,7 +30,7 @@ inline std::string SegmentBytes(const segment::Image& image, uint32_t growth = 0
     image.checkpoints, image.calls, threads, image.gpu_progress, image.site_counts, image.errors,
     image.stacks, image.python_frames, image.native_frames, image.modules, image.strings,
     image.environment, image.python_lists, image.native_lists, image.store_waits, image.exceptions,
-    image.backward_passes, image.module_turns, image.transports, image.links);
+    image.backward_passes, image.module_turns, image.transports, image.links, image.steps, image.step_windows, image.site_times, image.gpu_site_times);
   Header header = {.format_version = image.format_version,
                    .section_count = kSectionCount,
                    .file_size = bytes.size()};
@@ -118,6 +118,29 @@ inline void AddStuckLink(segment::Image& image) {
     link.checked = CheckSum(link);
     link.moved = 1'000'000'000;
   }
+}
+
+// Adds 20 steps of 200 ms, for which rank 1 works throughout and rank 0 half of the time.
+inline void AddSlowSteps(segment::Image& image) {
+  const uint64_t wait = image.communicators[0].rank == 0 ? 100'000'000 : 0;
+  const uint64_t work = 200'000'000 - wait;
+  for (uint64_t step = 1; step <= 20; ++step) {
+    for (const auto timed_by : {segment::TimedBy::kHost, segment::TimedBy::kGpu}) {
+      image.steps.push_back({2, timed_by, segment::CountedBy::kOptimizerSteps, 1, 0, step, 1, work,
+                             wait, work, work, 256});
+    }
+  }
+  image.step_windows = image.steps;
+  const segment::Totals window = {4, 4 * work, 4 * wait};
+  image.site_times = image.gpu_site_times = {{.version = 2,
+                                              .communicator = 1,
+                                              .stack = 1,
+                                              .previous_stack = 1,
+                                              .flags = segment::kBeginsStep,
+                                              .op = segment::Op::kAllReduce,
+                                              .run = {20, 20 * work, 20 * wait},
+                                              .windows = {4, 5, 2, 3},
+                                              .recent = {window, window, window, window}}};
 }
 
 }  // namespace ncclspy::testing

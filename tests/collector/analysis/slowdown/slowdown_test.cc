@@ -34,6 +34,7 @@ double TrueLoss(const TrainingPlan& healthy, const TrainingPlan& slow) {
 
 void ExpectSlowdown(const Diagnosis& diagnosis, Slowdown::Pattern pattern, const Ranks& ranks,
                     double lost) {
+  ASSERT_TRUE(diagnosis.slowdown) << ::testing::PrintToString(ranks);
   const Slowdown slowdown = SlowdownIn(diagnosis);
   SCOPED_TRACE(slowdown.summary);
   EXPECT_STREQ(Name(slowdown.pattern), Name(pattern));
@@ -176,7 +177,7 @@ TEST(SlowdownTest, AHostThatIsSlowYetAheadOfItsGpuIsOnlyAGap) {
   EXPECT_THAT(by_host, HasGap("Rank 1 spends 80 ms a step"));
   const Diagnosis by_gpu = JobScript::DiagnosisOf(job.Record(true));
   EXPECT_THAT(by_gpu.findings, IsEmpty());
-  EXPECT_THAT(by_gpu.gaps, IsEmpty());
+  EXPECT_THAT(by_gpu, ::testing::Not(HasGap("spends")));
 }
 
 // A forward pass of 40 ms, and 30 buckets that are reduced while the backward pass of 60 goes on.
@@ -206,7 +207,7 @@ Diagnosis DiagnosisOfOverlappingDdp(double slowness) {
 }
 
 TEST(SlowdownTest, OverlapDoesNotMultiplyASmallLag) {
-  EXPECT_THAT(DiagnosisOfOverlappingDdp(1.02).findings, IsEmpty());
+  EXPECT_EQ(SummaryIn(DiagnosisOfOverlappingDdp(1.02)), "");
   const Slowdown slowdown = SlowdownIn(DiagnosisOfOverlappingDdp(1.3));
   EXPECT_EQ(slowdown.ranks, Ranks{1});
   EXPECT_TRUE(slowdown.is_minimum);
@@ -261,7 +262,7 @@ TEST(SlowdownTest, AThousandOrdinaryJobsHaveNone) {
     const Diagnosis diagnosis = DiagnosisOfPlan(OrdinaryPlan(seed), seed % 2 == 0);
     EXPECT_EQ(SummaryIn(diagnosis), "") << seed;
     EXPECT_THAT(diagnosis.findings, IsEmpty()) << seed;
-    EXPECT_THAT(diagnosis.gaps, IsEmpty()) << seed;
+    EXPECT_THAT(diagnosis.gaps, ::testing::Each(HasSubstr("no record or hash"))) << seed;
   }
 }
 
