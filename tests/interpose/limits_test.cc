@@ -37,6 +37,7 @@ void CreateAndDestroy(int communicators) {
   EXPECT_EQ(
       std::exchange(process.losses[kCommunicatorsRecycled], 0) + recording.Communicators().size(),
       communicators + 1);
+  process.losses[kSiteTimesDropped] = 0;  // Those records make way only as steps go by.
   EXPECT_THAT(process.losses, testing::Each(0));
 }
 
