@@ -11,9 +11,9 @@
 #include "collector/analysis/explain/steps.h"
 #include "collector/analysis/explain/suspect_hosts.h"
 #include "collector/analysis/explain/timeline.h"
+#include "collector/analysis/join/clocks.h"
 #include "collector/analysis/join/jobs.h"
 #include "collector/analysis/slowdown/slowdown.h"
-#include "collector/analysis/join/clocks.h"
 
 namespace ncclspy {
 namespace {

@@ -180,8 +180,9 @@ CatalogueEntries AbsentRankCodes() {
                 "at fault.",
        .confirm = "Log each rank's tokens and loading time per step, and look for Python's garbage "
                   "collection.",
-       .fix = "Give the ranks batches of equal cost, by packing or sorting sequences by length, and "
-              "collect garbage on all ranks in the same step.",
+       .fix =
+           "Give the ranks batches of equal cost, by packing or sorting sequences by length, and "
+           "collect garbage on all ranks in the same step.",
        .severity = Severity::kWarning},
       {.code = Code::kSlowLink,
        .cause = "Collectives take long although no rank is late to them.",

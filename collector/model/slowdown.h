@@ -39,9 +39,9 @@ struct Slowdown {
   double step_seconds = 0;
   std::optional<uint64_t> since_step;  // If the job was faster before.
 
-  std::optional<CodeStretch> stretch;    // Where most of the extra work is.
-  std::string summary;               // One sentence.
-  std::vector<std::string> reasons;  // A few more.
+  std::optional<CodeStretch> stretch;  // Where most of the extra work is.
+  std::string summary;                 // One sentence.
+  std::vector<std::string> reasons;    // A few more.
 };
 
 const char* Name(Slowdown::Pattern pattern);  // "slow_rank"

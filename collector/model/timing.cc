@@ -10,7 +10,8 @@ std::optional<double> RecentWaitShare(const Timing& timing) {
   const Times& times = shows_waits ? timing.gpu : timing.host;
   double wait = 0;
   double duration = 0;
-  for (const StepTimes& step : times.latest | std::views::reverse | std::views::take(kRecentSteps)) {
+  for (const StepTimes& step :
+       times.latest | std::views::reverse | std::views::take(kRecentSteps)) {
     shows_waits |= step.has_waited;
     wait += ToSeconds(step.wait);
     duration += ToSeconds(step.duration());

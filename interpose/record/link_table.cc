@@ -17,9 +17,9 @@ constexpr int kTransportShift = 53;
 uint64_t KeyOfLink(uint32_t transport, const LinkTable::End& end) {
   constexpr uint64_t kRankMask = (1 << 20) - 1;
   static_assert(kMostTransports <= 1 << 11);
-  return uint64_t{transport} << kTransportShift | (end.rank & kRankMask) << 33 | (end.peer & kRankMask) << 13 |
-         uint64_t{end.channel} << 5 | static_cast<uint64_t>(end.role) << 3 |
-         static_cast<uint64_t>(end.pattern);
+  return uint64_t{transport} << kTransportShift | (end.rank & kRankMask) << 33 |
+         (end.peer & kRankMask) << 13 | uint64_t{end.channel} << 5 |
+         static_cast<uint64_t>(end.role) << 3 | static_cast<uint64_t>(end.pattern);
 }
 
 }  // namespace
@@ -33,8 +33,8 @@ bool LinkTable::Init(const SegmentFile& file) {
   entries_ = MapArray<Entry>(links.capacity);
   buckets_ = MapArray<uint32_t>(kBuckets);
   launch_times_ = MapArray<uint64_t>(kLaunchTimes);
-  return launch_times_ != nullptr && owners_ != nullptr && entries_ != nullptr && buckets_ != nullptr && links_.Init(links) &&
-         transports_.Init(transports);
+  return launch_times_ != nullptr && owners_ != nullptr && entries_ != nullptr &&
+         buckets_ != nullptr && links_.Init(links) && transports_.Init(transports);
 }
 
 uint32_t LinkTable::AddTransport(const ProfiledCommunicator& communicator,

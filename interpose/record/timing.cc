@@ -28,7 +28,8 @@ void OpenEventQueue(ThreadState& thread) {
 
 void GpuWait::Before(const Invocation& invocation) {
   if (Ignores() || Recorder::Current() == nullptr) return;
-  if (ThreadState* thread = ThreadState::Get(invocation.library, false)) began_ = thread->clock.Read();
+  if (ThreadState* thread = ThreadState::Get(invocation.library, false))
+    began_ = thread->clock.Read();
 }
 
 void GpuWait::After(const Invocation&, int) const {
@@ -46,10 +47,10 @@ void GpuWait::After(const Invocation&, int) const {
 Chore BeginTiming(Recorder& recorder) {
   using enum segment::SectionKind;
   const SegmentFile& file = recorder.file;
-  recorder.timekeeper.Init({file.table<segment::StepTimes>(kSteps),
-                            file.table<segment::StepTimes>(kStepWindows),
-                            file.table<segment::SiteTimes>(kSiteTimes)},
-                           file.table<segment::SiteTimes>(kGpuSiteTimes), file.process().losses);
+  recorder.timekeeper.Init(
+      {file.table<segment::StepTimes>(kSteps), file.table<segment::StepTimes>(kStepWindows),
+       file.table<segment::SiteTimes>(kSiteTimes)},
+      file.table<segment::SiteTimes>(kGpuSiteTimes), file.process().losses);
   return {KeepTime, &recorder, recorder.timekeeper.times_gpu() ? kGpuSamplesPerBeat : 1};
 }
 

@@ -27,7 +27,9 @@ class GpuWait {
   static constexpr bool kAllowsCallsWithin = true;
 
   // Threads that only load data wait for their own copies.
-  static bool Ignores() { return ThreadState::Current() == nullptr && !ThreadState::works_for_autograd; }
+  static bool Ignores() {
+    return ThreadState::Current() == nullptr && !ThreadState::works_for_autograd;
+  }
 
   explicit GpuWait(Kind kind) : kind_(kind) {}
 

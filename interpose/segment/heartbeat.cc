@@ -78,8 +78,8 @@ void SampleStepsInFlight(const SegmentFile& file, uint64_t elapsed) {
 // Returns the time, once a beat is due.
 uint64_t AwaitBeat(uint64_t previous) {
   for (;;) {
-    const timespec pause = {.tv_nsec = static_cast<long>(kBeatInterval) /
-                                       heartbeat_chore.times_per_beat};
+    const timespec pause = {.tv_nsec =
+                                static_cast<long>(kBeatInterval) / heartbeat_chore.times_per_beat};
     nanosleep(&pause, nullptr);
     heartbeat_chore.run(heartbeat_chore.argument);
     const uint64_t now = ReadClock(CLOCK_MONOTONIC);

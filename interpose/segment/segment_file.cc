@@ -29,7 +29,8 @@ const char* SegmentFile::Fill(int file, size_t size, const segment::Process& ide
     alignas(segment::Header) char first_page[kSectionAlignment];
     segment::Process process;
   } front = {.process = identity};
-  WriteLayout(front.first_page, size, {identity.profiling != segment::Profiling::kOff, WantsGpuProgress()});
+  WriteLayout(front.first_page, size,
+              {identity.profiling != segment::Profiling::kOff, WantsGpuProgress()});
   errno = ENOSPC;  // What a short write means.
   if (pwrite(file, &front, sizeof(front), 0) != sizeof(front)) return strerror(errno);
   // Reserving every page now means that a full file system is never a SIGBUS later.

@@ -6,10 +6,10 @@ namespace ncclspy::preload {
 
 SiteLog::Entry* SiteLog::EntryFor(const segment::SiteTimes& site, uint32_t window) {
   constexpr uint32_t kProbes = 64;
-  const uint64_t key = segment::Mix(
-      segment::Mix(0, uint64_t{site.communicator} << 32 | uint64_t{site.stack} << 16 |
-                          site.previous_stack),
-      static_cast<uint64_t>(site.op) << 8 | site.flags);
+  const uint64_t key =
+      segment::Mix(segment::Mix(0, uint64_t{site.communicator} << 32 | uint64_t{site.stack} << 16 |
+                                       site.previous_stack),
+                   static_cast<uint64_t>(site.op) << 8 | site.flags);
   Entry* chosen = nullptr;
   for (uint32_t probe = 0; probe < kProbes; ++probe) {
     Entry& entry = entries_[((key >> 32) + probe) % kEntries];

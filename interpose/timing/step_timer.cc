@@ -58,9 +58,7 @@ void StepTimer::BeginStep() {
     ++ended_steps_;
   }
   position_ = next;
-  step_ = {.timed_by = timed_by_,
-           .counted_by = next.counted_by,
-           .first = next.step};
+  step_ = {.timed_by = timed_by_, .counted_by = next.counted_by, .first = next.step};
   step_is_whole_ = true;
 }
 

@@ -8,14 +8,16 @@ namespace {
 constexpr uint32_t kMostLatestSteps = 256;
 constexpr uint32_t kMostWindows = 64;
 
-Table<segment::StepTimes> PartOf(Table<segment::StepTimes> table, uint32_t parts, uint32_t part, uint32_t most) {
+Table<segment::StepTimes> PartOf(Table<segment::StepTimes> table, uint32_t parts, uint32_t part,
+                                 uint32_t most) {
   const uint32_t capacity = std::min(table.capacity / parts, most);
   return {table.records + size_t{part} * capacity, capacity};
 }
 
 }  // namespace
 
-void Timekeeper::Init(const StepTimer::Tables& tables, Table<segment::SiteTimes> gpu_sites, uint64_t* losses) {
+void Timekeeper::Init(const StepTimer::Tables& tables, Table<segment::SiteTimes> gpu_sites,
+                      uint64_t* losses) {
   times_gpu_ = gpu_sites.capacity != 0;
   losses_ = losses;
   const uint32_t parts = times_gpu_ ? 2 : 1;

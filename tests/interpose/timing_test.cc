@@ -113,7 +113,8 @@ TEST(Timing, OptimizerStepsReplaceWhatWasCountedBefore) {
   int call = 0;
   TakeSteps(12, [&] {
     torch::autograd::Engine().execute({}, {}, false, false, false, {}, false);
-    if (++call % 3 == 0) torch::autograd::profiler::record_function_enter_new("Optimizer.step#", {});
+    if (++call % 3 == 0)
+      torch::autograd::profiler::record_function_enter_new("Optimizer.step#", {});
   });
   std::vector<StepTimes> steps;
   WaitUntil([&] {

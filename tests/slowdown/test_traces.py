@@ -54,7 +54,9 @@ class Trace:
             worker = row["step"], row["stage"], row["dp_rank"]
             if (row["optype"], row["stage"]) == ("layernorm-grads-all-reduce", self.stages - 1):
                 start = min(busy_until[worker], row["start_ts"])
-                idle += [row | {"optype": "idle", "start_ts": start, "duration": row["start_ts"] - start}]
+                idle += [
+                    row | {"optype": "idle", "start_ts": start, "duration": row["start_ts"] - start}
+                ]
             busy_until[worker] = max(busy_until.get(worker, 0), row["start_ts"] + row["duration"])
         return idle
 
@@ -92,7 +94,9 @@ class Trace:
         command = [COLLECT, "--format", "json", "-"]
         report = json.loads(subprocess.run(command, input=snapshot, **run).stdout)
         slowdown = report["slowdown"]
-        estimates = [slowdown[key] for key in ("lost_fraction", "lost_to_imbalance") if key in slowdown]
+        estimates = [
+            slowdown[key] for key in ("lost_fraction", "lost_to_imbalance") if key in slowdown
+        ]
         print(
             f"\n{self.name}, {'with' if self.with_idle_time else 'without'} the idle time:",
             f"published {PUBLISHED[self.name]}, estimated",

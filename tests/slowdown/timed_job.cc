@@ -17,7 +17,8 @@ using preload::TimingEvent;
 
 segment::Op RecordedOp(Op op) {
   auto recorded = segment::Op::kAllReduce;
-  while (ModelOp(recorded) != op) recorded = static_cast<segment::Op>(static_cast<int>(recorded) + 1);
+  while (ModelOp(recorded) != op)
+    recorded = static_cast<segment::Op>(static_cast<int>(recorded) + 1);
   return recorded;
 }
 
@@ -59,8 +60,10 @@ uint64_t TimedJob::OnClockOf(int rank, double seconds) const {
 void TimedJob::Group(const std::string& id, const std::vector<int>& members) {
   if (!groups_.try_emplace(id, members).second) return;
   for (size_t i = 0; i < members.size(); ++i) {
-    processes_[members[i]].memberships.push_back(
-        {.id = id, .name = id, .size = static_cast<int>(members.size()), .rank = static_cast<int>(i)});
+    processes_[members[i]].memberships.push_back({.id = id,
+                                                  .name = id,
+                                                  .size = static_cast<int>(members.size()),
+                                                  .rank = static_cast<int>(i)});
   }
 }
 
@@ -84,9 +87,9 @@ void TimedJob::Add(int rank, const Launch& launch) {
     own.kernels.back().second = std::max(own.kernels.back().second, ended);
     return;
   }
-  own.events.push_back({issued, launch.count, static_cast<uint32_t>(membership - memberships.begin()),
-                        static_cast<uint16_t>(launch.line), RecordedOp(launch.op),
-                        TimingEvent::kLaunch});
+  own.events.push_back(
+      {issued, launch.count, static_cast<uint32_t>(membership - memberships.begin()),
+       static_cast<uint16_t>(launch.line), RecordedOp(launch.op), TimingEvent::kLaunch});
   own.issued.push_back(issued);
   own.kernels.emplace_back(OnClockOf(rank, launch.started), ended);
 }

@@ -20,7 +20,7 @@ class TimedJob {
     std::string group = "world";
     int peer = -1;  // A global rank.
     uint64_t count = 1;
-    double issued = 0;  // By the host.
+    double issued = 0;   // By the host.
     double started = 0;  // On the GPU.
     double ended = 0;
   };

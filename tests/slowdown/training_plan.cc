@@ -15,11 +15,16 @@ using Members = std::vector<int>;
 class Trainer {
  public:
   explicit Trainer(const TrainingPlan& plan)
-      : plan_(plan), job_(plan.ranks(), plan.ranks_per_host), gpu_(plan.ranks()), host_(plan.ranks()) {
+      : plan_(plan),
+        job_(plan.ranks(), plan.ranks_per_host),
+        gpu_(plan.ranks()),
+        host_(plan.ranks()) {
     for (int rank = 0; rank < plan.ranks(); ++rank) {
       const int per_replica = plan.tensor * plan.stages;
-      if (plan.tensor > 1) job_.Group(TensorGroup(rank), Every(rank - rank % plan.tensor, 1, plan.tensor));
-      if (plan.replicas > 1) job_.Group(DataGroup(rank), Every(rank % per_replica, per_replica, plan.replicas));
+      if (plan.tensor > 1)
+        job_.Group(TensorGroup(rank), Every(rank - rank % plan.tensor, 1, plan.tensor));
+      if (plan.replicas > 1)
+        job_.Group(DataGroup(rank), Every(rank % per_replica, per_replica, plan.replicas));
     }
   }
 
@@ -152,7 +157,8 @@ TrainingPlan OrdinaryPlan(uint64_t seed) {
   TrainingPlan plan = {.tensor = random.OneOf({1, 1, 2}), .stages = random.OneOf({1, 1, 2, 4})};
   plan.replicas = plan.stages > 1 ? random.OneOf({1, 2, 4}) : random.OneOf({2, 3, 4, 8, 32});
   plan.ranks_per_host = random.OneOf({2, 4, 8});
-  plan.microbatches = plan.stages > 1 ? plan.stages * random.OneOf({1, 2, 4}) : random.OneOf({1, 2});
+  plan.microbatches =
+      plan.stages > 1 ? plan.stages * random.OneOf({1, 2, 4}) : random.OneOf({1, 2});
   plan.steps = static_cast<int>(random.Between(30, 120));
   plan.work = random.OneOf({0.05, 0.1, 0.3}) / plan.microbatches;
   plan.transfer = plan.work * random.OneOf({0.002, 0.01, 0.03});

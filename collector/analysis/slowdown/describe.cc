@@ -14,9 +14,10 @@
 namespace ncclspy {
 namespace {
 
-std::string InSeconds(double seconds) { 
+std::string InSeconds(double seconds) {
   constexpr double kLongest = 1e9;  // A corrupt file may hold more than Nanos can.
-  return FormatDuration(FromSeconds(std::min(seconds, kLongest))); }
+  return FormatDuration(FromSeconds(std::min(seconds, kLongest)));
+}
 
 std::vector<int> RanksOfRows(const StepTable& table, const std::vector<size_t>& rows) {
   std::vector<int> ranks;
@@ -41,7 +42,8 @@ std::string Between(const CodeStretch& stretch) {
 std::vector<std::string> WhollySlowHosts(const StepTable& table, const Loss& loss) {
   std::map<std::string, std::pair<size_t, size_t>> slow_of_all;
   for (const StepTable::Row& row : table.rows) ++slow_of_all[HostForNccl(*row.process)].second;
-  for (const size_t row : loss.slow_rows) ++slow_of_all[HostForNccl(*table.rows[row].process)].first;
+  for (const size_t row : loss.slow_rows)
+    ++slow_of_all[HostForNccl(*table.rows[row].process)].first;
   std::set<std::string> hosts;
   for (const size_t row : loss.slow_rows) {
     const Process& process = *table.rows[row].process;
@@ -138,7 +140,8 @@ std::string DescribeLink(const Job& job, const StepTable& table, const Loss& los
 std::string DescribeUnevenWork(const Loss& loss, const std::optional<CodeStretch>& stretch) {
   return absl::StrCat("A different rank is last in each step: it works for ",
                       InSeconds(loss.slow_time), " where a typical one works for ",
-                      InSeconds(loss.usual_time), stretch ? ", most of it " + Between(*stretch) : "");
+                      InSeconds(loss.usual_time),
+                      stretch ? ", most of it " + Between(*stretch) : "");
 }
 
 std::string DescribeBasis(const Slowdown& slowdown) {
@@ -170,18 +173,16 @@ std::string DescribeExtraWork(const StepTable& table, const Loss& loss) {
   const char* others = is_stage ? "other stages" : "the others";
   const std::optional<CodeStretch> stretch = LocateExtraWork(table, loss).largest;
   // A stretch speaks for the whole only if it has most of the extra work.
-  if (stretch && stretch->usual_time &&
-      2 * (stretch->time - *stretch->usual_time) >= loss.saved) {
+  if (stretch && stretch->usual_time && 2 * (stretch->time - *stretch->usual_time) >= loss.saved) {
     return absl::StrCat(subject, is_one ? " spends " : " spend ", InSeconds(stretch->time),
                         " a step ", Between(*stretch), " where ", others, " spend ",
                         InSeconds(*stretch->usual_time));
   }
-  return absl::StrCat(subject, is_one ? " works for " : " work for ", InSeconds(loss.slow_time),
-                      " a step",
-                      stretch ? absl::StrCat(", ", InSeconds(stretch->time), " of it ",
-                                             Between(*stretch), ",")
-                              : "",
-                      " where ", others, " work for ", InSeconds(loss.usual_time));
+  return absl::StrCat(
+      subject, is_one ? " works for " : " work for ", InSeconds(loss.slow_time), " a step",
+      stretch ? absl::StrCat(", ", InSeconds(stretch->time), " of it ", Between(*stretch), ",")
+              : "",
+      " where ", others, " work for ", InSeconds(loss.usual_time));
 }
 
 Slowdown DescribeLoss(const Job& job, const StepTable& table, const Stages& stages,
@@ -216,7 +217,8 @@ Slowdown DescribeLoss(const Job& job, const StepTable& table, const Stages& stag
     slowdown.reasons.push_back(absl::StrCat(
         "With that work spread over all stages, it would be ",
         FormatShare(*slowdown.lost_to_imbalance), " faster.",
-        loss.slow_rows.size() == 1 ? " With one rank in the stage, a slow GPU looks the same." : ""));
+        loss.slow_rows.size() == 1 ? " With one rank in the stage, a slow GPU looks the same."
+                                   : ""));
   }
   if (!loss.slow_rows.empty() && !loss.usual_rows.empty()) TellWhoWaits(job, table, loss, slowdown);
   if (loss.pattern == Slowdown::kSlowLink && loss.slow_rows.empty() && !HasTransportCounters(job))

@@ -23,7 +23,8 @@ constexpr double kMeanPerLowerThird = 2;
 
 // Medians, so that steps with a checkpoint or an evaluation do not count.
 struct UsualWork {
-  UsualWork(const StepSpan& span, const Stages& stages, Nanos StepTimes::* work, double (*average)(std::span<const double>) = LowerMedian) {
+  UsualWork(const StepSpan& span, const Stages& stages, Nanos StepTimes::* work,
+            double (*average)(std::span<const double>) = LowerMedian) {
     for (size_t row = 0; row < span.table.rows.size(); ++row)
       of_row.push_back(average(span.Series(row, work)));
     for (const auto& rows : stages.rows) {
@@ -53,7 +54,8 @@ bool IsSteady(std::span<const double> saved, size_t some, size_t all) {
   const double typical = LowerMedian(saved);
   const size_t slow_steps = std::ranges::count_if(saved, [&](double s) { return 3 * s > typical; });
   return typical > 0 &&
-         static_cast<double>(slow_steps) >= kLeastShareOfSlowSteps * static_cast<double>(saved.size()) &&
+         static_cast<double>(slow_steps) >=
+             kLeastShareOfSlowSteps * static_cast<double>(saved.size()) &&
          2 * LowerMedian(saved.last(kCurrentSteps)) > typical &&
          ChanceOfBeingLast(some, all, slow_steps, saved.size()) <= kMostChance;
 }
@@ -69,10 +71,10 @@ double TimeBeyondBubble(const StepSpan& span, const Stages& stages, const UsualW
   return beyond > 0 ? beyond : kUnbounded;  // Its schedule has a smaller bubble than that.
 }
 
-// Completes a loss whose rows are set. `some` of `all` ranks, or stages, are slow, and `most` bounds
-// what is saved.
-std::optional<Loss> Weigh(const StepSpan& span, const Stages& stages, const UsualWork& usual, Loss loss, size_t some,
-                          size_t all, double most) {
+// Completes a loss whose rows are set. `some` of `all` ranks, or stages, are slow, and `most`
+// bounds what is saved.
+std::optional<Loss> Weigh(const StepSpan& span, const Stages& stages, const UsualWork& usual,
+                          Loss loss, size_t some, size_t all, double most) {
   std::vector<bool> is_slow(usual.of_row.size());
   for (const size_t row : loss.slow_rows) is_slow[row] = true;
   std::vector<size_t> others;
@@ -129,7 +131,8 @@ std::optional<Loss> FindSlowRanks(const StepSpan& span, const Stages& stages) {
       }
     }
   }
-  return Weigh(span, stages, usual, loss, loss.slow_rows.size(), usual.of_row.size(), *slowest - without_it);
+  return Weigh(span, stages, usual, loss, loss.slow_rows.size(), usual.of_row.size(),
+               *slowest - without_it);
 }
 
 std::optional<Loss> FindSlowStages(const StepSpan& span, const Stages& stages) {
@@ -148,14 +151,16 @@ std::optional<Loss> FindSlowStages(const StepSpan& span, const Stages& stages) {
   double others_in_sum = 0;
   for (size_t stage = 0; stage < stages.rows.size(); ++stage) {
     const bool is_slow = usual.of_stage[stage] > (loss.slow_time + loss.usual_time) / 2;
-    std::ranges::copy(stages.rows[stage], std::back_inserter(is_slow ? loss.slow_rows : loss.usual_rows));
+    std::ranges::copy(stages.rows[stage],
+                      std::back_inserter(is_slow ? loss.slow_rows : loss.usual_rows));
     slow_stages += is_slow;
     if (!is_slow) next_slowest = std::max(next_slowest, usual.of_stage[stage]);
     double& in_sum = is_slow ? slow_in_sum : others_in_sum;
     in_sum = std::max(in_sum, summed.of_stage[stage]);
   }
   if (slow_stages == 0) return std::nullopt;
-  return Weigh(span, stages, usual, loss, slow_stages, stages.rows.size(), std::min(loss.slow_time - next_slowest, slow_in_sum - others_in_sum));
+  return Weigh(span, stages, usual, loss, slow_stages, stages.rows.size(),
+               std::min(loss.slow_time - next_slowest, slow_in_sum - others_in_sum));
 }
 
 std::optional<Loss> FindUnevenWork(const StepSpan& span, const Stages& stages,
@@ -189,7 +194,8 @@ std::optional<Loss> FindUnevenWork(const StepSpan& span, const Stages& stages,
   loss.step_time = std::max(TrimmedMean(span.durations()), loss.slow_time);
   // Checkpoints and evaluations raise the mean, but leave the better steps alone. And what stays
   // below the slowest rank's usual work costs nothing.
-  loss.saved = std::min({Mean(saved), kMeanPerMedian * MidMedian(saved), kMeanPerLowerThird * LowerThird(saved),
+  loss.saved = std::min({Mean(saved), kMeanPerMedian * MidMedian(saved),
+                         kMeanPerLowerThird * LowerThird(saved),
                          Mean(longest) - std::ranges::max(usual.of_row)});
   for (size_t row = 0; row < usual.of_row.size(); ++row)  // If it moves, every rank waits.
     loss.saved = std::min(loss.saved, 2 * Mean(span.Series(row, &StepTimes::wait)));

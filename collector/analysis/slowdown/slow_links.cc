@@ -135,7 +135,8 @@ std::optional<Loss> FindSlowLink(const Job& job, const StepSpan& span,
                .step_time = TrimmedMean(span.durations()),
                .slow_time = MedianOver(judged, &Period::least_wait)};
   const auto is_enough = [&](double saved) {
-    return saved >= kLeastUnsteadyLostFraction * loss.step_time && saved >= ToSeconds(kLeastLateness);
+    return saved >= kLeastUnsteadyLostFraction * loss.step_time &&
+           saved >= ToSeconds(kLeastLateness);
   };
   if (!is_enough(loss.slow_time)) return std::nullopt;
 
@@ -157,7 +158,8 @@ std::optional<Loss> FindSlowLink(const Job& job, const StepSpan& span,
   const auto is_slow = [&](const Period& step) {
     return step.least_wait * static_cast<double>(step.steps) > loss.usual_time + loss.saved / 3;
   };
-  if (!is_enough(loss.saved) || 5 * std::ranges::count_if(judged, is_slow) < 4 * std::ssize(judged) ||
+  if (!is_enough(loss.saved) ||
+      5 * std::ranges::count_if(judged, is_slow) < 4 * std::ssize(judged) ||
       !is_slow(judged.back()))
     return std::nullopt;
 

@@ -26,15 +26,17 @@ struct TimesView {
   std::vector<int> suspects;  // Ranks with extra work, whether or not it is known to cost time.
 };
 
-std::optional<Loss> OverLongestSpan(
-    const StepTable& table, absl::FunctionRef<std::optional<Loss>(const StepSpan&)> find) {
+std::optional<Loss> OverLongestSpan(const StepTable& table,
+                                    absl::FunctionRef<std::optional<Loss>(const StepSpan&)> find) {
   for (const StepSpan& span : SpansToJudge(table)) {
     if (std::optional<Loss> loss = find(span)) return loss;
   }
   return std::nullopt;
 }
 
-bool HasWaited(const Times& times) { return std::ranges::any_of(times.latest, &StepTimes::has_waited); }
+bool HasWaited(const Times& times) {
+  return std::ranges::any_of(times.latest, &StepTimes::has_waited);
+}
 
 // Takes off what is not known to cost the job time. False if too little is left.
 bool KeepWhatIsSure(Loss& loss, TimesView& view) {
@@ -161,8 +163,8 @@ std::optional<Slowdown> FindSlowdown(const Job& job, Notes& notes) {
 
   std::optional<TimesView> view = Examine(job, TimedBy::kHost);
   std::optional<TimesView> gpu = Examine(job, TimedBy::kGpu);
-  if (gpu && (!view || (gpu->table.rows.size() >= view->table.rows.size() &&
-                        !HostSeesMore(*view, *gpu))))
+  if (gpu &&
+      (!view || (gpu->table.rows.size() >= view->table.rows.size() && !HostSeesMore(*view, *gpu))))
     view = std::move(gpu);
   if (!view) return std::nullopt;
   StateLimits(*view, notes);

@@ -81,7 +81,8 @@ std::vector<size_t> FindPipelines(const StepTable& table, const std::vector<Rout
   return pipeline_of;
 }
 
-double BubbleOf(const StepTable& table, const Routine& first, const std::vector<size_t>& pipeline_of) {
+double BubbleOf(const StepTable& table, const Routine& first,
+                const std::vector<size_t>& pipeline_of) {
   if (table.counted_by != CountedBy::kOptimizerSteps || table.lacks_ranks || first.round_trips == 0)
     return 0;
   const auto stages = static_cast<double>(std::ranges::count(pipeline_of, pipeline_of.front()));

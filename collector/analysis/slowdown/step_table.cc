@@ -9,7 +9,8 @@
 namespace ncclspy {
 namespace {
 
-// Ranks that wait for each other take equally long over the same steps, but for hosts that run ahead.
+// Ranks that wait for each other take equally long over the same steps, but for hosts that run
+// ahead.
 constexpr double kMostPaceRatio = 1.4;
 
 double TimeOf(std::span<const StepTimes> steps) {

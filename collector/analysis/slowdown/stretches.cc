@@ -11,7 +11,8 @@ namespace ncclspy {
 namespace {
 
 constexpr size_t kMostRowsCompared = 15;
-// Ranks with less than this share of the slow rank's work had their collectives queued back to back.
+// Ranks with less than this share of the slow rank's work had their collectives queued back to
+// back.
 constexpr double kBackToBack = 0.1;
 
 StackRef StackAt(const StepTable::Row& row, uint32_t stack) {
@@ -33,8 +34,8 @@ bool ReducesGradientsMeanwhile(const Stack& stack) {
 bool RowOverlaps(const StepTable& table, const StepTable::Row& row) {
   uint64_t launches = 0;
   for (const SiteTimes& site : row.times->sites) {
-    const bool is_seen_alone =
-        table.timed_by == TimedBy::kGpu || row.process->BackendOf(site.membership) == Backend::kGloo;
+    const bool is_seen_alone = table.timed_by == TimedBy::kGpu ||
+                               row.process->BackendOf(site.membership) == Backend::kGloo;
     if (is_seen_alone && !site.recent.empty() && site.stack != kNoStack &&
         ReducesGradientsMeanwhile(*row.process->stacks[site.stack]))
       launches += site.recent.front().launches;
@@ -43,8 +44,9 @@ bool RowOverlaps(const StepTable& table, const StepTable::Row& row) {
 }
 
 bool MayStillRun(const StackRef& stack) {
-  return stack != nullptr && (IsInBackwardPass(*stack) || ReducesGradientsMeanwhile(*stack) || PassesThrough(*stack, "/fsdp/") ||
-                              PassesThrough(*stack, "/deepspeed/runtime/zero/"));
+  return stack != nullptr &&
+         (IsInBackwardPass(*stack) || ReducesGradientsMeanwhile(*stack) ||
+          PassesThrough(*stack, "/fsdp/") || PassesThrough(*stack, "/deepspeed/runtime/zero/"));
 }
 
 struct StretchKey {
@@ -102,7 +104,8 @@ double TimeOnTheWire(const StepTable& table) {
     for (const SiteTimes& site : row.times->sites) {
       if (site.recent.empty()) continue;
       const double wait = UsualPerStep(site, &LaunchTotals::wait);
-      const double launches = static_cast<double>(site.recent.front().launches) / kStepsPerSiteWindow;
+      const double launches =
+          static_cast<double>(site.recent.front().launches) / kStepsPerSiteWindow;
       if (IsCollective(site.op)) {
         collectives += wait;
       } else if (launches > 0) {
@@ -133,13 +136,11 @@ ExtraWorkPlaces LocateExtraWork(const StepTable& table, const Loss& loss) {
   const size_t slowest = (loss.slow_rows.empty() ? loss.usual_rows : loss.slow_rows).front();
   for (auto& [key, stretch] : StretchesOf(table, table.rows[slowest])) {
     const std::vector<double>& others = of_others[key];
-    if (2 * others.size() >= compared && !others.empty())
-      stretch.usual_time = MidMedian(others);
+    if (2 * others.size() >= compared && !others.empty()) stretch.usual_time = MidMedian(others);
     const double extra = stretch.time - stretch.usual_time.value_or(0);
     if (extra <= 0) continue;
-    const bool is_hidden =
-        key.is_overlapped || (key.follows_collective && stretch.usual_time &&
-                              *stretch.usual_time < kBackToBack * stretch.time);
+    const bool is_hidden = key.is_overlapped || (key.follows_collective && stretch.usual_time &&
+                                                 *stretch.usual_time < kBackToBack * stretch.time);
     extra_in_all += extra;
     if (is_hidden) hidden += extra;
     if (std::pair(!is_hidden, extra) <= most) continue;

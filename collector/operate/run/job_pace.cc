@@ -27,14 +27,17 @@ void DropCalls(Process& process) {
 
 std::vector<std::string> OtherSnapshots(SaveFolder& folder, const LocalJob& job) {
   std::vector<std::string> names;
-  for (const auto& [name, stamp] : folder.ListNew(job.file_prefix).value_or(SaveFolder::Listing())) {
+  for (const auto& [name, stamp] :
+       folder.ListNew(job.file_prefix).value_or(SaveFolder::Listing())) {
     if (name != job.snapshot_name && name.ends_with(kSnapshotExtension)) names.push_back(name);
   }
   return names;
 }
 
 Pace JudgePace(Evidence own, SaveFolder& folder, const LocalJob& job) {
-  const auto is_own = [&](const Process& process) { return job.processes.contains(KeyOf(process)); };
+  const auto is_own = [&](const Process& process) {
+    return job.processes.contains(KeyOf(process));
+  };
   Pace pace = {.has_steps = std::ranges::any_of(own.processes, [](const Process& process) {
                  return process.timing.host.latest.size() >= kFewestSteps;
                })};

@@ -260,7 +260,8 @@ void JobWatch::FollowPace() {
   const Slowdown slowdown = judge(SegmentDetail::kSymbols).value_or(*pace_->told());
   Say("the job is slow. " + slowdown.summary);
   for (const std::string& reason : slowdown.reasons) Say(reason);
-  Say(absl::StrCat("This is only a warning. More: ncclspy explain ", Name(CodeOf(slowdown.pattern))));
+  Say(absl::StrCat("This is only a warning. More: ncclspy explain ",
+                   Name(CodeOf(slowdown.pattern))));
 }
 
 // Returns whether there was anything to tell.

@@ -81,7 +81,7 @@ class JobWatch {
   std::optional<Nanos> round_opened_;  // When another watcher's round was first seen open.
   std::vector<uint64_t> members_;      // As of the last round.
   std::optional<DeviceBaseline> devices_at_start_;
-  std::optional<PaceWatch> pace_;   // From when the job has started.
+  std::optional<PaceWatch> pace_;  // From when the job has started.
   std::optional<Nanos> pace_due_;  // When to judge the snapshots that the nodes have just saved.
   Nanos pace_rests_until_ = 0;
   Nanos next_save_;

@@ -88,8 +88,9 @@ std::vector<CommunicatorRows> RankTableMaker::Make(const DiagnosedJob& diagnosed
                   .state = StateOfRank(member.rank, process, verdict),
                   .site = LatestSiteOn(process, member.membership),
                   .is_culprit = IsAmong(member.rank, verdict.culprits),
-.wait_share = RecentWaitShare(process.timing),
-.is_slow = slowdown && slowdown->pattern != Slowdown::kSlowLink && IsAmong(member.rank, slowdown->ranks)};
+                  .wait_share = RecentWaitShare(process.timing),
+                  .is_slow = slowdown && slowdown->pattern != Slowdown::kSlowLink &&
+                             IsAmong(member.rank, slowdown->ranks)};
       const std::string key = absl::StrCat(process.path, " ", membership.id, " ", membership.rank);
       if (const auto old = previous_.find(key);
           old != previous_.end() && process.sampled > old->second.time) {

@@ -22,7 +22,8 @@ std::string Headline(const WatchView& view) {
 
 std::string SlowLine(const Slowdown& slowdown) { return "SLOW  " + TerminalSafe(slowdown.summary); }
 
-void AddWrapped(std::string rest, Emphasis emphasis, size_t columns, std::vector<ScreenLine>& lines) {
+void AddWrapped(std::string rest, Emphasis emphasis, size_t columns,
+                std::vector<ScreenLine>& lines) {
   for (size_t added = 1; !rest.empty(); ++added) {
     const bool is_last = DisplayWidth(rest) <= columns || added == kMostHeadlineLines;
     const size_t end = is_last ? rest.npos : FittingStart(rest, columns).rfind(' ');
@@ -42,7 +43,8 @@ std::vector<ScreenLine> HeadlineLines(const WatchView& view, size_t columns) {
 }
 
 std::string FormatWaits(const RankRow& row) {
-  return absl::StrCat(row.is_slow ? "slow " : "", row.wait_share ? FormatShare(*row.wait_share) : "-");
+  return absl::StrCat(row.is_slow ? "slow " : "",
+                      row.wait_share ? FormatShare(*row.wait_share) : "-");
 }
 
 std::string FormatRate(std::optional<double> rate) {
@@ -61,7 +63,9 @@ std::vector<ScreenLine> TableLines(std::vector<CommunicatorRows> table, bool fol
           {absl::StrFormat(kRankRowFormat, row.is_culprit ? ">" : "", FormatRanges(row.ranks),
                            FormatCount(row.calls), FormatCount(row.lag), FormatRate(row.rate),
                            FormatWaits(row), row.state, TerminalSafe(row.site)),
-           row.is_culprit ? Emphasis::kBad : row.is_slow ? Emphasis::kBold : Emphasis::kNone});
+           row.is_culprit ? Emphasis::kBad
+           : row.is_slow  ? Emphasis::kBold
+                          : Emphasis::kNone});
     }
   }
   return lines;
@@ -74,8 +78,8 @@ std::vector<ScreenLine> LayOutScreen(const WatchView& view, Screen::Size size, s
   if (view.verdict) {
     lines.push_back({TerminalSafe(view.about), Emphasis::kDim});
     lines.emplace_back();
-    lines.push_back({absl::StrFormat(kRankRowFormat, "", "rank", "calls", "lag", "calls/s", "waits", "state",
-                                     "latest call"),
+    lines.push_back({absl::StrFormat(kRankRowFormat, "", "rank", "calls", "lag", "calls/s", "waits",
+                                     "state", "latest call"),
                      Emphasis::kDim});
   }
   const size_t room = size.rows - std::min(size.rows, lines.size() + 1);
@@ -100,11 +104,12 @@ std::string PlainLines(const WatchView& view, const std::string& time) {
   for (CommunicatorRows communicator : view.table) {
     FoldEqualRows(communicator);
     for (const RankRow& row : communicator.rows) {
-      absl::StrAppend(&text, time, "   ", TerminalSafe(communicator.title), " ",
-                      FormatRanks(row.ranks), ": ", Counted(row.calls, "call"), ", lag ", row.lag,
-                      row.rate ? ", " + FormatRate(row.rate) + " calls/s" : "", ", ", row.state,
-                      ", ", TerminalSafe(row.site),
-                      view.slowdown && row.wait_share ? ", waits " + FormatShare(*row.wait_share) : "", "\n");
+      absl::StrAppend(
+          &text, time, "   ", TerminalSafe(communicator.title), " ", FormatRanks(row.ranks), ": ",
+          Counted(row.calls, "call"), ", lag ", row.lag,
+          row.rate ? ", " + FormatRate(row.rate) + " calls/s" : "", ", ", row.state, ", ",
+          TerminalSafe(row.site),
+          view.slowdown && row.wait_share ? ", waits " + FormatShare(*row.wait_share) : "", "\n");
     }
   }
   return text;

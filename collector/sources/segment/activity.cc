@@ -103,8 +103,8 @@ class ActivityBuilder {
     AddExceptions();
     const auto membership_of = [&](uint32_t communicator) { return MembershipOf(communicator); };
     AddTransports(image_, membership_of, process_);
-    process_.timing =
-        ReadTiming(image_, [&](uint16_t stack) { return stacks_.LatestPlace(stack); }, membership_of);
+    process_.timing = ReadTiming(
+        image_, [&](uint16_t stack) { return stacks_.LatestPlace(stack); }, membership_of);
   }
 
  private:

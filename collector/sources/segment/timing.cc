@@ -19,9 +19,9 @@ std::vector<StepTimes> StepsOf(const std::vector<segment::StepTimes>& records,
   std::vector<StepTimes> steps;
   for (const segment::StepTimes& r : records) {
     if (r.timed_by != timed_by || r.counted_by != counted_by) continue;
-    steps.push_back({r.first, r.steps, static_cast<Nanos>(r.work),
-                     static_cast<Nanos>(r.wait), static_cast<Nanos>(r.longest_work),
-                     static_cast<Nanos>(r.host_bound_work), r.elements, r.has_waited != 0});
+    steps.push_back({r.first, r.steps, static_cast<Nanos>(r.work), static_cast<Nanos>(r.wait),
+                     static_cast<Nanos>(r.longest_work), static_cast<Nanos>(r.host_bound_work),
+                     r.elements, r.has_waited != 0});
   }
   return steps;
 }

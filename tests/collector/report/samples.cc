@@ -141,17 +141,21 @@ class SampleBuilder {
       for (uint64_t first = 16; first < 1024; first += 16) {
         const Nanos duration = (first < 512 ? 100 : 130) * kMillisecond * 16;
         const Nanos work = rank + 1 == size_ ? duration : 100 * kMillisecond * 16;
-        job_.processes[rank].timing.host.windows.push_back(
-            {.first = first, .steps = 16, .work = work, .wait = duration - work, .has_waited = true});
+        job_.processes[rank].timing.host.windows.push_back({.first = first,
+                                                            .steps = 16,
+                                                            .work = work,
+                                                            .wait = duration - work,
+                                                            .has_waited = true});
       }
     }
     const std::string summary = "The last rank spends 130 ms where the others spend 100." + text_;
-    diagnosis_.slowdown = {.ranks = {size_ - 1},
-                           .lost_fraction = 0.23,
-                           .since_step = 512,
-                           .stretch = CodeStretch{stacks_[kBarrier], stacks_[kStep], 0.13, 0.1, 118},
-                           .summary = summary,
-                           .reasons = {"It got slower at about step 512." + text_}};
+    diagnosis_.slowdown = {
+        .ranks = {size_ - 1},
+        .lost_fraction = 0.23,
+        .since_step = 512,
+        .stretch = CodeStretch{stacks_[kBarrier], stacks_[kStep], 0.13, 0.1, 118},
+        .summary = summary,
+        .reasons = {"It got slower at about step 512." + text_}};
     diagnosis_.findings = {{Code::kStraggler, Severity::kWarning, summary, {size_ - 1}}};
   }
 

@@ -30,7 +30,8 @@ inline std::string SegmentBytes(const segment::Image& image, uint32_t growth = 0
     image.checkpoints, image.calls, threads, image.gpu_progress, image.site_counts, image.errors,
     image.stacks, image.python_frames, image.native_frames, image.modules, image.strings,
     image.environment, image.python_lists, image.native_lists, image.store_waits, image.exceptions,
-    image.backward_passes, image.module_turns, image.transports, image.links, image.steps, image.step_windows, image.site_times, image.gpu_site_times);
+    image.backward_passes, image.module_turns, image.transports, image.links, image.steps,
+    image.step_windows, image.site_times, image.gpu_site_times);
   Header header = {.format_version = image.format_version,
                    .section_count = kSectionCount,
                    .file_size = bytes.size()};

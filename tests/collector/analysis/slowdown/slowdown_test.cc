@@ -57,7 +57,8 @@ TEST(SlowdownTest, ASlowRankIsToldWithItsLinesAndItsCost) {
 TEST(SlowdownTest, RanksOnHostsOfTheirOwnAreComparedWithOrWithoutPyTorch) {
   for (const bool has_optimizer : {true, false}) {
     for (const bool with_gpu_times : {true, false}) {
-      const TrainingPlan plan = {.replicas = 2, .ranks_per_host = 1, .has_optimizer = has_optimizer};
+      const TrainingPlan plan = {
+          .replicas = 2, .ranks_per_host = 1, .has_optimizer = has_optimizer};
       ExpectSlowdown(DiagnosisOfPlan(Slowed(plan, {1}, 1.1), with_gpu_times), Slowdown::kSlowRank,
                      {1}, 0.09);
     }
@@ -74,11 +75,13 @@ TEST(SlowdownTest, AHostIsNamedIfAllItsRanksAreSlow) {
 }
 
 TEST(SlowdownTest, WaitsAreFollowedThroughOtherCommunicators) {
-  const TrainingPlan plan = {.tensor = 2, .stages = 2, .replicas = 3, .microbatches = 8, .work = 0.02};
+  const TrainingPlan plan = {
+      .tensor = 2, .stages = 2, .replicas = 3, .microbatches = 8, .work = 0.02};
   const TrainingPlan slow = Slowed(plan, {7}, 1.5);
   ExpectSlowdown(DiagnosisOfPlan(slow), Slowdown::kSlowRank, {7}, TrueLoss(plan, slow));
 
-  const Slowdown slowdown = SlowdownIn(DiagnosisOfPlan(Slowed({.tensor = 2, .replicas = 2}, {3}, 1.5)));
+  const Slowdown slowdown =
+      SlowdownIn(DiagnosisOfPlan(Slowed({.tensor = 2, .replicas = 2}, {3}, 1.5)));
   EXPECT_THAT(slowdown.reasons, ::testing::Contains(HasSubstr("Rank 0 waits through other ranks")));
 }
 

@@ -16,7 +16,8 @@ TEST(TimingTablesTest, AQueueThatWasOverrunSaysSoAndGoesOn) {
   constexpr uint64_t kPosted = preload::EventQueue::kCapacity + 3;
   for (uint64_t time = 1; time <= kPosted; ++time) queues->PostShared({.time = time});
   std::vector<std::pair<uint64_t, TimingEvent::Kind>> taken;
-  for (TimingEvent event; queues->Take(UINT64_MAX, &event);) taken.emplace_back(event.time, event.kind);
+  for (TimingEvent event; queues->Take(UINT64_MAX, &event);)
+    taken.emplace_back(event.time, event.kind);
   EXPECT_THAT(taken, ::testing::ElementsAre(std::pair(kPosted - 2, TimingEvent::kEventsLost),
                                             std::pair(kPosted - 1, TimingEvent::kLaunch),
                                             std::pair(kPosted, TimingEvent::kLaunch)));
