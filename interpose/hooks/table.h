@@ -115,7 +115,7 @@
 // A copy to or from pageable memory blocks, even if it is asynchronous by name.
 #define NCCLSPY_WAIT_HOOKS(X, of_copy, of_stream) \
   X(cudaStreamSynchronize##of_stream, (StreamHandle stream), (stream), GpuWait(GpuWait::kSynchronizes)) \
-  X(cudaMemcpy##of_copy, (void* to, const void* from, size_t bytes, int kind), (to, from, bytes, kind), GpuWait(GpuWait::kSynchronizes)) \
+  X(cudaMemcpy##of_copy, (void* to, const void* from, size_t bytes, int kind), (to, from, bytes, kind), GpuWait::OfCopy(kind)) \
   X(cudaMemcpyAsync##of_stream, (void* to, const void* from, size_t bytes, int kind, StreamHandle stream), (to, from, bytes, kind, stream), GpuWait(GpuWait::kMayBlock))
 
 #define NCCLSPY_HOOKS(X) \

@@ -33,6 +33,12 @@ class GpuWait {
 
   explicit GpuWait(Kind kind) : kind_(kind) {}
 
+  // For cudaMemcpy, which does not wait for a copy within the device.
+  static GpuWait OfCopy(int direction) {
+    constexpr int kDeviceToDevice = 3;
+    return GpuWait(direction == kDeviceToDevice ? kMayBlock : kSynchronizes);
+  }
+
   void Before(const Invocation& invocation);
   void After(const Invocation& invocation, int result) const;
 

@@ -31,7 +31,7 @@ constexpr Share kShares[segment::kSectionCount] = {
     {sizeof(segment::Thread), 1, 3, 2},
     {sizeof(segment::GpuProgress), 1, 3, 2},
     {sizeof(segment::SiteCount), 1, 63, 21},
-    {sizeof(segment::Error), 1, 1, 0},
+    {sizeof(segment::Error), 1, 2, 0},
     {sizeof(segment::Stack), 1, 23, 23, UINT16_MAX},
     {sizeof(segment::PythonFrame), 1, 28, 43},
     {sizeof(segment::NativeFrame), 1, 14, 8},
@@ -48,7 +48,7 @@ constexpr Share kShares[segment::kSectionCount] = {
     {sizeof(segment::Link), 0, 0, 0, kMostLinks},
     {sizeof(segment::StepTimes), 1, 8, 0, 512},
     {sizeof(segment::StepTimes), 1, 2, 0, 128},
-    {sizeof(segment::SiteTimes), 1, 20, 10, kMostSiteTimes},
+    {sizeof(segment::SiteTimes), 1, 19, 10, kMostSiteTimes},
     {sizeof(segment::SiteTimes), 0, 0, 0, kMostSiteTimes},
 };
 

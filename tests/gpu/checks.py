@@ -123,6 +123,17 @@ def long_queue(machine):
             job.wait_for_success()
 
 
+def slow_gpu(machine):
+    """slowdown: a rank's stream is slow, by GPU progress and by transport counters"""
+    for name, env in (("slow-progress", PROGRESS), ("slow-transport", TRANSPORT)):
+        with machine.run(name, "slow_gpu", env=env) as job:
+            job.wait_for_success()
+            slowdown = job.collect().get("slowdown", {})
+            found = [slowdown.get(key) for key in ("pattern", "ranks", "timed_by")]
+            expect(found, ["slow_rank", [1], "gpu"], name)
+            print(f"{name}: {slowdown['summary']}")
+
+
 def same_weights(machine):
     """harmless: DDP and FSDP2 learn the same weights with and without ncclspy"""
 
@@ -164,7 +175,7 @@ def suited_to(machine):
     suited = [healthy_graphs, overhead]
     if machine.ranks > 1:
         suited += [missing, mismatch, crashed, skipped_replay, stuck_stream, long_queue]
-        suited += [stuck_link, transport_overhead]
+        suited += [stuck_link, transport_overhead, slow_gpu]
     if not machine.simulated:  # The simulator's kernels compute nothing.
         suited.append(same_weights)
         if machine.ranks > 1 and importlib.util.find_spec("jax"):

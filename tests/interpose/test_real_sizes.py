@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from harness import BUILD, Job
-from harness.findings import findings_but_stragglers
+from harness.findings import findings_but_slowdowns
 from interpose.segments import PROGRAMS
 
 WIDE = 16_384
@@ -31,7 +31,7 @@ def run(tmp_path, size, ranks, *arguments):
 @pytest.mark.parametrize("pattern", ["checkpoint", "all_to_all"])
 def test_a_wide_job_is_healthy_and_stays_small(pattern, tmp_path):
     report, mebibytes, mappings = run(tmp_path, WIDE, SEEN, pattern)
-    assert (report["verdict"]["kind"], findings_but_stragglers(report)) == ("healthy", [])
+    assert (report["verdict"]["kind"], findings_but_slowdowns(report)) == ("healthy", [])
     assert mebibytes < 50 and mappings < 2100
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from harness.findings import findings_but_stragglers
+from harness.findings import findings_but_slowdowns
 from live.steering import LAUNCHER, PROGRAM, SteeredJob, blame, collect_files
 
 AGENT = [sys.executable, "-S", Path(__file__).parent / "programs/agent.py"]
@@ -99,7 +99,7 @@ def test_one_runs_exception_is_not_in_the_next_runs_report(job):
     report = collect_files(job.saved)
     [earlier] = report.pop("other_jobs")
     assert (blame(report), report["gaps"]) == (("healthy", []), [])
-    assert findings_but_stragglers(report) == []
+    assert findings_but_slowdowns(report) == []
     assert "old bug" in str(collect_files("--job", earlier["job"]["id"], job.saved))
 
 

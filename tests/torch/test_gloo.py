@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from harness import TORCH_PYTHON, Job
-from harness.findings import findings_but_stragglers
+from harness.findings import findings_but_slowdowns
 from harness.paths import CACHE
 from harness.reports import check_schema
 
@@ -59,7 +59,7 @@ def test_a_healthy_job_gets_its_results_and_is_recorded_whole(start, release, st
     report = job.collect()
     assert outcome(report) == ("healthy", [])
     assert (report["gaps"], report.get("other_jobs", [])) == ([], [])
-    assert findings_but_stragglers(report) == []
+    assert findings_but_slowdowns(report) == []
     world, pair = report["communicators"]
     assert (world["name"], world["backend"], world["size"]) == ("gloo world", "gloo", 3)
     assert [member["rank"] for member in pair["members"]] == [1, 2]
