@@ -243,7 +243,7 @@ struct Process {
   // Live. Records of 1200 bytes end before these.
   uint64_t links_checked;  // When the heartbeat thread last began to update each Link::moved.
   Profiling profiling;
-  uint32_t reserved;
+  uint32_t sees_gpu_waits;  // 1 once a hook has seen the host synchronise with its GPU.
 };
 
 // ---- Calls
@@ -713,9 +713,11 @@ struct StepTimes {
   uint64_t steps;
   uint64_t work;
   uint64_t wait;
-  uint64_t longest_work;     // Before any one launch of a step.
-  uint64_t host_bound_work;  // Work after which the host hardly had to wait when it synchronised.
-  uint64_t elements;         // The counts of the launches' first calls.
+  uint64_t longest_work;  // Before any one launch of a step.
+  // Work that the host held up: it hardly had to wait when it next synchronised, or the GPU began
+  // the launch as soon as it was made.
+  uint64_t host_bound_work;
+  uint64_t elements;  // The counts of the launches' first calls.
 };
 
 struct Totals {

@@ -24,7 +24,7 @@ struct StepTimes {
   Nanos work = 0;
   Nanos wait = 0;
   Nanos longest_work = 0;     // Before any one launch of a step.
-  Nanos host_bound_work = 0;  // Work after which the host hardly had to wait for its GPU.
+  Nanos host_bound_work = 0;  // Work during which the host held its GPU up.
   uint64_t elements = 0;      // A measure of the data that was moved.
   bool has_waited = false;    // The host synchronised with its GPU, or waited in Gloo.
 
@@ -66,6 +66,7 @@ struct Timing {
   bool lacks_steps = false;
   bool lacks_sites = false;
   bool lacks_threads = false;
+  bool sees_gpu_waits = false;  // Not so with a statically linked CUDA runtime.
 
   const Times& by(TimedBy timed_by) const { return timed_by == TimedBy::kGpu ? gpu : host; }
 };

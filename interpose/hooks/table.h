@@ -114,9 +114,9 @@
 
 // A copy to or from pageable memory blocks, even if it is asynchronous by name.
 #define NCCLSPY_WAIT_HOOKS(X, of_copy, of_stream) \
-  X(cudaStreamSynchronize##of_stream, (StreamHandle stream), (stream), GpuWait(GpuWait::kSynchronizes)) \
+  X(cudaStreamSynchronize##of_stream, (StreamHandle stream), (stream), GpuWait(TimingEvent::kGpuWait)) \
   X(cudaMemcpy##of_copy, (void* to, const void* from, size_t bytes, int kind), (to, from, bytes, kind), GpuWait::OfCopy(kind)) \
-  X(cudaMemcpyAsync##of_stream, (void* to, const void* from, size_t bytes, int kind, StreamHandle stream), (to, from, bytes, kind, stream), GpuWait(GpuWait::kMayBlock))
+  X(cudaMemcpyAsync##of_stream, (void* to, const void* from, size_t bytes, int kind, StreamHandle stream), (to, from, bytes, kind, stream), GpuWait(TimingEvent::kOtherWait))
 
 #define NCCLSPY_HOOKS(X) \
   NCCLSPY_NCCL_HOOKS(X) \
@@ -127,8 +127,8 @@
   NCCLSPY_UPDATE(X, cuGraphExecUpdate_v2) \
   NCCLSPY_WAIT_HOOKS(X, , ) \
   NCCLSPY_WAIT_HOOKS(X, _ptds, _ptsz) \
-  X(cudaDeviceSynchronize, (), (), GpuWait(GpuWait::kSynchronizes)) \
-  X(cudaEventSynchronize, (void* event), (event), GpuWait(GpuWait::kSynchronizes)) \
+  X(cudaDeviceSynchronize, (), (), GpuWait(TimingEvent::kGpuWait)) \
+  X(cudaEventSynchronize, (void* event), (event), GpuWait(TimingEvent::kGpuWait)) \
   X(cudaEventQuery, (void* event), (event), EventQuery(event))
 
 // clang-format on

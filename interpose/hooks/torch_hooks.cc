@@ -12,6 +12,7 @@
 #include "interpose/record/gloo.h"
 #include "interpose/record/recorder.h"
 #include "interpose/record/store.h"
+#include "interpose/record/timing.h"
 #include "interpose/record/training.h"
 
 namespace ncclspy::preload {
@@ -27,6 +28,7 @@ struct TorchObserver {
     kFailWork,
     kTransfer,
     kWaitForWork,
+    kWaitForCollective,
     kConnect,
     kOpenFile,
     kSetKey,
@@ -62,6 +64,7 @@ struct TorchCall {
   // Of a collective.
   segment::Call description;
   bool was_enqueued;
+  uint64_t wait_began;
 };
 static_assert(offsetof(TorchCall, returned_object) == 64 && sizeof(TorchCall) <= 320);
 
@@ -182,7 +185,11 @@ bool Enter(TorchCall& call) {
       return true;
     case kWaitForWork:
       NoteGlooWork(object, segment::kUnfinished);
+      call.wait_began = BeginWait();
       return true;
+    case kWaitForCollective:
+      call.wait_began = BeginWait();
+      return call.wait_began != 0;
     case kConnect:  // TCPStoreOptions begins with the port.
       call.open = EnterConnection(call.caller, object, ContentOf<char>(call.arguments[1]),
                                   *static_cast<const uint16_t*>(call.arguments[2]));
@@ -228,6 +235,9 @@ void Leave(TorchCall& call, bool returned) {
       break;
     case kWaitForWork:
       NoteGlooWork(call.arguments[0], returned ? segment::kFinished : segment::kBroken);
+      [[fallthrough]];
+    case kWaitForCollective:
+      EndWait(call.wait_began, TimingEvent::kGlooWait);
       break;
     case kRunBackward:
       LeaveBackward(call.open);

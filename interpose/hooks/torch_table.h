@@ -35,6 +35,7 @@
   X(kGlooRecv, Transfer(kRecv, 2), _ZN4c10d16ProcessGroupGloo4recvERSt6vectorIN2at6TensorESaIS3_EEii) \
   X(kGlooRecvAny, Transfer(kRecv, 0), _ZN4c10d16ProcessGroupGloo13recvAnysourceERSt6vectorIN2at6TensorESaIS3_EEi) \
   X(kGlooSendWait, Role(kWaitForWork), _ZN4c10d16ProcessGroupGloo8SendWork4waitENSt6chrono8durationIlSt5ratioILl1ELl1000EEEE) \
+  X(kWorkWait, Role(kWaitForCollective), _ZN4c10d4Work4waitENSt6chrono8durationIlSt5ratioILl1ELl1000EEEE) \
   X(kGlooRecvWait, Role(kWaitForWork), _ZN4c10d16ProcessGroupGloo8RecvWork4waitENSt6chrono8durationIlSt5ratioILl1ELl1000EEEE) \
   \
   X(kTcpConnect, Role(kConnect), _ZN4c10d8TCPStoreC1ENSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEERKNS_15TCPStoreOptionsE) \

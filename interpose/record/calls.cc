@@ -105,11 +105,6 @@ void LeaveInGroup(ThreadState& thread, int result) {
   return site;
 }
 
-[[gnu::cold, gnu::noinline]] void NoteBlockedCall(ThreadState& thread, uint64_t now) {
-  PostEvent(thread,
-            {.time = now, .value = now - thread.last_entered, .kind = TimingEvent::kOtherWait});
-}
-
 }  // namespace
 
 void LogPinnedError(ThreadState& thread, const Library& library, int result) {
@@ -204,9 +199,11 @@ void EnterPending(ThreadState& thread, PendingCall& pending, uint64_t now) {
   thread.last_entered = call.entered;
   // A group or a graph is timed as its first call.
   if (&pending == thread.pending && pending.sequence != nullptr) [[likely]] {
-    const bool is_graph = (call.flags & segment::kFromGraph) != 0;
-    PostEvent(thread, {call.entered, call.count, call.communicator, call.stack, call.op,
-                       is_graph ? TimingEvent::kGraphLaunch : TimingEvent::kLaunch});
+    if (pending.library != nullptr) [[likely]] {
+      PostEvent(thread, {call.entered, call.count, call.communicator, call.stack, call.op});
+    } else {
+      PostOtherLaunch(thread, pending);
+    }
   }
 }
 
@@ -217,7 +214,7 @@ void UnpinCall(ThreadState& thread, CallState state, int result, uint64_t now) {
   Store(thread.pinned->result, static_cast<uint8_t>(result));
   Store(thread.pinned->state, state);
   if (now > thread.last_entered + kShortestWait) [[unlikely]] {
-    NoteBlockedCall(thread, now);
+    NoteBlockedCall(thread);
   }
 }
 

@@ -84,8 +84,8 @@ struct alignas(64) Communicator {
   Chain counted_sites;
   Chain progress_slots;
   bool progress_frozen;
-  const Library* library;
-  uint16_t creator;  // Atomic. The ThreadState::id of the thread that made it.
+  const Library* library;  // Atomic.
+  uint16_t creator;        // Atomic. The ThreadState::id of the thread that made it.
   uint64_t grows;
   uint64_t grow_id_hash;  // Of the id that ncclCommGetUniqueId last gave for it.
   uint32_t children_in_creation;

@@ -131,11 +131,6 @@ void NoteGlooWork(const void* work, segment::CallFlags progress) {
   if (recorder == nullptr) return;
   const segment::Call call =
       SetProgress(recorder->gloo_works.Find(work, progress != segment::kUnfinished), progress);
-  if (progress == segment::kFinished && call.returned > call.entered) {
-    recorder->events.PostShared({.time = call.returned,
-                                 .value = call.returned - call.entered,
-                                 .kind = TimingEvent::kGlooWait});
-  }
   if (progress != segment::kBroken || call.communicator == 0) return;
   recorder->errors.Add({.communicator = call.communicator,
                         .result = kRemoteError,

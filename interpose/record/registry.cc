@@ -124,7 +124,7 @@ Communicator* Registry::Add(segment::Communicator record, const Library& library
   Publish(*added->record, record);
   Store(added->id, record.id);
   Store(added->driver, nullptr);
-  added->library = &library;
+  Store(added->library, &library);
   added->awaited_at = out;
   if (out != nullptr) Store(awaited_count_, awaited_count_ + 1);
   return added;

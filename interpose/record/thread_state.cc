@@ -37,6 +37,7 @@ ThreadState* ThreadState::Create(const Library& library, bool makes_communicator
   state->last_group = (state->id - 1) * kGroupNumberSpacing;
 
   segment::Thread record = {.id = state->id, .tid = static_cast<int32_t>(syscall(SYS_gettid))};
+  state->is_main_thread = record.tid == getpid();
   prctl(PR_GET_NAME, record.name);
   segment::Thread* slot = recorder->threads.Add(state->slot, record);
   if (slot == nullptr) recorder->file.CountLoss(segment::kThreadsDropped);

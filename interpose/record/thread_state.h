@@ -48,6 +48,8 @@ struct ThreadState {
   Chain store_wait_slot;
   segment::Call unlisted_call;
   bool is_in_backward;
+  bool has_run_backward;
+  bool is_main_thread;
 
  private:
   [[gnu::cold, gnu::noinline]] static ThreadState* Create(const Library& library,

@@ -2,6 +2,7 @@
 
 #include "interpose/base/clock.h"
 #include "interpose/record/recorder.h"
+#include "interpose/record/torch_call.h"
 
 namespace ncclspy::preload {
 namespace {
@@ -19,6 +20,13 @@ void KeepTime(void* argument) {
   if (gpu.reached != 0) recorder.timekeeper.Sample(now, gpu);
 }
 
+// Those that train do. In a process that does not, the main thread and those that call NCCL do.
+bool SetsThePace(const ThreadState& thread) {
+  if (ThreadState::works_for_autograd || thread.has_run_backward) return true;
+  return !thread.recorder->training.has_passes() &&
+         (thread.is_main_thread || thread.events.queue != nullptr);
+}
+
 }  // namespace
 
 void OpenEventQueue(ThreadState& thread) {
@@ -26,22 +34,34 @@ void OpenEventQueue(ThreadState& thread) {
     thread.recorder->file.CountLoss(segment::kThreadsUntimed);
 }
 
-void GpuWait::Before(const Invocation& invocation) {
-  if (Ignores() || Recorder::Current() == nullptr) return;
-  if (ThreadState* thread = ThreadState::Get(invocation.library, false))
-    began_ = thread->clock.Read();
+void PostOtherLaunch(ThreadState& thread, const PendingCall& pending) {
+  const segment::Call& call = pending.call;
+  const bool is_gloo = Load(pending.communicator->library) == &kTorchLibrary;
+  if (is_gloo && !SetsThePace(thread)) return;
+  PostEvent(thread, {call.entered, call.count, call.communicator, call.stack, call.op,
+                     is_gloo                                   ? TimingEvent::kGlooLaunch
+                     : (call.flags & segment::kFromGraph) != 0 ? TimingEvent::kGraphLaunch
+                                                               : TimingEvent::kLaunch});
 }
 
-void GpuWait::After(const Invocation&, int) const {
+uint64_t BeginWait() {
+  ThreadState* thread = ThreadState::works_for_autograd && Recorder::Current() != nullptr
+                            ? ThreadState::Get(kTorchLibrary, false)
+                            : ThreadState::Current();
+  return thread != nullptr && SetsThePace(*thread) ? thread->clock.Read() : 0;
+}
+
+void EndWait(uint64_t began, TimingEvent::Kind kind) {
   ThreadState* thread = ThreadState::Current();
-  if (thread == nullptr || began_ == 0) return;
+  if (thread == nullptr || began == 0) return;
   const uint64_t now = thread->clock.Read();
-  const uint64_t waited = now > began_ ? now - began_ : 0;
-  if (kind_ == kMayBlock && waited < kShortestWait) return;
-  PostEvent(*thread,
-            {.time = now,
-             .value = waited,
-             .kind = kind_ == kSynchronizes ? TimingEvent::kGpuWait : TimingEvent::kOtherWait});
+  const uint64_t waited = now > began ? now - began : 0;
+  if (kind != TimingEvent::kOtherWait || waited >= kShortestWait)
+    PostEvent(*thread, {.time = now, .value = waited, .kind = kind});
+}
+
+void NoteBlockedCall(ThreadState& thread) {
+  if (SetsThePace(thread)) EndWait(thread.last_entered, TimingEvent::kOtherWait);
 }
 
 Chore BeginTiming(Recorder& recorder) {
@@ -50,7 +70,7 @@ Chore BeginTiming(Recorder& recorder) {
   recorder.timekeeper.Init(
       {file.table<segment::StepTimes>(kSteps), file.table<segment::StepTimes>(kStepWindows),
        file.table<segment::SiteTimes>(kSiteTimes)},
-      file.table<segment::SiteTimes>(kGpuSiteTimes), file.process().losses);
+      file.table<segment::SiteTimes>(kGpuSiteTimes), &file.process());
   return {KeepTime, &recorder, recorder.timekeeper.times_gpu() ? kGpuSamplesPerBeat : 1};
 }
 

@@ -18,32 +18,40 @@ inline void PostEvent(ThreadState& thread, const TimingEvent& event) {
   thread.events.queue->Post(event, thread.events.posted);
 }
 
+// For a launch that is no plain call of NCCL's.
+[[gnu::noinline]] void PostOtherLaunch(ThreadState& thread, const PendingCall& pending);
+
+// The time, or 0 on a thread whose waits do not hold the job up, such as one that loads data.
+uint64_t BeginWait();
+// Does nothing for 0.
+void EndWait(uint64_t began, TimingEvent::Kind kind);
+
+// The thread's latest call has blocked until now.
+[[gnu::cold, gnu::noinline]] void NoteBlockedCall(ThreadState& thread);
+
 // Observes a function of CUDA's in which a host may wait for its GPU.
 class GpuWait {
  public:
-  enum Kind : uint8_t { kSynchronizes, kMayBlock };
-
   // A host spends most of its time here, so the calls of a signal handler must still be recorded.
   static constexpr bool kAllowsCallsWithin = true;
 
-  // Threads that only load data wait for their own copies.
   static bool Ignores() {
     return ThreadState::Current() == nullptr && !ThreadState::works_for_autograd;
   }
 
-  explicit GpuWait(Kind kind) : kind_(kind) {}
+  explicit GpuWait(TimingEvent::Kind kind) : kind_(kind) {}
 
   // For cudaMemcpy, which does not wait for a copy within the device.
   static GpuWait OfCopy(int direction) {
     constexpr int kDeviceToDevice = 3;
-    return GpuWait(direction == kDeviceToDevice ? kMayBlock : kSynchronizes);
+    return GpuWait(direction == kDeviceToDevice ? TimingEvent::kOtherWait : TimingEvent::kGpuWait);
   }
 
-  void Before(const Invocation& invocation);
-  void After(const Invocation& invocation, int result) const;
+  void Before(const Invocation&) { began_ = BeginWait(); }
+  void After(const Invocation&, int) const { EndWait(began_, kind_); }
 
  private:
-  Kind kind_;
+  TimingEvent::Kind kind_;
   uint64_t began_ = 0;
 };
 

@@ -37,7 +37,7 @@ OpenCall EnterBackward(const FrameState& caller) {
   ThreadState* thread = ThreadState::works_for_autograd ? nullptr : ThreadIfRecording();
   if (thread == nullptr || thread->is_in_backward) return {};
   const CallSite site = thread->sites.Find(caller, thread->recorder->stacks, 0);
-  thread->is_in_backward = true;
+  thread->is_in_backward = thread->has_run_backward = true;
   thread->recorder->training.BeginBackward(site.has_python ? site.stack : 0,
                                            IsCalledThrough("torch/optim/optimizer.py"));
   return {thread};

@@ -19,7 +19,7 @@ void TrainingLog::BeginBackward(uint16_t stack, bool is_within_step) {
     Store(Latest().stepped, uint64_t{0});
   }
   latest_is_within_step_ = is_within_step;
-  ++pass_count_;
+  Store(pass_count_, pass_count_ + 1);
   Publish(Latest(), {.number = pass_count_, .steps_before = step_count_, .began = Now()});
   events_->PostShared(
       {.time = Latest().began, .value = pass_count_, .kind = TimingEvent::kBackwardPass});

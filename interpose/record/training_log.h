@@ -21,6 +21,8 @@ class TrainingLog {
   void NoteOptimizerStep();
   void NoteModule(uint16_t thread, uint32_t name);
 
+  bool has_passes() const { return Load(pass_count_) != 0; }
+
   // Atomic: the stack of the one pass that is running. 0 without one, and when several overlap.
   const uint16_t* running_stack() const { return &running_stack_; }
 
@@ -32,7 +34,7 @@ class TrainingLog {
   EventQueues* events_;
   Table<segment::BackwardPass> passes_;
   Table<segment::ModuleTurn> turns_;
-  uint32_t pass_count_;
+  uint32_t pass_count_;  // Atomic.
   uint32_t step_count_;
   uint32_t next_turn_;
   uint32_t running_count_;

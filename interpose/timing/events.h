@@ -15,6 +15,7 @@ struct TimingEvent {
   enum Kind : uint8_t {
     kLaunch,       // `value` is the count of its first call.
     kGraphLaunch,  // Likewise.
+    kGlooLaunch,   // Likewise.
     // A wait has ended, and `value` is its length.
     kGpuWait,  // It proves that the GPU had caught up with the host.
     kGlooWait,
@@ -32,7 +33,8 @@ struct TimingEvent {
   segment::Op op;
   Kind kind;
 
-  bool is_launch() const { return kind <= kGraphLaunch; }
+  bool is_launch() const { return kind <= kGlooLaunch; }
+  bool runs_on_gpu() const { return kind <= kGraphLaunch; }
 };
 
 // A call that blocks for less did not wait for anything.

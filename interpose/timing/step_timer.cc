@@ -43,7 +43,8 @@ void StepTimer::EndWaits() {
   if (last_site_ != nullptr) SiteLog::Add(*last_site_, window(), {.wait = wait_});
   if (!has_waited_) return;
   step_.has_waited = 1;
-  if (wait_ * kWorkPerPromptWait <= work_since_wait_) step_.host_bound_work += work_since_wait_;
+  if (timed_by_ == segment::TimedBy::kHost && wait_ * kWorkPerPromptWait <= work_since_wait_)
+    step_.host_bound_work += work_since_wait_;
   work_since_wait_ = 0;
 }
 
@@ -68,6 +69,7 @@ void StepTimer::Launch(const TimingEvent& launch) {
       counter_.position().loop != position_.loop || counter_.position().step > position_.step;
   if (begins_step) BeginStep();
   step_.work += work_;
+  if (was_held_up_) step_.host_bound_work += work_;
   step_.longest_work = std::max(step_.longest_work, work_);
   if (launch.value != segment::kCountNotKnown) step_.elements += launch.value;
   work_since_wait_ += work_;
@@ -90,7 +92,7 @@ void StepTimer::Launch(const TimingEvent& launch) {
   }
   last_launch_ = launch;
   work_ = wait_ = 0;
-  has_waited_ = has_begun_pass_ = false;
+  has_waited_ = has_begun_pass_ = was_held_up_ = false;
 }
 
 }  // namespace ncclspy::preload

@@ -27,6 +27,8 @@ class StepTimer {
   // Time counts as work, until NoteWait says otherwise of what has passed since the last launch.
   void AdvanceTo(uint64_t time);
   void NoteWait(uint64_t duration);
+  // The GPU had nothing left to do when its host made the next launch.
+  void NoteHeldUpByHost() { was_held_up_ = true; }
   // Takes the event's place in the order. Its time and its wait are left to the two above.
   void Note(const TimingEvent& event);
 
@@ -45,6 +47,7 @@ class StepTimer {
   uint64_t wait_;
   bool has_waited_;
   bool has_begun_pass_;
+  bool was_held_up_;
   TimingEvent last_launch_;
   segment::SiteTimes* last_site_;
 

@@ -7,6 +7,8 @@ namespace {
 
 constexpr uint32_t kMostLatestSteps = 256;
 constexpr uint32_t kMostWindows = 64;
+// A GPU that reaches a launch within this was waiting for its host.
+constexpr uint64_t kPromptStart = 1'000'000;
 
 Table<segment::StepTimes> PartOf(Table<segment::StepTimes> table, uint32_t parts, uint32_t part,
                                  uint32_t most) {
@@ -17,9 +19,9 @@ Table<segment::StepTimes> PartOf(Table<segment::StepTimes> table, uint32_t parts
 }  // namespace
 
 void Timekeeper::Init(const StepTimer::Tables& tables, Table<segment::SiteTimes> gpu_sites,
-                      uint64_t* losses) {
+                      segment::Process* process) {
   times_gpu_ = gpu_sites.capacity != 0;
-  losses_ = losses;
+  process_ = process;
   const uint32_t parts = times_gpu_ ? 2 : 1;
   for (uint32_t part = 0; part < parts; ++part) {
     (part == 0 ? host_ : gpu_)
@@ -27,7 +29,7 @@ void Timekeeper::Init(const StepTimer::Tables& tables, Table<segment::SiteTimes>
               {PartOf(tables.steps, parts, part, kMostLatestSteps),
                PartOf(tables.windows, parts, part, kMostWindows),
                part == 0 ? tables.sites : gpu_sites},
-              &losses[segment::kSiteTimesDropped]);
+              &process->losses[segment::kSiteTimesDropped]);
   }
 }
 
@@ -37,7 +39,8 @@ void Timekeeper::Note(const TimingEvent& event) {
   if (event.kind == kGpuWait || event.kind == kGlooWait || event.kind == kOtherWait)
     host_.NoteWait(event.value);
   host_.Note(event);
-  if (event.kind == kEventsLost) AtomicAdd(losses_[segment::kTimingEventsDropped], 1);
+  if (event.kind == kEventsLost) AtomicAdd(process_->losses[segment::kTimingEventsDropped], 1);
+  if (event.kind == kGpuWait && process_->sees_gpu_waits == 0) Store(process_->sees_gpu_waits, 1);
   if (!times_gpu_) return;
   // A GPU whose host waits for a peer in Gloo runs no NCCL kernel, yet it is not at work.
   if (event.kind == kGlooWait) gpu_.NoteWait(event.value);
@@ -58,8 +61,11 @@ void Timekeeper::Sample(uint64_t now, GpuPosition gpu) {
   if (!gpu.is_communicating) gpu_.AdvanceTo(now);
   for (; dequeued_ != enqueued_; ++dequeued_) {
     const TimingEvent& event = oldest_queued();
-    if (event.is_launch() && event.time > gpu.reached) break;
-    if (event.is_launch()) is_in_graph_ = event.kind == TimingEvent::kGraphLaunch;
+    if (event.runs_on_gpu()) {
+      if (event.time > gpu.reached) break;
+      is_in_graph_ = event.kind == TimingEvent::kGraphLaunch;
+      if (event.time + kPromptStart >= last_sample_) gpu_.NoteHeldUpByHost();
+    }
     gpu_.Note(event);
   }
   gpu_.AdvanceTo(now);

@@ -16,9 +16,9 @@ struct GpuPosition {
 // Times the host by its events, and the GPU by samples of its position.
 class Timekeeper {
  public:
-  // If `gpu_sites` has room, the GPU is timed too, and gets half of the tables of steps. `losses`
-  // is the process's.
-  void Init(const StepTimer::Tables& tables, Table<segment::SiteTimes> gpu_sites, uint64_t* losses);
+  // If `gpu_sites` has room, the GPU is timed too, and gets half of the tables of steps.
+  void Init(const StepTimer::Tables& tables, Table<segment::SiteTimes> gpu_sites,
+            segment::Process* process);
 
   bool times_gpu() const { return times_gpu_; }
 
@@ -36,7 +36,7 @@ class Timekeeper {
 
   bool times_gpu_;
   bool is_in_graph_;
-  uint64_t* losses_;
+  segment::Process* process_;
   uint64_t last_sample_;
   uint64_t enqueued_;
   uint64_t dequeued_;

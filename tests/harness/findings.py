@@ -1,6 +1,5 @@
 """What a healthy job's report may not hold."""
 
-
 SLOWDOWNS = ("STRAGGLER", "SLOW_STAGE", "UNEVEN_WORK", "SLOW_LINK")
 
 

@@ -52,6 +52,14 @@ def test_an_operation_that_takes_long_and_moves_gets_no_verdict(rig, fault):
     assert not names_a_place(rig.collect())
 
 
+def test_sends_that_are_slow_in_every_operation_are_a_slow_link(rig):
+    slow = {"RIG_FAULT": "slow-sends", "RIG_SLOW_BYTES_PER_SECOND": 8 << 20}
+    rig.start_traffic(RANKS, {"RIG_ROUNDS": 20, "RIG_BYTES": 1 << 20}, {2: slow})
+    rig.wait_for_success()
+    slowdown = rig.collect()["slowdown"]
+    assert (slowdown["pattern"], slowdown["ranks"]) == ("slow_link", [2, 3])
+
+
 def test_a_job_that_is_paused_within_an_operation_gets_no_verdict(rig):
     slow = {"RIG_FAULT": "slow-sends", "RIG_SLOW_BYTES_PER_SECOND": 8 << 20}
     ranks = rig.start_traffic(RANKS, {"RIG_BYTES": 64 << 20, "RIG_CHECK": 0}, {2: slow})

@@ -112,7 +112,7 @@ Timing TimedJob::Time(const Rank& rank, bool with_gpu_times, Process& process) c
   const auto keeper = std::make_unique<preload::Timekeeper>();
   keeper->Init({NewTable(image.steps, 512), NewTable(image.step_windows, 128),
                 NewTable(image.site_times, kSites)},
-               NewTable(image.gpu_site_times, with_gpu_times ? kSites : 0), image.process.losses);
+               NewTable(image.gpu_site_times, with_gpu_times ? kSites : 0), &image.process);
   auto event = rank.events.begin();
   accuracy::Random oversleep(process.pid);
   size_t started = 0;

@@ -151,3 +151,13 @@ def test_the_switch_leaves_such_a_job_unrecorded(start):
     job = start("newest", "healthy", NCCLSPY_TORCH=0)
     job.wait_for_success()
     assert not job.segments.exists()
+
+
+@on_each_release
+def test_a_slow_rank_is_named_and_not_one_whose_loader_is_waited_for_meanwhile(start, release):
+    job = start(release, "slow")
+    job.wait_for_success()
+    report = job.collect()
+    assert outcome(report) == ("healthy", [])
+    assert (report["slowdown"]["pattern"], report["slowdown"]["ranks"]) == ("slow_rank", [1])
+    assert is_at(report["slowdown"]["stretch"]["to"], "after_slow_work")

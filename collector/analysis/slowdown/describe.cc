@@ -14,6 +14,8 @@
 namespace ncclspy {
 namespace {
 
+constexpr double kWorthTelling = 0.01;
+
 std::string InSeconds(double seconds) {
   constexpr double kLongest = 1e9;  // A corrupt file may hold more than Nanos can.
   return FormatDuration(FromSeconds(std::min(seconds, kLongest)));
@@ -214,11 +216,13 @@ Slowdown DescribeLoss(const Job& job, const StepTable& table, const Stages& stag
   }
   if (loss.pattern == Slowdown::kSlowStage) {
     slowdown.lost_to_imbalance = LostToImbalance(span, stages, loss);
-    slowdown.reasons.push_back(absl::StrCat(
-        "With that work spread over all stages, it would be ",
-        FormatShare(*slowdown.lost_to_imbalance), " faster.",
-        loss.slow_rows.size() == 1 ? " With one rank in the stage, a slow GPU looks the same."
-                                   : ""));
+    if (*slowdown.lost_to_imbalance >= kWorthTelling) {
+      slowdown.reasons.push_back(absl::StrCat("With that work spread over all stages, it would be ",
+                                              FormatShare(*slowdown.lost_to_imbalance),
+                                              " faster."));
+    }
+    if (loss.slow_rows.size() == 1)
+      slowdown.reasons.emplace_back("With one rank in the stage, a slow GPU looks the same.");
   }
   if (!loss.slow_rows.empty() && !loss.usual_rows.empty()) TellWhoWaits(job, table, loss, slowdown);
   if (loss.pattern == Slowdown::kSlowLink && loss.slow_rows.empty() && !HasTransportCounters(job))

@@ -11,9 +11,11 @@ namespace ncclspy {
 namespace {
 
 constexpr double kUnbounded = std::numeric_limits<double>::infinity();
-constexpr double kLeastShareOfSlowSteps = 0.8;
+constexpr double kNearlyEveryStep = 0.8;
+constexpr double kMostSteps = 0.5;
 // A step that takes this many times as long as usual holds a checkpoint or an evaluation.
 constexpr double kStepWithPause = 1.5;
+constexpr double kStepWithPauseAmongStalls = 3;
 constexpr size_t kCurrentSteps = 8;
 // Chance makes some rank last in each step, so this takes more steps to tell than a steady rank.
 constexpr size_t kFewestUnevenSteps = 24;
@@ -39,6 +41,16 @@ struct UsualWork {
   std::vector<double> of_stage;
 };
 
+// Without an optimizer a step may be one microbatch, and each stage spreads its work over those in
+// its own way. Only sums then compare stages, and medians only tell that a difference is steady.
+bool MayBeMicrobatches(const StepSpan& span) {
+  return span.table.counted_by != CountedBy::kOptimizerSteps;
+}
+
+UsualWork SummedWork(const StepSpan& span, const Stages& stages) {
+  return {span, stages, &StepTimes::work, MayBeMicrobatches(span) ? Mean : LowerMedian};
+}
+
 // For each step, the most work among the rows.
 std::vector<double> MostWork(const StepSpan& span, const std::vector<size_t>& rows) {
   std::vector<double> most(span.size);
@@ -49,15 +61,37 @@ std::vector<double> MostWork(const StepSpan& span, const std::vector<size_t>& ro
   return most;
 }
 
-// `saved` is what each step would save. `some` of `all` are named.
-bool IsSteady(std::span<const double> saved, size_t some, size_t all) {
+// How many are named, and what else bounds the claim.
+struct Claim {
+  size_t some = 0;  // Ranks, or stages.
+  size_t all = 0;
+  double most_saved = 0;
+  Steadiness steadiness = Steadiness::kNearlyEveryStep;
+  bool is_by_sums = false;  // Then `most_saved` is better than what single steps show.
+};
+
+// `saved` is what each step would save.
+bool IsSteady(std::span<const double> saved, const Claim& claim) {
   const double typical = LowerMedian(saved);
-  const size_t slow_steps = std::ranges::count_if(saved, [&](double s) { return 3 * s > typical; });
-  return typical > 0 &&
-         static_cast<double>(slow_steps) >=
-             kLeastShareOfSlowSteps * static_cast<double>(saved.size()) &&
-         2 * LowerMedian(saved.last(kCurrentSteps)) > typical &&
-         ChanceOfBeingLast(some, all, slow_steps, saved.size()) <= kMostChance;
+  if (typical <= 0) return false;
+  const auto is_slow = [&](double one) { return 3 * one > typical; };
+  const auto share_of_slow = [&](std::span<const double> steps) {
+    return static_cast<double>(std::ranges::count_if(steps, is_slow)) /
+           static_cast<double>(steps.size());
+  };
+  const size_t slow_steps = std::ranges::count_if(saved, is_slow);
+  if (claim.steadiness == Steadiness::kNearlyEveryStep) {
+    return share_of_slow(saved) >= kNearlyEveryStep &&
+           2 * LowerMedian(saved.last(kCurrentSteps)) > typical &&
+           ChanceOfBeingLast(claim.some, claim.all, slow_steps, saved.size()) <= kMostChance;
+  }
+  // A step in which nobody is late speaks neither for the claim nor against it.
+  const size_t against = std::ranges::count_if(saved, [&](double one) { return is_slow(-one); });
+  return saved.size() >= kFewestUnevenSteps &&
+         share_of_slow(saved.first(saved.size() / 2)) > kMostSteps &&
+         share_of_slow(saved.last(saved.size() / 2)) > kMostSteps &&
+         share_of_slow(saved.last(kCurrentSteps)) >= kMostSteps / 2 &&
+         ChanceOfBeingLast(claim.some, claim.all, slow_steps, slow_steps + against) <= kMostChance;
 }
 
 // What a step has beyond the time that the pipeline would take anyway. An early stage does some of
@@ -71,10 +105,9 @@ double TimeBeyondBubble(const StepSpan& span, const Stages& stages, const UsualW
   return beyond > 0 ? beyond : kUnbounded;  // Its schedule has a smaller bubble than that.
 }
 
-// Completes a loss whose rows are set. `some` of `all` ranks, or stages, are slow, and `most`
-// bounds what is saved.
+// Completes a loss whose rows are set.
 std::optional<Loss> Weigh(const StepSpan& span, const Stages& stages, const UsualWork& usual,
-                          Loss loss, size_t some, size_t all, double most) {
+                          Loss loss, const Claim& claim) {
   std::vector<bool> is_slow(usual.of_row.size());
   for (const size_t row : loss.slow_rows) is_slow[row] = true;
   std::vector<size_t> others;
@@ -86,22 +119,27 @@ std::optional<Loss> Weigh(const StepSpan& span, const Stages& stages, const Usua
   }
   const std::vector<double> with = MostWork(span, loss.slow_rows);
   const std::vector<double> without = MostWork(span, others);
-  const double longest_usual = kStepWithPause * MidMedian(span.durations());
+  const bool has_stalls = claim.steadiness == Steadiness::kMostSteps;
+  const double longest_usual =
+      (has_stalls ? kStepWithPauseAmongStalls : kStepWithPause) * MidMedian(span.durations());
   std::vector<double> saved;
   for (size_t step = 0; step < span.size; ++step) {
     if (span.durations()[step] <= longest_usual) saved.push_back(with[step] - without[step]);
   }
-  if (saved.size() < kCurrentSteps || !IsSteady(saved, some, all)) return std::nullopt;
+  if (saved.size() < kCurrentSteps || !IsSteady(saved, claim)) return std::nullopt;
 
   std::ranges::stable_sort(loss.slow_rows, std::greater<>(),
                            [&](size_t row) { return usual.of_row[row]; });
   const size_t slowest = loss.slow_rows.front();
   loss.steps = span.size;
   // Extra work costs nothing unless others wait.
-  loss.saved = std::min({MidMedian(saved), MidMedian(waits_of_others), most});
+  loss.saved = std::min(MidMedian(waits_of_others), claim.most_saved);
+  if (!claim.is_by_sums)
+    loss.saved = std::min(loss.saved, has_stalls ? Mean(saved) : MidMedian(saved));
   if (stages.bubble > 0)
     loss.saved = std::min(loss.saved, TimeBeyondBubble(span, stages, usual, others));
-  loss.step_time = std::max(TrimmedMean(span.durations()), usual.of_row[slowest]);
+  loss.step_time = std::max({TrimmedMean(span.durations()), loss.saved,
+                             TrimmedMean(span.Series(slowest, &StepTimes::work))});
   loss.is_host_bound = Mean(span.Series(slowest, &StepTimes::host_bound_work)) >= loss.saved;
   const bool may_wait_for_unseen =
       span.table.lacks_ranks && LowerMedian(span.Series(slowest, &StepTimes::wait)) > loss.saved;
@@ -113,7 +151,8 @@ std::optional<Loss> Weigh(const StepSpan& span, const Stages& stages, const Usua
 
 }  // namespace
 
-std::optional<Loss> FindSlowRanks(const StepSpan& span, const Stages& stages) {
+std::optional<Loss> FindSlowRanks(const StepSpan& span, const Stages& stages,
+                                  Steadiness steadiness) {
   const UsualWork usual(span, stages, &StepTimes::work);
   const auto slowest = std::ranges::max_element(usual.of_row);
   const double without_it = std::ranges::max(usual.of_stage);
@@ -131,8 +170,8 @@ std::optional<Loss> FindSlowRanks(const StepSpan& span, const Stages& stages) {
       }
     }
   }
-  return Weigh(span, stages, usual, loss, loss.slow_rows.size(), usual.of_row.size(),
-               *slowest - without_it);
+  return Weigh(span, stages, usual, loss,
+               {loss.slow_rows.size(), usual.of_row.size(), *slowest - without_it, steadiness});
 }
 
 std::optional<Loss> FindSlowStages(const StepSpan& span, const Stages& stages) {
@@ -141,10 +180,7 @@ std::optional<Loss> FindSlowStages(const StepSpan& span, const Stages& stages) {
   Loss loss = {.pattern = Slowdown::kSlowStage,
                .slow_time = std::ranges::max(usual.of_stage),
                .usual_time = LowerMedian(usual.of_stage)};
-  // Without an optimizer a step may be one microbatch, and each stage spreads its work over those
-  // in its own way. So the sums must agree.
-  const bool may_be_parts = span.table.counted_by != CountedBy::kOptimizerSteps;
-  const UsualWork summed(span, stages, &StepTimes::work, may_be_parts ? Mean : LowerMedian);
+  const UsualWork summed = SummedWork(span, stages);
   size_t slow_stages = 0;
   double next_slowest = 0;
   double slow_in_sum = 0;
@@ -158,9 +194,16 @@ std::optional<Loss> FindSlowStages(const StepSpan& span, const Stages& stages) {
     double& in_sum = is_slow ? slow_in_sum : others_in_sum;
     in_sum = std::max(in_sum, summed.of_stage[stage]);
   }
-  if (slow_stages == 0) return std::nullopt;
-  return Weigh(span, stages, usual, loss, slow_stages, stages.rows.size(),
-               std::min(loss.slow_time - next_slowest, slow_in_sum - others_in_sum));
+  // Checkpoints add to a sum, so a good part must show in the medians too.
+  if (slow_stages == 0 || 4 * (loss.slow_time - next_slowest) < slow_in_sum - others_in_sum)
+    return std::nullopt;
+  loss.slow_time = slow_in_sum;
+  loss.usual_time = LowerMedian(summed.of_stage);
+  return Weigh(span, stages, usual, loss,
+               {.some = slow_stages,
+                .all = stages.rows.size(),
+                .most_saved = slow_in_sum - others_in_sum,
+                .is_by_sums = MayBeMicrobatches(span)});
 }
 
 std::optional<Loss> FindUnevenWork(const StepSpan& span, const Stages& stages,
@@ -206,7 +249,7 @@ std::optional<Loss> FindUnevenWork(const StepSpan& span, const Stages& stages,
 }
 
 double LostToImbalance(const StepSpan& span, const Stages& stages, const Loss& loss) {
-  const std::vector<double> of_stage = UsualWork(span, stages, &StepTimes::work).of_stage;
+  const std::vector<double> of_stage = SummedWork(span, stages).of_stage;
   // The step without the extra work, made longer as each stage takes on its part of that.
   const double without = loss.step_time - (loss.slow_time - loss.usual_time);
   if (loss.usual_time == 0) return 0;

@@ -10,8 +10,12 @@
 // the rest.
 namespace ncclspy {
 
+// A rank whose data loader stalls may be slow in only most steps.
+enum class Steadiness : uint8_t { kNearlyEveryStep, kMostSteps };
+
 // Ranks that steadily work longer than the others of their stage.
-std::optional<Loss> FindSlowRanks(const StepSpan& span, const Stages& stages);
+std::optional<Loss> FindSlowRanks(const StepSpan& span, const Stages& stages,
+                                  Steadiness steadiness);
 
 // Stages whose typical rank steadily works longer than that of the other stages.
 std::optional<Loss> FindSlowStages(const StepSpan& span, const Stages& stages);

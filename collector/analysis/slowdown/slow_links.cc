@@ -16,8 +16,8 @@ namespace {
 constexpr double kSlowerThanEarlier = 1.5;
 constexpr double kSlowerThanItsLike = 2;
 constexpr double kSlowerThanOtherLinks = 3;
-// Steps whose work or data differ by more belong to another phase of the job.
-constexpr double kSamePhase = 1.1;
+// Steps whose work or data have grown by a larger share belong to another phase of the job.
+constexpr double kSamePhase = 0.05;
 
 // Time per step beyond the yardstick's.
 struct Excess {
@@ -41,9 +41,11 @@ Excess OverEarlierSteps(const std::vector<Period>& periods, size_t judged) {
   const double wait = MedianOver(now, &Period::least_wait) / steps;
   const double work = MedianOver(now, &Period::most_work) / steps;
   const double elements = MedianOver(now, &Period::elements) / steps;
+  const double duration = MedianOver(now, &Period::duration) / steps;
   std::vector<Period> alike;
   for (const Period& period : std::span(periods).first(periods.size() - judged)) {
-    if (work <= kSamePhase * period.most_work && elements <= kSamePhase * period.elements)
+    if (work - period.most_work <= kSamePhase * duration &&
+        elements - period.elements <= kSamePhase * elements)
       alike.push_back(period);
   }
   std::ranges::sort(alike, {}, &Period::least_wait);
@@ -51,8 +53,7 @@ Excess OverEarlierSteps(const std::vector<Period>& periods, size_t judged) {
   for (const Period& period : alike) {
     if ((faster_steps += period.steps) < kFewestSteps) continue;
     if (wait < kSlowerThanEarlier * period.least_wait) break;
-    const double longer = MedianOver(now, &Period::duration) / steps - period.duration;
-    return {steps * std::min(wait - period.least_wait, longer)};
+    return {steps * std::min(wait - period.least_wait, duration - period.duration)};
   }
   return {};
 }
@@ -134,6 +135,7 @@ std::optional<Loss> FindSlowLink(const Job& job, const StepSpan& span,
                .steps = span.size,
                .step_time = TrimmedMean(span.durations()),
                .slow_time = MedianOver(judged, &Period::least_wait)};
+  loss.step_time = std::max(loss.step_time, LowerMedian(span.durations()));
   const auto is_enough = [&](double saved) {
     return saved >= kLeastUnsteadyLostFraction * loss.step_time &&
            saved >= ToSeconds(kLeastLateness);
@@ -152,7 +154,7 @@ std::optional<Loss> FindSlowLink(const Job& job, const StepSpan& span,
     loss.yardstick = is_enough(like.time) ? Loss::kOtherCommunicators : Loss::kOtherLinks;
     excess = is_enough(like.time) ? like : link;
   }
-  loss.saved = std::min(excess.time, loss.slow_time);
+  loss.saved = std::min({excess.time, loss.slow_time, loss.step_time});
   loss.usual_time = loss.slow_time - loss.saved;
   loss.communicator = excess.communicator;
   const auto is_slow = [&](const Period& step) {

@@ -1,6 +1,7 @@
 #include "collector/analysis/slowdown/slowdown.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "absl/functional/function_ref.h"
 #include "absl/strings/str_cat.h"
@@ -8,6 +9,7 @@
 #include "collector/analysis/slowdown/extra_work.h"
 #include "collector/analysis/slowdown/late_arrivals.h"
 #include "collector/analysis/slowdown/slow_links.h"
+#include "collector/analysis/slowdown/statistics.h"
 #include "collector/analysis/slowdown/stretches.h"
 #include "collector/analysis/thresholds.h"
 #include "collector/model/wording.h"
@@ -17,6 +19,8 @@ namespace {
 
 // Overlap multiplies a small lag, so it takes this much to be worth a word.
 constexpr double kLeastFractionWithOverlap = 0.3;
+// Stages that seem to have less than a quarter of another's work compute while they receive.
+constexpr double kHeaviestStage = 4;
 
 // What one kind of times shows.
 struct TimesView {
@@ -38,6 +42,32 @@ bool HasWaited(const Times& times) {
   return std::ranges::any_of(times.latest, &StepTimes::has_waited);
 }
 
+// DDP waits for Gloo's buckets on a future, which no hook sees.
+bool ShowsWaits(const Process& process) {
+  const auto is_gloo_bucket = [&](const SiteTimes& site) {
+    return process.BackendOf(site.membership) == Backend::kGloo && site.stack != kNoStack &&
+           ReducesGradientsMeanwhile(*process.stacks[site.stack]);
+  };
+  const Timing& timing = process.timing;
+  return (!timing.gpu.latest.empty() || HasWaited(timing.host)) &&
+         std::ranges::none_of(timing.host.sites, is_gloo_bucket);
+}
+
+// The wait per step of a typical one of the rows' hosts; empty unless their waits can be seen.
+std::optional<double> WaitOfHosts(const StepTable& table, const Loss& loss) {
+  std::vector<double> waits;
+  for (const size_t row : loss.usual_rows) {
+    const Timing& timing = table.rows[row].process->timing;
+    if (!timing.sees_gpu_waits || timing.host.latest.empty()) return std::nullopt;
+    std::vector<double> of_steps;
+    for (const StepTimes& step :
+         timing.host.latest | std::views::reverse | std::views::take(loss.steps))
+      of_steps.push_back(ToSeconds(step.wait));
+    waits.push_back(Mean(of_steps));
+  }
+  return MidMedian(waits);
+}
+
 // Takes off what is not known to cost the job time. False if too little is left.
 bool KeepWhatIsSure(Loss& loss, TimesView& view) {
   const StepTable& table = view.table;
@@ -48,13 +78,24 @@ bool KeepWhatIsSure(Loss& loss, TimesView& view) {
         HasWaited(*table.rows[loss.slow_rows.front()].times)) {
       view.gaps.push_back(absl::StrCat(
           DescribeExtraWork(table, loss),
-          ". Its host still runs ahead of its GPU, so host times cannot show whether that costs "
-          "time; NCCLSPY_GPU_PROGRESS=1 can."));
+          ". Hosts run ahead of their GPUs, and these times cannot show whether that costs the job "
+          "anything; NCCLSPY_GPU_PROGRESS=1 can."));
     }
     return false;
   }
+  // Where hosts set the pace, one that is ahead works on while its kernel waits. Only the time for
+  // which it is blocked is lost.
+  if (table.timed_by == TimedBy::kGpu && loss.is_host_bound) {
+    loss.saved = std::min(loss.saved, WaitOfHosts(table, loss).value_or(loss.saved));
+    if (loss.fraction() < (has_slow_rows ? kLeastLostFraction : kLeastUnsteadyLostFraction))
+      return false;
+  }
   if (!has_slow_rows) return true;
-  const double hidden = LocateExtraWork(table, loss).share_hidden_by_overlap;
+  const bool others_receive_early = table.timed_by == TimedBy::kGpu &&
+                                    loss.pattern == Slowdown::kSlowStage &&
+                                    loss.slow_time > kHeaviestStage * loss.usual_time;
+  const double hidden =
+      others_receive_early ? 1 : LocateExtraWork(table, loss).share_hidden_by_overlap;
   if (hidden < kLeastLostFraction) return true;
   const Loss whole = loss;
   loss.saved *= 1 - hidden;
@@ -63,10 +104,10 @@ bool KeepWhatIsSure(Loss& loss, TimesView& view) {
   if (whole.fraction() >= kLeastFractionWithOverlap) {
     std::vector<int> ranks;
     for (const size_t row : loss.slow_rows) ranks.push_back(table.rows[row].rank);
-    view.gaps.push_back(absl::StrCat(
-        RanksThat(Ascending(ranks), "is", "are"),
-        " steadily last to collectives that overlap computation. The others go on computing "
-        "meanwhile, so these times cannot show what that costs."));
+    view.gaps.push_back(
+        absl::StrCat(RanksThat(Ascending(ranks), "is", "are"),
+                     " steadily last to calls that overlap computation. The others go on computing "
+                     "meanwhile, so these times cannot show what that costs."));
   }
   return false;
 }
@@ -84,10 +125,16 @@ std::optional<TimesView> Examine(const Job& job, TimedBy timed_by) {
     return FindUnevenWork(span, stages, overlaps ? &StepTimes::longest_work : &StepTimes::work);
   });
   if (uneven) uneven->is_minimum = overlaps;
+  std::optional<Loss> ranks;
+  for (const Steadiness steadiness : {Steadiness::kNearlyEveryStep, Steadiness::kMostSteps}) {
+    if (ranks) break;
+    ranks = OverLongestSpan(
+        table, [&](const StepSpan& span) { return FindSlowRanks(span, stages, steadiness); });
+  }
   std::vector<Loss> losses;
   double most_saved = 0;
   for (std::optional<Loss> loss :
-       {OverLongestSpan(table, [&](const StepSpan& span) { return FindSlowRanks(span, stages); }),
+       {ranks,
         OverLongestSpan(table, [&](const StepSpan& span) { return FindSlowStages(span, stages); }),
         uneven}) {
     if (!loss) continue;
@@ -148,7 +195,7 @@ std::optional<Slowdown> FindSlowdown(const Job& job, Notes& notes) {
   for (const Rank& rank : job.ranks) {
     if (rank.process < 0) continue;
     const Timing& timing = job.processes[rank.process].timing;
-    shows_waits |= !timing.gpu.latest.empty() || HasWaited(timing.host);
+    shows_waits |= ShowsWaits(job.processes[rank.process]);
     if (timing.lacks_threads && timing.host.latest.size() >= kFewestSteps)
       lack_threads.push_back(rank.rank);
   }

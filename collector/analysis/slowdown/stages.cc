@@ -8,6 +8,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "collector/analysis/join/disjoint_sets.h"
+#include "collector/analysis/slowdown/stretches.h"
 #include "collector/model/queries.h"
 
 namespace ncclspy {
@@ -15,8 +16,9 @@ namespace {
 
 // What a rank does in every step.
 struct Routine {
-  std::set<int> collectives;  // Communicators.
-  std::set<int> partners;     // Ranks.
+  std::set<int> collectives;          // Communicators.
+  std::set<int> gradient_reductions;  // Of those.
+  std::set<int> partners;             // Ranks.
   std::set<int> partners_by_schedule;
   std::set<uint64_t> transfer_sites;
   uint64_t round_trips = 0;  // With one partner, in the whole run.
@@ -31,6 +33,8 @@ Routine RoutineOf(const Job& job, const StepTable::Row& row) {
     if (site.recent.empty() || site.membership == kNoMembership) continue;
     if (IsCollective(site.op)) {
       routine.collectives.insert(seats[site.membership].communicator);
+      if (site.stack != kNoStack && ReducesGradientsMeanwhile(*process.stacks[site.stack]))
+        routine.gradient_reductions.insert(seats[site.membership].communicator);
     } else if (site.stack != kNoStack) {
       transfers[site.membership] |= IsPipelineTransfer(*process.stacks[site.stack]);
       routine.transfer_sites.insert(process.stacks[site.stack]->site);
@@ -57,8 +61,13 @@ Routine RoutineOf(const Job& job, const StepTable::Row& row) {
   return routine;
 }
 
-// For each row, the lowest row of its pipeline. Empty if there is none. Ranks that exchange with
-// many, or all from the same lines as in a ring, do the same work and are no stages.
+bool AreReplicas(const Routine& a, const Routine& b) {
+  return std::ranges::find_first_of(a.gradient_reductions, b.gradient_reductions) !=
+         a.gradient_reductions.end();
+}
+
+// For each row, one row of its pipeline. Empty if there is none. Short of a known schedule, ranks
+// that exchange with many, in a ring, with replicas or all from the same lines are no stages.
 std::vector<size_t> FindPipelines(const StepTable& table, const std::vector<Routine>& routines) {
   const bool has_schedule = std::ranges::any_of(
       routines, [](const Routine& routine) { return !routine.partners_by_schedule.empty(); });
@@ -73,9 +82,12 @@ std::vector<size_t> FindPipelines(const StepTable& table, const std::vector<Rout
       if (other == table.rows.end() || other->rank != partner) continue;
       const size_t other_row = other - table.rows.begin();
       pipelines.Join(row, other_row);
+      if (!has_schedule && AreReplicas(routines[row], routines[other_row])) return {};
       has_stages |= routines[row].transfer_sites != routines[other_row].transfer_sites;
     }
   }
+  const auto is_an_end = [](const Routine& routine) { return routine.partners.size() == 1; };
+  if (!has_schedule && !table.lacks_ranks && std::ranges::none_of(routines, is_an_end)) return {};
   std::vector<size_t> pipeline_of(has_stages ? routines.size() : 0);
   for (size_t row = 0; row < pipeline_of.size(); ++row) pipeline_of[row] = pipelines.Find(row);
   return pipeline_of;

@@ -19,9 +19,9 @@ double TimeOf(std::span<const StepTimes> steps) {
   return time;
 }
 
-// A long checkpoint has a loop of its own, in which the rank that writes is rightly last.
+// A long checkpoint has a loop of its own, in which the rank that writes is rightly last. And a few
+// steps of training may have given way to something else long ago.
 bool IsMainLoop(const Times& times) {
-  if (times.counted_by != CountedBy::kTurns) return true;
   double in_loops = 0;
   for (const SiteTimes& site : times.sites) {
     if (site.run.launches >= kFewestSteps) in_loops += ToSeconds(site.run.work + site.run.wait);

@@ -19,24 +19,12 @@ StackRef StackAt(const StepTable::Row& row, uint32_t stack) {
   return stack != kNoStack ? row.process->stacks[stack] : nullptr;
 }
 
-bool ReducesGradientsMeanwhile(const Stack& stack) {
-  // Without symbols, DDP's reducer shows as a call that the autograd engine itself makes.
-  if (IsGradientBucket(stack) ||
-      (!stack.python.empty() && IsIn(stack.python.front(), "/torch/autograd/")))
-    return true;
-  return IsInBackwardPass(stack) &&
-         std::ranges::any_of(std::array{"/ddp_comm_hooks/", "/fsdp/", "/deepspeed/runtime/zero/",
-                                        "/megatron/core/distributed/"},
-                             [&](const char* file) { return PassesThrough(stack, file); });
-}
-
-// Waits on the host end with all that was queued, but Gloo's are known only call by call.
+// A host is seen to wait only while it is blocked, whatever runs meanwhile.
 bool RowOverlaps(const StepTable& table, const StepTable::Row& row) {
+  if (table.timed_by == TimedBy::kHost) return false;
   uint64_t launches = 0;
   for (const SiteTimes& site : row.times->sites) {
-    const bool is_seen_alone = table.timed_by == TimedBy::kGpu ||
-                               row.process->BackendOf(site.membership) == Backend::kGloo;
-    if (is_seen_alone && !site.recent.empty() && site.stack != kNoStack &&
+    if (!site.recent.empty() && site.stack != kNoStack &&
         ReducesGradientsMeanwhile(*row.process->stacks[site.stack]))
       launches += site.recent.front().launches;
   }
@@ -87,6 +75,17 @@ std::map<StretchKey, CodeStretch> StretchesOf(const StepTable& table, const Step
 }
 
 }  // namespace
+
+bool ReducesGradientsMeanwhile(const Stack& stack) {
+  // Without symbols, DDP's reducer shows as a call that the autograd engine itself makes.
+  if (IsGradientBucket(stack) ||
+      (!stack.python.empty() && IsIn(stack.python.front(), "/torch/autograd/")))
+    return true;
+  return IsInBackwardPass(stack) &&
+         std::ranges::any_of(std::array{"/ddp_comm_hooks/", "/fsdp/", "/deepspeed/runtime/zero/",
+                                        "/megatron/core/distributed/"},
+                             [&](const char* file) { return PassesThrough(stack, file); });
+}
 
 double UsualPerStep(const SiteTimes& site, Nanos LaunchTotals::* time) {
   if (site.recent.empty()) return 0;

@@ -13,6 +13,9 @@ double UsualPerStep(const SiteTimes& site, Nanos LaunchTotals::* time);
 // Per step: the time that data takes to move when nobody is late, by the quickest calls.
 double TimeOnTheWire(const StepTable& table);
 
+// Whether the call reduces gradients while the backward pass goes on.
+bool ReducesGradientsMeanwhile(const Stack& stack);
+
 // Whether the rank goes on working while its collectives run, as under DDP, FSDP and ZeRO. A rank
 // that is ahead then seems to wait and not to work, for much longer than the job loses.
 bool OverlapsCollectives(const StepTable& table);

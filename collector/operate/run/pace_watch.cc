@@ -30,9 +30,11 @@ bool PaceWatch::TakeDueLook(Nanos now) {
 
 bool PaceWatch::Record(Nanos now, const std::optional<Slowdown>& found) {
   if (!IsSameSlowdown(found, last_found_)) found_since_ = now;
+  // Without new steps, as in a long evaluation, it has only been seen again.
+  const bool has_moved = found && last_found_ && found->last_step > last_found_->last_step;
   last_found_ = found;
   const bool is_news =
-      found && now - found_since_ >= hold_ && told_patterns_.insert(found->pattern).second;
+      has_moved && now - found_since_ >= hold_ && told_patterns_.insert(found->pattern).second;
   if (is_news || IsSameSlowdown(found, told_)) told_ = found;
   return is_news;
 }

@@ -64,7 +64,8 @@ Timing ReadTiming(const segment::Image& image, absl::FunctionRef<uint32_t(uint16
           .gpu = read(segment::TimedBy::kGpu, image.gpu_site_times),
           .lacks_steps = losses[segment::kTimingEventsDropped] != 0,
           .lacks_sites = losses[segment::kSiteTimesDropped] != 0,
-          .lacks_threads = losses[segment::kThreadsUntimed] != 0};
+          .lacks_threads = losses[segment::kThreadsUntimed] != 0,
+          .sees_gpu_waits = image.process.sees_gpu_waits != 0};
 }
 
 }  // namespace ncclspy

@@ -118,7 +118,7 @@ void Fields(auto& walk, Is<SiteTimes> auto& r) {
 }
 void Fields(auto& walk, Is<Times> auto& r) { walk(r.counted_by, r.latest, r.windows, r.sites); }
 void Fields(auto& walk, Is<Timing> auto& r) {
-  walk(r.host, r.gpu, r.lacks_steps, r.lacks_sites, r.lacks_threads);
+  walk(r.host, r.gpu, r.lacks_steps, r.lacks_sites, r.lacks_threads, r.sees_gpu_waits);
 }
 void Fields(auto& walk, Is<Process> auto& r) {
   Nanos unused = 0;

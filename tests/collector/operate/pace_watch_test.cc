@@ -5,12 +5,13 @@
 namespace ncclspy {
 namespace {
 
-Slowdown OfRank(int rank) { return {.ranks = {rank}}; }
+Slowdown OfRank(int rank, uint64_t step) { return {.ranks = {rank}, .last_step = step}; }
 
 TEST(PaceWatch, TellsOnceWhenItHasHeld) {
   PaceWatch watch(0, 10 * kSecond, 60 * kSecond);
   std::vector<bool> told;
-  for (int look = 1; look <= 6; ++look) told.push_back(watch.Record(4 * kSecond * look, OfRank(1)));
+  for (int look = 1; look <= 6; ++look)
+    told.push_back(watch.Record(4 * kSecond * look, OfRank(1, look)));
   EXPECT_THAT(told, testing::ElementsAre(false, false, false, true, false, false));
   EXPECT_FALSE(watch.Record(100 * kSecond, std::nullopt));
   EXPECT_EQ(watch.told().value().ranks, std::vector{1});
@@ -19,10 +20,16 @@ TEST(PaceWatch, TellsOnceWhenItHasHeld) {
 TEST(PaceWatch, OneThatComesAndGoesOrMovesHasNotHeld) {
   PaceWatch watch(0, 10 * kSecond, 60 * kSecond);
   for (int look = 0; look < 30; ++look) {
-    const auto found = look % 3 == 0 ? std::nullopt : std::optional(OfRank(look % 3));
+    const auto found = look % 3 == 0 ? std::nullopt : std::optional(OfRank(look % 3, look));
     EXPECT_FALSE(watch.Record(60 * kSecond * look, found));
   }
   EXPECT_EQ(watch.told(), std::nullopt);
+}
+
+TEST(PaceWatch, NorHasOneWhoseStepsHaveEnded) {
+  PaceWatch watch(0, 10 * kSecond, 60 * kSecond);
+  for (int look = 0; look < 30; ++look)
+    EXPECT_FALSE(watch.Record(60 * kSecond * look, OfRank(1, 25)));
 }
 
 TEST(PaceWatch, NodesThatPollAtDifferentRatesKeepOneSchedule) {

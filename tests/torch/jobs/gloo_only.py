@@ -131,7 +131,26 @@ def train_with_closures(rank):
         optimizer.step(lambda: model(full(2)).backward())  # line: backward
 
 
+def slow_beside_a_loader(rank):
+    """Rank 0's loader keeps the other loaders waiting, yet is done before the slow rank 1."""
+    loaders = dist.new_group()
+    steps = 30
+
+    def load():
+        for _ in range(steps):
+            time.sleep(0.1 if rank == 0 else 0)
+            dist.broadcast(full(1), src=0, group=loaders)
+
+    loader = threading.Thread(target=load)
+    loader.start()
+    for _ in range(steps):
+        time.sleep(0.12 if rank == 1 else 0.03)
+        dist.all_reduce(full(1))  # line: after_slow_work
+    loader.join()
+
+
 FAULTS = {
+    "slow": slow_beside_a_loader,
     "closures": train_with_closures,
     "stuck": lambda rank: hang() if rank == 1 else dist.barrier(),
     "other_call": lambda rank: dist.barrier() if rank == 1 else dist.all_reduce(full(1)),

@@ -125,6 +125,73 @@ TEST(SlowdownTest, ARunOfBadLuckNamesNeitherOfTwoRanks) {
   }
 }
 
+TEST(SlowdownTest, ARankThatStallsInMostStepsIsSlow) {
+  const TrainingPlan plan = {.replicas = 2, .steps = 150};
+  TrainingPlan stalling = plan;
+  stalling.work_factor = [](int rank, int step) {
+    return rank == 1 && accuracy::Random(step).Percent(65) ? 2 : 1;
+  };
+  const Slowdown slowdown = SlowdownIn(DiagnosisOfPlan(stalling, false));
+  EXPECT_EQ(slowdown.ranks, Ranks{1});
+  EXPECT_NEAR(slowdown.lost_fraction, TrueLoss(plan, stalling), 0.15);
+}
+
+TEST(SlowdownTest, AHostThatDriftsAheadWhileItsKernelsWaitLosesOnlyWhatItIsBlockedFor) {
+  const auto diagnosis_with = [](double slowness) {
+    TimedJob job(2);
+    double host[2] = {};
+    double ended = 0;
+    for (int step = 1; step <= 200; ++step) {
+      host[0] += 0.05 * slowness;
+      host[1] += 0.05;
+      const double previous = std::exchange(ended, host[0] + 1e-4);
+      for (const int rank : {0, 1}) {
+        job.Add(rank, {.line = 10,
+                       .issued = host[rank],
+                       .started = std::max(host[rank], previous),
+                       .ended = ended});
+        if (step % 20 == 0) job.Synchronize(rank, std::exchange(host[rank], ended), ended);
+        job.StepOptimizer(rank, host[rank]);
+      }
+    }
+    return JobScript::DiagnosisOf(job.Record(true));
+  };
+  EXPECT_EQ(SummaryIn(diagnosis_with(1.03)), "");
+  ExpectSlowdown(diagnosis_with(1.3), Slowdown::kSlowRank, {0}, 0.23);
+}
+
+TEST(SlowdownTest, StepsOfTrainingThatALongerLoopHasFollowedAreNotJudged) {
+  TimedJob job(2);
+  double now = 0;
+  for (int step = 1; step <= 200; ++step) {
+    const bool is_training = step <= 25;
+    const double ended = now + (is_training ? 0.2 : 0.1);
+    for (const int rank : {0, 1}) {
+      const double issued = rank == 1 ? ended - 1e-4 : now + 0.0999;
+      job.Add(rank,
+              {.line = is_training ? 10 : 20, .issued = issued, .started = issued, .ended = ended});
+      job.Synchronize(rank, issued, ended);
+      if (is_training) job.StepOptimizer(rank, ended);
+    }
+    now = ended;
+  }
+  EXPECT_EQ(SummaryIn(JobScript::DiagnosisOf(job.Record(false))), "");
+}
+
+TEST(SlowdownTest, ARingIsNoPipelineEvenIfItsRanksCallFromDifferentLines) {
+  TimedJob job(4);
+  for (int step = 0; step < 40; ++step) {
+    const double ended = 0.15 * (step + 1);
+    for (int rank = 0; rank < 4; ++rank) {
+      const double issued = ended - (rank == 2 ? 1e-4 : 0.05);
+      job.Add(rank, {10 + rank % 2, Op::kSend, "world", (rank + 1) % 4, 1, issued, issued, ended});
+      job.Add(rank, {10 + rank % 2, Op::kRecv, "world", (rank + 3) % 4, 1, issued, issued, ended});
+      job.Synchronize(rank, issued, ended);
+    }
+  }
+  ExpectSlowdown(JobScript::DiagnosisOf(job.Record(false)), Slowdown::kSlowRank, {2}, 0.33);
+}
+
 TEST(SlowdownTest, StepsThatVaryOnAllRanksAlikeAreNotUneven) {
   TrainingPlan plan;
   plan.work_factor = [](int, int step) { return 1 + step % 3; };
@@ -224,6 +291,9 @@ TEST(SlowdownTest, ALinkIsSlowBesideEarlierSteps) {
   const Diagnosis diagnosis = DiagnosisOfPlan(plan);
   ExpectSlowdown(diagnosis, Slowdown::kSlowLink, {}, 0.3);
   EXPECT_EQ(SlowdownIn(diagnosis).since_step, 30);
+  plan.work = 0.001;
+  plan.steps = 60;
+  EXPECT_LE(SlowdownIn(DiagnosisOfPlan(plan)).lost_fraction, 1);
   EXPECT_EQ(SummaryIn(DiagnosisOfPlan(plan, false)), "") << "a host cannot tell it from its GPU";
 }
 
