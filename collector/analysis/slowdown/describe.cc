@@ -21,13 +21,6 @@ std::string InSeconds(double seconds) {
   return FormatDuration(FromSeconds(std::min(seconds, kLongest)));
 }
 
-std::vector<int> RanksOfRows(const StepTable& table, const std::vector<size_t>& rows) {
-  std::vector<int> ranks;
-  ranks.reserve(rows.size());
-  for (const size_t row : rows) ranks.push_back(table.rows[row].rank);
-  return Ascending(std::move(ranks));
-}
-
 std::string UserLineOf(const StackRef& stack) {
   const Frame* frame = stack != nullptr ? UserFrame(*stack) : nullptr;
   return frame != nullptr ? FormatLocation(*frame) : "an unknown line";

@@ -51,7 +51,8 @@ Excess OverEarlierSteps(const std::vector<Period>& periods, size_t judged) {
   std::ranges::sort(alike, {}, &Period::least_wait);
   uint64_t faster_steps = 0;
   for (const Period& period : alike) {
-    if ((faster_steps += period.steps) < kFewestSteps) continue;
+    faster_steps += period.steps;
+    if (faster_steps < kFewestSteps) continue;
     if (wait < kSlowerThanEarlier * period.least_wait) break;
     return {steps * std::min(wait - period.least_wait, duration - period.duration)};
   }

@@ -102,10 +102,8 @@ bool KeepWhatIsSure(Loss& loss, TimesView& view) {
   loss.is_minimum = true;
   if (loss.fraction() >= kLeastLostFraction) return true;
   if (whole.fraction() >= kLeastFractionWithOverlap) {
-    std::vector<int> ranks;
-    for (const size_t row : loss.slow_rows) ranks.push_back(table.rows[row].rank);
     view.gaps.push_back(
-        absl::StrCat(RanksThat(Ascending(ranks), "is", "are"),
+        absl::StrCat(RanksThat(RanksOfRows(table, loss.slow_rows), "is", "are"),
                      " steadily last to calls that overlap computation. The others go on computing "
                      "meanwhile, so these times cannot show what that costs."));
   }

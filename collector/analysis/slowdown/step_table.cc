@@ -5,6 +5,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "collector/analysis/slowdown/statistics.h"
 #include "collector/analysis/thresholds.h"
+#include "collector/model/wording.h"
 
 namespace ncclspy {
 namespace {
@@ -116,6 +117,13 @@ std::vector<double> StepSpan::Series(size_t row, Nanos StepTimes::* time) const 
   std::vector<double> series(size);
   for (size_t step = 0; step < size; ++step) series[step] = ToSeconds(At(row, step).*time);
   return series;
+}
+
+std::vector<int> RanksOfRows(const StepTable& table, const std::vector<size_t>& rows) {
+  std::vector<int> ranks;
+  ranks.reserve(rows.size());
+  for (const size_t row : rows) ranks.push_back(table.rows[row].rank);
+  return Ascending(std::move(ranks));
 }
 
 std::optional<StepTable> TabulateSteps(const Job& job, TimedBy timed_by) {

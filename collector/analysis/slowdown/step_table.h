@@ -32,6 +32,9 @@ struct StepTable {
   size_t size() const { return durations.size(); }
 };
 
+// Ascending.
+std::vector<int> RanksOfRows(const StepTable& table, const std::vector<size_t>& rows);
+
 // The latest steps of a table, over which a pattern must hold.
 struct StepSpan {
   const StepTable& table;

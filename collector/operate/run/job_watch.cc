@@ -8,7 +8,6 @@
 #include "collector/base/files.h"
 #include "collector/operate/activity.h"
 #include "collector/operate/inspect_suspects.h"
-#include "collector/operate/run/job_pace.h"
 #include "collector/operate/run/peer_snapshots.h"
 #include "collector/operate/run/say.h"
 #include "collector/sources/snapshot/snapshot.h"
@@ -17,10 +16,6 @@ namespace ncclspy {
 namespace {
 
 constexpr Nanos kLongestWaitForLastRound = 30 * kSecond;
-// Nodes keep one schedule, but began it a little apart.
-constexpr Nanos kWaitForPeersToSave = 3 * kSecond / 2;
-// Judging a very large job takes at most this share of a core.
-constexpr int kRestPerPaceLook = 50;
 
 Assessment Assess(const std::optional<DiagnosedJob>& job) {
   if (!job) return {};
@@ -233,53 +228,12 @@ bool JobWatch::TryFullLook(bool ended_well) {
   return true;
 }
 
-// One node speaks for all that share a folder.
-bool JobWatch::JudgesPace() {
-  return job_.has_first_rank || OtherSnapshots(context_.folder, job_).empty();
-}
-
 void JobWatch::FollowPace() {
-  const Nanos now = SteadyNow();
-  const RunOptions& options = context_.options;
-  if (!pace_) pace_.emplace(now, FromSeconds(options.stall_after), FromSeconds(options.save_every));
+  if (!pace_) pace_.emplace(context_.options, context_.segments, context_.folder, job_);
   // During an incident, a shallow snapshot would replace the one that explains it.
-  const bool is_moving = job_.IsAlive() && !tracker_.standing().announced && !tracker_.IsStuck(now);
-  if (pace_->TakeDueLook(now) && is_moving) {
-    if (job_.has_unseen_ranks) Save(Collect(Depth::kSegmentsOnly));
-    pace_due_ = now + (job_.has_unseen_ranks ? kWaitForPeersToSave : 0);
-  }
-  if (!pace_due_ || now < *pace_due_) return;
-  pace_due_.reset();
-  if (!is_moving || now < pace_rests_until_ || !JudgesPace()) return;
-  const auto judge = [&](SegmentDetail detail) {
-    return JudgePace(context_.segments.Read(job_, detail), context_.folder, job_).slowdown;
-  };
-  const bool is_news = pace_->Record(now, judge(SegmentDetail::kCalls));
-  pace_rests_until_ = now + kRestPerPaceLook * (SteadyNow() - now);
-  if (!is_news) return;
-  const Slowdown slowdown = judge(SegmentDetail::kSymbols).value_or(*pace_->told());
-  Say("the job is slow. " + slowdown.summary);
-  for (const std::string& reason : slowdown.reasons) Say(reason);
-  Say(absl::StrCat("This is only a warning. More: ncclspy explain ",
-                   Name(CodeOf(slowdown.pattern))));
-}
-
-// Returns whether there was anything to tell.
-bool JobWatch::TellClosingPace(const Evidence& evidence) {
-  if (!JudgesPace()) return false;
-  Pace pace = JudgePace(evidence, context_.folder, job_);
-  if (pace.has_live_peers) {
-    SleepFor(kWaitForPeersToSave);
-    pace = JudgePace(evidence, context_.folder, job_);
-  }
-  if (pace.slowdown) {
-    Say("the job was slow. " + pace.slowdown->summary);
-  } else if (pace_ && pace_->told()) {
-    Say("the job was slow for a time. " + pace_->told()->summary);
-  } else {
-    return false;
-  }
-  return true;
+  const bool is_moving =
+      job_.IsAlive() && !tracker_.standing().announced && !tracker_.IsStuck(SteadyNow());
+  pace_->Step(job_, is_moving, [&] { Save(Collect(Depth::kSegmentsOnly)); });
 }
 
 void JobWatch::Step() {
@@ -322,8 +276,8 @@ void JobWatch::Finish(bool ended_well, bool leads) {
   const Assessment local = Assess(DiagnoseOwn(evidence));
   const bool is_amiss = !ended_well || (local.fault && (is_whole || !local.culprits.empty()));
   // A node that waits for its peers' last snapshots saves its own first.
-  const bool tells_pace = !local.fault && !tracker_.standing().announced && leads;
-  const bool was_slow = tells_pace && !job_.has_unseen_ranks && TellClosingPace(evidence);
+  const bool tells_pace = !local.fault && !tracker_.standing().announced && leads && pace_;
+  const bool was_slow = tells_pace && !job_.has_unseen_ranks && pace_->Finish(job_, evidence);
   if (!is_amiss && !had_incident_ && !was_slow && is_whole && context_.folder.is_default()) {
     board_->Remove();
     if (!saved_as_.empty()) context_.folder.Remove(saved_as_);
@@ -331,7 +285,7 @@ void JobWatch::Finish(bool ended_well, bool leads) {
     return;
   }
   if (!KeepsSnapshotFromBeforeKill()) Save(evidence, Saving::kAsJobEnds);
-  if (tells_pace && job_.has_unseen_ranks) TellClosingPace(evidence);
+  if (tells_pace && job_.has_unseen_ranks) pace_->Finish(job_, evidence);
 
   const bool was_announced = tracker_.standing().announced;
   const Nanos deadline = SteadyNow() + kLongestWaitForLastRound;

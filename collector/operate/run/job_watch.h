@@ -12,8 +12,8 @@
 #include "collector/operate/run/earlier_looks.h"
 #include "collector/operate/run/incident_tracker.h"
 #include "collector/operate/run/job_logs.h"
+#include "collector/operate/run/job_pace.h"
 #include "collector/operate/run/own_segments.h"
-#include "collector/operate/run/pace_watch.h"
 #include "collector/operate/run/run_options.h"
 #include "collector/operate/run/save_folder.h"
 
@@ -67,9 +67,7 @@ class JobWatch {
   void FollowBoard();
   void Glance();
   bool TryFullLook(bool ended_well);
-  bool JudgesPace();
   void FollowPace();
-  bool TellClosingPace(const Evidence& evidence);
   void TellWhereSaved();
   std::string SnapshotPath() const;
   bool NeedsBoard() const { return job_.has_unseen_ranks || context_.identity.has_siblings; }
@@ -81,9 +79,7 @@ class JobWatch {
   std::optional<Nanos> round_opened_;  // When another watcher's round was first seen open.
   std::vector<uint64_t> members_;      // As of the last round.
   std::optional<DeviceBaseline> devices_at_start_;
-  std::optional<PaceWatch> pace_;  // From when the job has started.
-  std::optional<Nanos> pace_due_;  // When to judge the snapshots that the nodes have just saved.
-  Nanos pace_rests_until_ = 0;
+  std::optional<JobPace> pace_;  // From when the job has started.
   Nanos next_save_;
   std::string saved_as_;          // Empty until this node is known to have a snapshot.
   bool saved_unstarted_ = false;  // That snapshot is of ranks without segments.

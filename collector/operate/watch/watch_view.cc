@@ -11,7 +11,7 @@
 namespace ncclspy {
 namespace {
 
-constexpr char kRankRowFormat[] = "%-2s%-7s %11s %4s %7s %8s  %-14s %s";
+constexpr char kRankRowFormat[] = "%-2s%-7s %11s %4s %7s%s  %-14s %s";
 constexpr size_t kMostHeadlineLines = 3;
 
 std::string Headline(const WatchView& view) {
@@ -42,6 +42,11 @@ std::vector<ScreenLine> HeadlineLines(const WatchView& view, size_t columns) {
   return lines;
 }
 
+// The column is there only during a slowdown, since a terminal has little room beside the line.
+std::string WaitsCell(const WatchView& view, const std::string& text) {
+  return view.slowdown ? absl::StrFormat(" %8s", text) : "";
+}
+
 std::string FormatWaits(const RankRow& row) {
   return absl::StrCat(row.is_slow ? "slow " : "",
                       row.wait_share ? FormatShare(*row.wait_share) : "-");
@@ -53,16 +58,16 @@ std::string FormatRate(std::optional<double> rate) {
                                  : FormatCount(static_cast<uint64_t>(*rate));
 }
 
-std::vector<ScreenLine> TableLines(std::vector<CommunicatorRows> table, bool fold) {
+std::vector<ScreenLine> TableLines(const WatchView& view, bool fold) {
   std::vector<ScreenLine> lines;
-  for (CommunicatorRows& communicator : table) {
+  for (CommunicatorRows communicator : view.table) {
     if (fold) FoldEqualRows(communicator);
     lines.push_back({TerminalSafe(communicator.title), Emphasis::kBold});
     for (const RankRow& row : communicator.rows) {
       lines.push_back(
           {absl::StrFormat(kRankRowFormat, row.is_culprit ? ">" : "", FormatRanges(row.ranks),
                            FormatCount(row.calls), FormatCount(row.lag), FormatRate(row.rate),
-                           FormatWaits(row), row.state, TerminalSafe(row.site)),
+                           WaitsCell(view, FormatWaits(row)), row.state, TerminalSafe(row.site)),
            row.is_culprit ? Emphasis::kBad
            : row.is_slow  ? Emphasis::kBold
                           : Emphasis::kNone});
@@ -78,13 +83,13 @@ std::vector<ScreenLine> LayOutScreen(const WatchView& view, Screen::Size size, s
   if (view.verdict) {
     lines.push_back({TerminalSafe(view.about), Emphasis::kDim});
     lines.emplace_back();
-    lines.push_back({absl::StrFormat(kRankRowFormat, "", "rank", "calls", "lag", "calls/s", "waits",
-                                     "state", "latest call"),
+    lines.push_back({absl::StrFormat(kRankRowFormat, "", "rank", "calls", "lag", "calls/s",
+                                     WaitsCell(view, "waits"), "state", "latest call"),
                      Emphasis::kDim});
   }
   const size_t room = size.rows - std::min(size.rows, lines.size() + 1);
-  std::vector<ScreenLine> table = TableLines(view.table, false);
-  if (table.size() > room) table = TableLines(view.table, true);
+  std::vector<ScreenLine> table = TableLines(view, false);
+  if (table.size() > room) table = TableLines(view, true);
   const size_t shown = std::min(table.size(), room);
   scroll = std::min(scroll, table.size() - shown);
   lines.insert(lines.end(), table.begin() + scroll, table.begin() + scroll + shown);

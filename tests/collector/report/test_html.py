@@ -148,7 +148,7 @@ def test_follows_the_systems_theme_until_it_is_switched(browser, show, theme):
 
 def test_the_jobs_text_stays_text(browser, show):
     show("--all", *SAMPLES, text=AWKWARD.encode() + INVALID_UTF8)
-    assert len(browser.texts("h1")) == len(SAMPLES)
+    assert len(browser.texts("h1")) == len(SAMPLES) + 1  # The slowdown has one too.
     assert MARKUP in browser.texts("h1")[0]
     assert browser.evaluate("[window.ran, document.images.length, document.scripts.length]") == [
         None,
