@@ -7,10 +7,8 @@
 namespace ncclspy::preload {
 namespace {
 
-// Neither markers nor kernel events come with a time, so they are sampled once a millisecond.
-constexpr int kGpuSamplesPerBeat = 10;
-
-void KeepTime(void* argument) {
+// Neither markers nor kernel events come with a time, so they are sampled.
+bool KeepTime(void* argument) {
   Recorder& recorder = *static_cast<Recorder*>(argument);
   const bool has_markers = recorder.gpu.enabled();
   // Before the events are read, which then include every launch that the GPU has reached.
@@ -18,6 +16,7 @@ void KeepTime(void* argument) {
   const uint64_t now = Now();
   for (TimingEvent event; recorder.events.Take(now, &event);) recorder.timekeeper.Note(event);
   if (gpu.reached != 0) recorder.timekeeper.Sample(now, gpu);
+  return recorder.timekeeper.WantsFineSamples();
 }
 
 // Those that train do. In a process that does not, the main thread and those that call NCCL do.
@@ -71,7 +70,7 @@ Chore BeginTiming(Recorder& recorder) {
       {file.table<segment::StepTimes>(kSteps), file.table<segment::StepTimes>(kStepWindows),
        file.table<segment::SiteTimes>(kSiteTimes)},
       file.table<segment::SiteTimes>(kGpuSiteTimes), &file.process());
-  return {KeepTime, &recorder, recorder.timekeeper.times_gpu() ? kGpuSamplesPerBeat : 1};
+  return {KeepTime, &recorder};
 }
 
 }  // namespace ncclspy::preload

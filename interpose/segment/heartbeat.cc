@@ -75,15 +75,14 @@ void SampleStepsInFlight(const SegmentFile& file, uint64_t elapsed) {
   }
 }
 
-// Returns the time, once a beat is due.
-uint64_t AwaitBeat(uint64_t previous) {
+// Returns the time, once a beat is due. `is_urgent` is the chore's last answer.
+uint64_t AwaitBeat(uint64_t previous, bool& is_urgent) {
   for (;;) {
-    const timespec pause = {.tv_nsec =
-                                static_cast<long>(kBeatInterval) / heartbeat_chore.times_per_beat};
+    const timespec pause = {.tv_nsec = static_cast<long>(is_urgent ? kMillisecond : kBeatInterval)};
     nanosleep(&pause, nullptr);
-    heartbeat_chore.run(heartbeat_chore.argument);
+    is_urgent = heartbeat_chore.run(heartbeat_chore.argument);
     const uint64_t now = ReadClock(CLOCK_MONOTONIC);
-    if (now - previous + pause.tv_nsec / 2 >= kBeatInterval) return now;
+    if (!is_urgent || now - previous + kMillisecond > kBeatInterval) return now;
   }
 }
 
@@ -95,8 +94,9 @@ void* Beat(void* argument) {
   uint64_t longest_before = 0;
   uint64_t longest = 0;
   uint64_t marker_sum = 0;
+  bool chore_is_urgent = false;
   for (uint64_t beat = 1;; ++beat) {
-    const uint64_t now = AwaitBeat(previous);
+    const uint64_t now = AwaitBeat(previous, chore_is_urgent);
     if (now - previous > longest) longest = now - previous;
     Store(process.longest_beat_interval, longest > longest_before ? longest : longest_before);
     Store(process.heartbeat, now);

@@ -6,9 +6,8 @@ namespace ncclspy::preload {
 
 // Further work for the heartbeat thread.
 struct Chore {
-  void (*run)(void* argument);
+  bool (*run)(void* argument);  // True to run again in a millisecond, and not at the next beat.
   void* argument;
-  int times_per_beat;
 };
 
 // Starts the preload's only thread, which stamps the segment for as long as the process lives.

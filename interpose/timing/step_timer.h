@@ -32,6 +32,8 @@ class StepTimer {
   // Takes the event's place in the order. Its time and its wait are left to the two above.
   void Note(const TimingEvent& event);
 
+  uint64_t step() const { return position_.step; }
+
  private:
   void Launch(const TimingEvent& launch);
   void EndWaits();

@@ -63,6 +63,7 @@ void Timekeeper::Sample(uint64_t now, GpuPosition gpu) {
     const TimingEvent& event = oldest_queued();
     if (event.runs_on_gpu()) {
       if (event.time > gpu.reached) break;
+      last_start_ = now;
       is_in_graph_ = event.kind == TimingEvent::kGraphLaunch;
       if (event.time + kPromptStart >= last_sample_) gpu_.NoteHeldUpByHost();
     }
@@ -72,6 +73,12 @@ void Timekeeper::Sample(uint64_t now, GpuPosition gpu) {
   // A graph's markers enclose its computation too.
   if (gpu.is_communicating && !is_in_graph_) gpu_.NoteWait(now - last_sample_);
   last_sample_ = now;
+}
+
+bool Timekeeper::WantsFineSamples() const {
+  constexpr uint64_t kStepsOfStartUp = 4;
+  constexpr uint64_t kLongestFineStretch = 1'000'000'000;
+  return gpu_.step() > kStepsOfStartUp && last_sample_ - last_start_ < kLongestFineStretch;
 }
 
 }  // namespace ncclspy::preload

@@ -20,12 +20,12 @@ class Timekeeper {
   void Init(const StepTimer::Tables& tables, Table<segment::SiteTimes> gpu_sites,
             segment::Process* process);
 
-  bool times_gpu() const { return times_gpu_; }
-
   // An event of the host's, in order of time.
   void Note(const TimingEvent& event);
   // The time since the last sample counts as spent in the state that this one finds.
   void Sample(uint64_t now, GpuPosition gpu);
+  // Only while the GPU is going through steps. A job that starts up, idles or hangs is left alone.
+  bool WantsFineSamples() const;
 
  private:
   // More than the launches that CUDA lets a host queue, and the waits between them.
@@ -38,6 +38,7 @@ class Timekeeper {
   bool is_in_graph_;
   segment::Process* process_;
   uint64_t last_sample_;
+  uint64_t last_start_;  // When the GPU last began a launch.
   uint64_t enqueued_;
   uint64_t dequeued_;
   StepTimer host_;
