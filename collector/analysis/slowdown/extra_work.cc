@@ -96,12 +96,9 @@ bool IsSteady(std::span<const double> saved, const Claim& claim) {
 
 // What a step has beyond the time that the pipeline would take anyway. An early stage does some of
 // its extra work while it would otherwise idle.
-double TimeBeyondBubble(const StepSpan& span, const Stages& stages, const UsualWork& usual,
-                        const std::vector<size_t>& other_rows) {
-  double most_work = 0;
-  for (const size_t row : other_rows) most_work = std::max(most_work, usual.of_row[row]);
-  const double beyond = MidMedian(span.durations()) - most_work - TimeOnTheWire(span.table) -
-                        stages.bubble * LowerMedian(usual.of_stage);
+double TimeBeyondBubble(const StepSpan& span, const Stages& stages, const UsualWork& usual) {
+  const double beyond = MidMedian(span.durations()) - TimeOnTheWire(span.table) -
+                        (1 + stages.bubble) * LowerMedian(usual.of_stage);
   return beyond > 0 ? beyond : kUnbounded;  // Its schedule has a smaller bubble than that.
 }
 
@@ -136,8 +133,7 @@ std::optional<Loss> Weigh(const StepSpan& span, const Stages& stages, const Usua
   loss.saved = std::min(MidMedian(waits_of_others), claim.most_saved);
   if (!claim.is_by_sums)
     loss.saved = std::min(loss.saved, has_stalls ? Mean(saved) : MidMedian(saved));
-  if (stages.bubble > 0)
-    loss.saved = std::min(loss.saved, TimeBeyondBubble(span, stages, usual, others));
+  if (stages.bubble > 0) loss.saved = std::min(loss.saved, TimeBeyondBubble(span, stages, usual));
   loss.step_time = std::max({TrimmedMean(span.durations()), loss.saved,
                              TrimmedMean(span.Series(slowest, &StepTimes::work))});
   loss.is_host_bound = Mean(span.Series(slowest, &StepTimes::host_bound_work)) >= loss.saved;

@@ -59,7 +59,7 @@ def test_the_heat_map_shows_which_rank_is_slow_and_since_when(browser, show):
     show("slow")
     assert browser.texts("h1")[1].startswith("slow The last rank spends 130 ms")
     heats = browser.evaluate("""[...document.querySelectorAll(".heat-row")].map((row) =>
-        [...row.querySelectorAll(".cell")].map((cell) => +cell.style.getPropertyValue("--heat")))""")
+        [...row.querySelectorAll(".cell")].map((one) => +one.style.getPropertyValue("--heat")))""")
     since_512 = [0] * 31 + [0.58] * 32
     assert heats == [since_512, *[[0] * 63] * 3, since_512]
     title = browser.evaluate("document.querySelector('.named > :last-child').title")
