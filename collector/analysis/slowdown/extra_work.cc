@@ -136,7 +136,7 @@ std::optional<Loss> Weigh(const StepSpan& span, const Stages& stages, const Usua
   if (stages.bubble > 0) loss.saved = std::min(loss.saved, TimeBeyondBubble(span, stages, usual));
   loss.step_time = std::max({TrimmedMean(span.durations()), loss.saved,
                              TrimmedMean(span.Series(slowest, &StepTimes::work))});
-  loss.is_host_bound = Mean(span.Series(slowest, &StepTimes::host_bound_work)) >= loss.saved;
+  loss.is_host_bound = 2 * Mean(span.Series(slowest, &StepTimes::host_bound_work)) >= loss.saved;
   const bool may_wait_for_unseen =
       span.table.lacks_ranks && LowerMedian(span.Series(slowest, &StepTimes::wait)) > loss.saved;
   if (may_wait_for_unseen || loss.fraction() < kLeastLostFraction ||
@@ -238,7 +238,7 @@ std::optional<Loss> FindUnevenWork(const StepSpan& span, const Stages& stages,
                          Mean(longest) - std::ranges::max(usual.of_row)});
   for (size_t row = 0; row < usual.of_row.size(); ++row)  // If it moves, every rank waits.
     loss.saved = std::min(loss.saved, 2 * Mean(span.Series(row, &StepTimes::wait)));
-  loss.is_host_bound = Mean(host_bound) >= loss.saved;
+  loss.is_host_bound = 2 * Mean(host_bound) >= loss.saved;
   if (loss.fraction() < kLeastUnsteadyLostFraction || loss.saved < ToSeconds(kLeastLateness))
     return std::nullopt;
   return loss;

@@ -22,7 +22,7 @@ struct Loss {
   double usual_time = 0;
 
   bool is_minimum = false;
-  // The hosts were seen to hold their GPUs up for as long as `saved`.
+  // The hosts were seen to hold their GPUs up for at least half of `saved`.
   bool is_host_bound = false;
 
   // What a link is compared with.

@@ -65,6 +65,12 @@ TEST(SlowdownTest, RanksOnHostsOfTheirOwnAreComparedWithOrWithoutPyTorch) {
   }
 }
 
+TEST(SlowdownTest, AFewLongWaitsDoNotHideTheOnlyRankThatWorks) {
+  TrainingPlan plan = Slowed({.work = 0.0001}, {2}, 600);
+  plan.transfer_factor = [](const std::string&, int step) { return step % 10 == 0 ? 40 : 1; };
+  EXPECT_EQ(SlowdownIn(DiagnosisOfPlan(plan, false)).ranks, Ranks{2});
+}
+
 TEST(SlowdownTest, AHostIsNamedIfAllItsRanksAreSlow) {
   const TrainingPlan plan = {.replicas = 8, .ranks_per_host = 4};
   const Diagnosis diagnosis = DiagnosisOfPlan(Slowed(plan, {4, 5, 6, 7}, 1.25));
