@@ -19,3 +19,11 @@ def pytest_runtest_makereport():
         report.outcome = "failed"
         report.longrepr = f"skipped in CI: {report.longrepr}"
     return report
+
+
+def pytest_terminal_summary(terminalreporter):
+    """scripts/test repeats these after the last suite, since a long log often loses its middle."""
+    with open(os.environ.get("NCCLSPY_TEST_FAILURES", os.devnull), "a") as failures:
+        for report in terminalreporter.getreports("failed"):
+            crash = getattr(report.longrepr, "reprcrash", report.longrepr)
+            print(f"{report.nodeid} failed at {str(crash)[:1500]}", file=failures)

@@ -206,4 +206,9 @@ std::string FormatLocation(const Frame& frame) {
   return absl::StrCat(std::string(BaseName(frame.module)), "+0x", absl::Hex(frame.offset));
 }
 
+std::string UserLine(const Stack* stack, std::string_view otherwise) {
+  const Frame* frame = stack != nullptr ? UserFrame(*stack) : nullptr;
+  return frame != nullptr ? FormatLocation(*frame) : std::string(otherwise);
+}
+
 }  // namespace ncclspy

@@ -76,4 +76,7 @@ std::string_view WithoutClass(std::string_view function);
 // "train.py:263", or "libfoo.so+0x1a2b" without line information.
 std::string FormatLocation(const Frame& frame);
 
+// The location of the stack's UserFrame, or `otherwise` without a stack or frames.
+std::string UserLine(const Stack* stack, std::string_view otherwise = "");
+
 }  // namespace ncclspy

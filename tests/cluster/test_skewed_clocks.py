@@ -34,7 +34,8 @@ def start_on_skewed_nodes(cluster, job, command, env=None):
 
 
 def test_a_moving_job_gathered_100_times_is_always_healthy(cluster, job):
-    start_on_skewed_nodes(cluster, job, [PROGRAM])
+    # Speeds are compared over the latest 256 steps, which must outlast the delay between samples.
+    start_on_skewed_nodes(cluster, job, [PROGRAM], {"STEP_MICROSECONDS": 50_000})
     job.wait_for_output("running", 4)
 
     def gather(turn):

@@ -3,7 +3,8 @@
 They are kept outside the repository. A row is one operation of one worker, and only those that
 communicate become calls. One collective has no row: the last stage's replicas idle together before
 "layernorm-grads-all-reduce", where Megatron averages the loss. Each trace is judged without that
-call, where its wait passes for work, and with it. The labels and the published slowdowns are the traces' authors'.
+call, where its wait passes for work, and with it. The labels and the published slowdowns are the
+traces' authors'.
 """
 
 import itertools

@@ -18,7 +18,7 @@ def gpu_check(folder, python, *arguments):
 
 def test_every_check_passes_and_the_output_says_that_it_was_the_simulator(tmp_path):
     status, output = gpu_check(tmp_path, TORCH_PYTHON, "--simulator")
-    assert status == 0, output
+    assert status == 0, output.partition("FAILED")[2] or output
     assert "checks passed on the SIMULATOR" in output
     assert "real hardware" not in output
 

@@ -82,11 +82,7 @@ bool WasInterrupted(const Process& process) {
 }
 
 bool AreAlike(const PythonException& a, const PythonException& b) {
-  const auto line = [](const PythonException& exception) {
-    const Frame* frame = exception.traceback ? UserFrame(*exception.traceback) : nullptr;
-    return frame != nullptr ? FormatLocation(*frame) : "";
-  };
-  return a.type == b.type && line(a) == line(b);
+  return a.type == b.type && UserLine(a.traceback.get()) == UserLine(b.traceback.get());
 }
 
 }  // namespace ncclspy

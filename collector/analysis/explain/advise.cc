@@ -166,10 +166,7 @@ std::optional<ChosenAdvice> ChooseAdvice(const Job& job, const Contrast& contras
   return named(PatternOfCycle(job, verdict));
 }
 
-std::string LineOf(const Stack* stack) {
-  const Frame* frame = stack != nullptr ? UserFrame(*stack) : nullptr;
-  return frame != nullptr ? FormatLocation(*frame) : "that line";
-}
+std::string LineOf(const Stack* stack) { return UserLine(stack, "that line"); }
 
 std::string BranchOf(const Stack* stack, const Stack* other) {
   if (stack == nullptr || other == nullptr) return LineOf(stack);

@@ -21,10 +21,7 @@ std::string InSeconds(double seconds) {
   return FormatDuration(FromSeconds(std::min(seconds, kLongest)));
 }
 
-std::string UserLineOf(const StackRef& stack) {
-  const Frame* frame = stack != nullptr ? UserFrame(*stack) : nullptr;
-  return frame != nullptr ? FormatLocation(*frame) : "an unknown line";
-}
+std::string UserLineOf(const StackRef& stack) { return UserLine(stack.get(), "an unknown line"); }
 
 std::string Between(const CodeStretch& stretch) {
   const std::string from = UserLineOf(stretch.from);
@@ -72,9 +69,8 @@ std::optional<uint64_t> FindOnset(const std::vector<Period>& periods, const Loss
 // ' at train.py:44, on communicator "dp" (4 ranks)'.
 std::string PlaceOfWait(const Job& job, const StepTable::Row& row, const SiteTimes& site) {
   if (site.membership == kNoMembership || site.stack == kNoStack) return "";
-  const Job::Seat seat = job.seats[row.process - job.processes.data()][site.membership];
   return absl::StrCat(" in ", Name(site.op), " at ", UserLineOf(row.process->stacks[site.stack]),
-                      ", on ", Describe(job.communicators[seat.communicator]));
+                      ", on ", Describe(job.communicators[row.CommunicatorOf(site)]));
 }
 
 // Names the ranks that meet the slowest in every step, and those that only wait for these.
@@ -91,7 +87,7 @@ void TellWhoWaits(const Job& job, const StepTable& table, const Loss& loss, Slow
     const StepTable::Row& row = table.rows[slow];
     for (const SiteTimes& own : row.times->sites) {
       if (own.recent.empty() || own.membership == kNoMembership) continue;
-      const int index = job.seats[row.process - job.processes.data()][own.membership].communicator;
+      const int index = row.CommunicatorOf(own);
       const Communicator& communicator = job.communicators[index];
       if (!IsCollective(own.op)) {
         for (const PeerTraffic& peer : row.process->memberships[own.membership].peers)

@@ -69,8 +69,7 @@ Excess OverOtherCommunicators(const Job& job, const StepTable& table) {
       if (site.recent.empty() || !IsCollective(site.op) || site.stack == kNoStack ||
           site.membership == kNoMembership)
         continue;
-      const int communicator =
-          job.seats[row.process - job.processes.data()][site.membership].communicator;
+      const int communicator = row.CommunicatorOf(site);
       const Call call = {row.process->stacks[site.stack]->site, site.count,
                          job.communicators[communicator].size};
       waits[{call, communicator}] += UsualPerStep(site, &LaunchTotals::wait);

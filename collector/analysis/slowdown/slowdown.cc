@@ -25,7 +25,8 @@ constexpr double kHeaviestStage = 4;
 // What one kind of times shows.
 struct TimesView {
   StepTable table;
-  std::vector<Slowdown> slowdowns;
+  std::vector<Slowdown> slowdowns;  // The costliest first.
+  bool is_host_bound = false;       // Of that one.
   std::vector<std::string> gaps;
   std::vector<int> suspects;  // Ranks with extra work, whether or not it is known to cost time.
 };
@@ -144,20 +145,25 @@ std::optional<TimesView> Examine(const Job& job, TimedBy timed_by) {
       table, [&](const StepSpan& span) { return FindSlowLink(job, span, periods); });
   if (link && link->saved > 2 * most_saved) losses.push_back(*link);
 
+  std::ranges::stable_sort(losses, std::greater<>(), &Loss::fraction);
   for (const Loss& loss : losses)
     view.slowdowns.push_back(DescribeLoss(job, table, stages, periods, loss));
-  std::ranges::stable_sort(view.slowdowns, std::greater<>(), &Slowdown::lost_fraction);
+  view.is_host_bound = !losses.empty() && losses.front().is_host_bound;
   return view;
 }
 
-// A host that sets the pace shows all of its work, of which a GPU hides what overlaps a collective.
-bool HostSeesMore(const TimesView& host, const TimesView& gpu) {
+// A host that sets the pace shows its work as it is. Its GPU hides what overlaps a collective, and
+// adds to the loss what it waits in an early receive.
+bool HostSeesBetter(const TimesView& host, const TimesView& gpu) {
   if (host.slowdowns.empty()) return false;
   const Slowdown& by_host = host.slowdowns.front();
   if (!std::ranges::includes(Ascending(gpu.suspects), by_host.ranks)) return false;
   if (gpu.slowdowns.empty()) return !by_host.ranks.empty() || OverlapsCollectives(gpu.table);
   const Slowdown& by_gpu = gpu.slowdowns.front();
-  return by_gpu.pattern != Slowdown::kSlowLink &&
+  if (by_gpu.pattern == Slowdown::kSlowLink) return false;
+  if (by_gpu.is_minimum && by_host.lost_fraction > by_gpu.lost_fraction) return true;
+  // Otherwise the host may show only a lesser slowdown beside that of a slow GPU.
+  return gpu.is_host_bound && by_host.pattern == by_gpu.pattern &&
          (by_gpu.is_minimum || by_host.lost_fraction + kLeastLostFraction < by_gpu.lost_fraction);
 }
 
@@ -208,8 +214,8 @@ std::optional<Slowdown> FindSlowdown(const Job& job, Notes& notes) {
 
   std::optional<TimesView> view = Examine(job, TimedBy::kHost);
   std::optional<TimesView> gpu = Examine(job, TimedBy::kGpu);
-  if (gpu &&
-      (!view || (gpu->table.rows.size() >= view->table.rows.size() && !HostSeesMore(*view, *gpu))))
+  if (gpu && (!view ||
+              (gpu->table.rows.size() >= view->table.rows.size() && !HostSeesBetter(*view, *gpu))))
     view = std::move(gpu);
   if (!view) return std::nullopt;
   StateLimits(*view, notes);

@@ -26,22 +26,21 @@ struct Routine {
 
 Routine RoutineOf(const Job& job, const StepTable::Row& row) {
   const Process& process = *row.process;
-  const auto& seats = job.seats[row.process - job.processes.data()];
   Routine routine;
   std::map<uint16_t, bool> transfers;  // By membership: whether a known schedule makes them.
   for (const SiteTimes& site : row.times->sites) {
     if (site.recent.empty() || site.membership == kNoMembership) continue;
     if (IsCollective(site.op)) {
-      routine.collectives.insert(seats[site.membership].communicator);
+      routine.collectives.insert(row.CommunicatorOf(site));
       if (site.stack != kNoStack && ReducesGradientsMeanwhile(*process.stacks[site.stack]))
-        routine.gradient_reductions.insert(seats[site.membership].communicator);
+        routine.gradient_reductions.insert(row.CommunicatorOf(site));
     } else if (site.stack != kNoStack) {
       transfers[site.membership] |= IsPipelineTransfer(*process.stacks[site.stack]);
       routine.transfer_sites.insert(process.stacks[site.stack]->site);
     }
   }
   for (const auto& [membership, is_by_schedule] : transfers) {
-    const Communicator& communicator = job.communicators[seats[membership].communicator];
+    const Communicator& communicator = job.communicators[row.seats[membership].communicator];
     const auto& peers = process.memberships[membership].peers;
     const auto traffic = [](const PeerTraffic& peer) {
       return peer.sends.issued + peer.receives.issued;

@@ -30,6 +30,12 @@ bool IsMainLoop(const Times& times) {
   return 2 * TimeOf(times.windows) >= in_loops;
 }
 
+// GPU times can end long before the host's, as when a job turns to CUDA graphs.
+bool IsCurrent(const Times& times, const Times& host) {
+  return host.latest.empty() || std::pair(times.counted_by, times.latest.back().first) >=
+                                    std::pair(host.counted_by, host.latest.front().first);
+}
+
 // A process with several ranks has one set of times for them all.
 std::vector<StepTable::Row> TimedRanks(const Job& job, TimedBy timed_by) {
   std::vector<int> ranks_of_process(job.processes.size());
@@ -41,8 +47,9 @@ std::vector<StepTable::Row> TimedRanks(const Job& job, TimedBy timed_by) {
     if (rank.process < 0 || ranks_of_process[rank.process] != 1) continue;
     const Process& process = job.processes[rank.process];
     const Times& times = process.timing.by(timed_by);
-    if (times.latest.size() >= kFewestSteps && !process.timing.lacks_threads && IsMainLoop(times))
-      rows.push_back({rank.rank, &process, &times});
+    if (times.latest.size() >= kFewestSteps && !process.timing.lacks_threads && IsMainLoop(times) &&
+        IsCurrent(times, process.timing.host))
+      rows.push_back({rank.rank, &process, &times, job.seats[rank.process]});
   }
   return rows;
 }

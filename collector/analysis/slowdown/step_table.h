@@ -18,7 +18,11 @@ struct StepTable {
     int rank = 0;
     const Process* process = nullptr;
     const Times* times = nullptr;
+    std::span<const Job::Seat> seats;     // By membership.
     std::vector<const StepTimes*> steps;  // Oldest first.
+
+    // Into Job::communicators. The site must have a membership.
+    int CommunicatorOf(const SiteTimes& site) const { return seats[site.membership].communicator; }
   };
 
   TimedBy timed_by = TimedBy::kHost;

@@ -47,10 +47,6 @@ struct StretchKey {
 };
 
 std::map<StretchKey, CodeStretch> StretchesOf(const StepTable& table, const StepTable::Row& row) {
-  const auto line_of = [](const StackRef& stack) {
-    const Frame* frame = stack != nullptr ? UserFrame(*stack) : nullptr;
-    return frame != nullptr ? FormatLocation(*frame) : "";
-  };
   const bool overlaps = RowOverlaps(table, row);
   std::map<StretchKey, CodeStretch> stretches;
   std::map<StretchKey, double> longest;
@@ -60,7 +56,7 @@ std::map<StretchKey, CodeStretch> StretchesOf(const StepTable& table, const Step
     const StackRef to = StackAt(row, site.stack);
     const bool is_within_step = !site.begins_step;
     const StretchKey key = {
-        line_of(from), line_of(to), overlaps && is_within_step && MayStillRun(from),
+        UserLine(from.get()), UserLine(to.get()), overlaps && is_within_step && MayStillRun(from),
         table.timed_by == TimedBy::kGpu && is_within_step && site.follows_collective};
     const double work = UsualPerStep(site, &LaunchTotals::work);
     CodeStretch& stretch = stretches[key];

@@ -238,6 +238,29 @@ TEST(SlowdownTest, ASlowGpuShowsOnlyInGpuTimes) {
   EXPECT_THAT(DiagnosisOfPlan(plan, false).findings, IsEmpty());
 }
 
+Diagnosis DiagnosisOfBoth(const TrainingPlan& of_hosts, const TrainingPlan& of_gpus) {
+  Evidence evidence = Train(of_hosts).job.Record(false);
+  const Evidence gpus = Train(of_gpus).job.Record(true);
+  for (size_t i = 0; i < gpus.processes.size(); ++i)
+    evidence.processes[i].timing.gpu = gpus.processes[i].timing.gpu;
+  return JobScript::DiagnosisOf(evidence);
+}
+
+TEST(SlowdownTest, ALesserSlowdownOfTheHostsDoesNotHideASlowGpu) {
+  const TrainingPlan slow_gpu = Slowed({.host_runs_ahead = true}, {1}, 3);
+  for (const TrainingPlan& hosts : {Slowed({}, {1}, 1.1), WithOneRankLateAtRandom({}, 1)}) {
+    const Slowdown slowdown = SlowdownIn(DiagnosisOfBoth(hosts, slow_gpu));
+    EXPECT_EQ(slowdown.ranks, Ranks{1});
+    EXPECT_NEAR(slowdown.lost_fraction, 0.66, 0.05);
+  }
+}
+
+TEST(SlowdownTest, GpuTimesThatEndedLongAgoAreNotJudged) {
+  const TrainingPlan early = Slowed({.steps = 50, .host_runs_ahead = true}, {1}, 2);
+  EXPECT_EQ(SlowdownIn(DiagnosisOfBoth({.steps = 50}, early)).ranks, Ranks{1});
+  EXPECT_EQ(SummaryIn(DiagnosisOfBoth({.steps = 600}, early)), "");
+}
+
 TEST(SlowdownTest, AHostThatIsSlowYetAheadOfItsGpuIsOnlyAGap) {
   TimedJob job(2);
   for (int step = 0; step < 40; ++step) {
