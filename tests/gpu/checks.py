@@ -2,8 +2,10 @@
 
 import importlib.util
 import sys
+import time
 
 from harness import ROOT, Job
+from harness.waiting import LEAD_OF_A_CRASH
 
 PROGRESS = {"NCCLSPY_GPU_PROGRESS": 1}
 TRANSPORT = {"NCCLSPY_TRANSPORT": 1}
@@ -24,6 +26,8 @@ def expect_fault(machine, job, kind, culprit):
     """The verdict on the live job, which must stay the same after SIGKILL."""
     job.wait_for_output("is at the faulty step", times=machine.ranks)
     live = job.wait_for_verdict(kind, [culprit], timeout=45)
+    if kind == "crashed":
+        time.sleep(LEAD_OF_A_CRASH)
     job.kill()
     (job.folder / "report.txt").write_text(job.run_collector("--node").stdout)
     verdict = job.collect()["verdict"]

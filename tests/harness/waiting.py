@@ -1,6 +1,9 @@
 import time
 
 DEADLINE = 180  # Seconds. Generous, since only a failing test waits this long.
+# Once all ranks are dead, a death stands out only by three times the worst heartbeat's delay. That
+# is up to a second on a busy machine; any more counts as a suspension.
+LEAD_OF_A_CRASH = 3.5
 
 
 def wait_for(condition, describe="a condition", timeout=DEADLINE):

@@ -11,6 +11,7 @@ from pathlib import Path
 from harness import BUILD, DEADLINE, Job, wait_for
 from harness.findings import problems
 from harness.gpus import real_gpus
+from harness.waiting import LEAD_OF_A_CRASH
 
 PROGRAM = BUILD / "tests/scenario"
 STALL_AFTER = 3 if real_gpus() else 0.3  # Real NCCL takes seconds to connect.
@@ -142,11 +143,7 @@ class Scenario(Job):
         return result.stdout + result.stderr
 
     def outlive_the_dead(self):
-        """Once all are dead, a death stands out only by three times the worst heartbeat's delay.
-
-        That is up to a second on a busy machine; any more counts as a suspension.
-        """
-        self._sample_for(3.5)
+        self._sample_for(LEAD_OF_A_CRASH)
 
     def outlast_stall_after(self):
         self._sample_for(2 * STALL_AFTER)
