@@ -21,8 +21,10 @@ def pytest_runtest_makereport():
     return report
 
 
-def pytest_terminal_summary(terminalreporter):
+def pytest_terminal_summary(terminalreporter, config):
     """scripts/test repeats these after the last suite, since a long log often loses its middle."""
+    if hasattr(config, "workerinput"):  # xdist's controller has every worker's reports.
+        return
     with open(os.environ.get("NCCLSPY_TEST_FAILURES", os.devnull), "a") as failures:
         for report in terminalreporter.getreports("failed"):
             crash = getattr(report.longrepr, "reprcrash", report.longrepr)

@@ -30,7 +30,7 @@ bool IsMainLoop(const Times& times) {
   return 2 * TimeOf(times.windows) >= in_loops;
 }
 
-// GPU times can end long before the host's, as when a job turns to CUDA graphs.
+// GPU times can end long before the host's, as when a driver error turns GPU progress off.
 bool IsCurrent(const Times& times, const Times& host) {
   return host.latest.empty() || std::pair(times.counted_by, times.latest.back().first) >=
                                     std::pair(host.counted_by, host.latest.front().first);
