@@ -7,8 +7,8 @@
 #include "collector/analysis/slowdown/slowdown.h"
 #include "collector/analysis/slowdown/step_table.h"
 #include "collector/base/clock.h"
+#include "collector/operate/run/peer_snapshots.h"
 #include "collector/operate/run/say.h"
-#include "collector/sources/snapshot/snapshot.h"
 
 namespace ncclspy {
 namespace {
@@ -34,12 +34,12 @@ void DropCalls(Process& process) {
 void AddOtherNodes(SaveFolder& folder, const LocalJob& job, Evidence& evidence) {
   for (const auto& [name, stamp] :
        folder.ListNew(job.file_prefix).value_or(SaveFolder::Listing())) {
-    if (name == job.snapshot_name || !name.ends_with(kSnapshotExtension)) continue;
-    const auto bytes = folder.Read(name);
-    if (!bytes.ok()) continue;
-    for (Process& process : DecodeSnapshots(*bytes, name).processes) {
+    if (!IsOtherSnapshot(name, job)) continue;
+    std::optional<Evidence> other = ReadOtherSnapshot(folder, name, job);
+    if (!other) continue;
+    for (Process& process : other->processes) {
       DropCalls(process);
-      if (!job.processes.contains(KeyOf(process))) evidence.processes.push_back(std::move(process));
+      evidence.processes.push_back(std::move(process));
     }
   }
 }

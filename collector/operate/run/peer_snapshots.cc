@@ -49,6 +49,22 @@ void AddOutlines(const Evidence& evidence, Evidence& outlines) {
 
 }  // namespace
 
+bool IsOtherSnapshot(const std::string& name, const LocalJob& job) {
+  return name != job.snapshot_name && name.ends_with(kSnapshotExtension);
+}
+
+std::optional<Evidence> ReadOtherSnapshot(SaveFolder& folder, const std::string& name,
+                                          const LocalJob& job) {
+  const auto bytes = folder.Read(name);
+  if (!bytes.ok()) return std::nullopt;
+  Evidence evidence = DecodeSnapshots(*bytes, name);
+  // This node's own, under the name that it had before.
+  std::erase_if(evidence.processes,
+                [&](const Process& process) { return job.processes.contains(KeyOf(process)); });
+  if (evidence.processes.empty()) evidence.events.clear();
+  return evidence;
+}
+
 // Returns whether any file was read.
 bool PeerSnapshots::Refresh() {
   const auto listing = folder_.ListNew(job_.file_prefix);
@@ -57,16 +73,12 @@ bool PeerSnapshots::Refresh() {
   std::erase_if(files_, [&](const auto& file) { return !listing->contains(file.first); });
   bool has_read = false;
   for (const auto& [name, stamp] : *listing) {
-    if (name == job_.snapshot_name || !name.ends_with(kSnapshotExtension)) continue;
+    if (!IsOtherSnapshot(name, job_)) continue;
     File& file = files_[name];
     if (file.stamp == stamp) continue;
-    const auto bytes = folder_.Read(name);
-    if (!bytes.ok()) continue;
-    file = {.stamp = stamp, .evidence = DecodeSnapshots(*bytes, name), .answered = true};
-    // This node's own, under the name that it had before.
-    std::erase_if(file.evidence.processes,
-                  [&](const Process& process) { return job_.processes.contains(KeyOf(process)); });
-    if (file.evidence.processes.empty()) file.evidence.events.clear();
+    std::optional<Evidence> evidence = ReadOtherSnapshot(folder_, name, job_);
+    if (!evidence) continue;
+    file = {.stamp = stamp, .evidence = *std::move(evidence), .answered = true};
     file.ended = std::ranges::all_of(file.evidence.processes, &Process::ended);
     has_read = true;
   }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -9,6 +10,12 @@
 #include "collector/operate/run/save_folder.h"
 
 namespace ncclspy {
+
+// Whether a file with the job's key is a snapshot, and not this node's.
+bool IsOtherSnapshot(const std::string& name, const LocalJob& job);
+// Without this node's processes. Empty if the file cannot be read.
+std::optional<Evidence> ReadOtherSnapshot(SaveFolder& folder, const std::string& name,
+                                          const LocalJob& job);
 
 // The other nodes' snapshots of a job, for the leader of one round. Names cannot tell one attempt's
 // from another's, so all with the job's key are read, and the peers are those that join its ranks.
