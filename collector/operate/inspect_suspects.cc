@@ -65,6 +65,8 @@ void AddUnstartedRanks(Evidence& evidence, const ProcessTable& table,
       return other.ended() && MayHaveLaunched(rank, other, table);
     };
     Process lone = ProcessOfUnstarted(rank, table);
+    const auto ended_before_it = [&](const Process& other) { return BeganAfterEndOf(lone, other); };
+    if (options.is_of_one_job && std::ranges::all_of(evidence.processes, ended_before_it)) continue;
     const auto left_it_behind = [&](const Process& other) { return IsOrphanOf(lone, other); };
     if (std::ranges::none_of(evidence.processes, may_have_launched) &&
         std::ranges::none_of(evidence.processes, left_it_behind) &&

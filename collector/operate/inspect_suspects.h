@@ -14,6 +14,8 @@ struct SuspectOptions {
   bool verdict_only = false;
   // The evidence will meet that of other nodes, whose ranks may wait for unstarted ones here.
   bool is_for_other_nodes = false;
+  // The evidence is of one job. A rank that began after that had ended is of the next attempt.
+  bool is_of_one_job = false;
   HostBaseline baseline;
   // Whether to mention a process with these variables that has not called NCCL. Null for all.
   std::function<bool(const Variables&)> is_of_interest;

@@ -112,3 +112,13 @@ def test_a_launcher_that_outlives_its_ranks_is_not_taken_for_one(job):
     job.order(1, "fail")
     report = job.wait_for_hook()
     assert (blame(report), report["gaps"]) == (("crashed", [1]), [])
+
+
+def test_a_rank_of_the_next_attempt_is_not_in_the_report_of_the_failed_one(job):
+    script = '"$@"; RANK=1 LOCAL_RANK=1 sleep infinity'
+    command = [*job.wrapper(), "sh", "-c", script, "sh", *LAUNCHER, PROGRAM, 0, 1]
+    job.start(command, {"WORLD_SIZE": 2})
+    job.wait_for_output("running", 2)
+    job.order(1, "fail")
+    report = job.wait_for_hook()
+    assert (blame(report), report["gaps"]) == (("crashed", [1]), [])

@@ -53,6 +53,7 @@ Evidence JobWatch::Collect(Depth depth) {
     InspectSuspects(
         evidence, tracker_.options(),
         {.verdict_only = depth == Depth::kVerdict,
+         .is_of_one_job = true,
          .baseline = {context_.oom_kills_at_start, devices_at_start_.value_or(DeviceBaseline())},
          .is_of_interest = std::bind_front(&RunIdentity::Covers, &context_.identity)});
   }

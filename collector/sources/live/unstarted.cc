@@ -79,6 +79,14 @@ std::map<int, PreloadedProcess> FindPreloaded(const ProcessTable& table,
   return found;
 }
 
+// Start times count in ticks, so within one tick of the last heartbeat the answer is no.
+bool BeganBeforeLastHeartbeat(const Process& unstarted, const Process& process) {
+  const Nanos tick = kSecond / sysconf(_SC_CLK_TCK);
+  const Nanos least_age =
+      ReadClock(CLOCK_BOOTTIME) - static_cast<Nanos>(unstarted.start_ticks + 1) * tick;
+  return least_age > SteadyNow() - process.last_alive;
+}
+
 }  // namespace
 
 std::vector<UnstartedRank> FindUnstartedRanks(const ProcessTable& table,
@@ -119,13 +127,15 @@ bool IsOrphanOf(const Process& unstarted, const Process& process) {
   const auto rank_of = [](const Launch& launch) {
     return std::tie(launch.torch.rank, launch.mpi.rank, launch.slurm.rank);
   };
-  const Nanos tick = kSecond / sysconf(_SC_CLK_TCK);
-  const Nanos least_age =
-      ReadClock(CLOCK_BOOTTIME) - static_cast<Nanos>(unstarted.start_ticks + 1) * tick;
   return process.ended() && process.clock.starts_with(OwnBootId()) &&
          rank_of(unstarted.launch) == rank_of(process.launch) &&
          unstarted.start_ticks >= process.start_ticks &&
-         least_age > SteadyNow() - process.last_alive;
+         BeganBeforeLastHeartbeat(unstarted, process);
+}
+
+bool BeganAfterEndOf(const Process& unstarted, const Process& process) {
+  return process.ended() && process.clock.starts_with(OwnBootId()) &&
+         !BeganBeforeLastHeartbeat(unstarted, process);
 }
 
 std::string DescribeUnstarted(const std::vector<int>& pids) {

@@ -29,6 +29,9 @@ bool MayHaveLaunched(const UnstartedRank& rank, const Process& process, const Pr
 // tracker behind. It has that rank's variables, and no parent to show whose helper it is.
 bool IsOrphanOf(const Process& unstarted, const Process& process);
 
+// Whether `process` has ended, and was last seen alive before this one started.
+bool BeganAfterEndOf(const Process& unstarted, const Process& process);
+
 // One sentence.
 std::string DescribeUnstarted(const std::vector<int>& pids);
 
