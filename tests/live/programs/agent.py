@@ -18,15 +18,17 @@ for number, (count, id_name) in enumerate(attempts, 1):
         os.posix_spawn(program, [program], {**shared, "RANK": rank, "LOCAL_RANK": rank})
         for rank in map(str, range(int(first), int(last) + 1))
     ]
+    nodes = int(os.environ["WORLD_SIZE"]) // len(running)
     if number < len(attempts):
         while not Path(f"restart.{number}").exists():
             time.sleep(0.05)
+            # As in torchrun. This dates a death even where heartbeats were late.
+            running = [pid for pid in running if os.waitpid(pid, os.WNOHANG)[0] == 0]
         for pid in running:
             os.kill(pid, signal.SIGTERM)
     for pid in running:
         os.waitpid(pid, 0)
     Path(f"stopped.{number}.{first}").touch()
     # As in a rendezvous, no node starts again before all have stopped.
-    nodes = int(os.environ["WORLD_SIZE"]) // len(running)
     while number < len(attempts) and len(list(Path().glob(f"stopped.{number}.*"))) < nodes:
         time.sleep(0.05)
