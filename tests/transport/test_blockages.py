@@ -140,7 +140,9 @@ def test_one_end_of_a_link_proves_nothing(job):
 
 
 def test_a_rank_that_is_stopped_within_an_operation_is_named_and_no_link(job):
-    ranks = job.run("all-reduce --rounds=1", {"NCCLSPY_SIM_LINK": "slow=100:1:0:0:1"})
+    # So large that it is still under way when even a busy machine gets to stop the rank.
+    arguments = "all-reduce --rounds=1 --count=1048576"
+    ranks = job.run(arguments, {"NCCLSPY_SIM_LINK": "slow=100:1:0:0:1"})
     job.wait_for_output("issued round 1", 4)
     job.wait_for_report(lambda report: report["verdict"]["kind"] == "idle")
     os.kill(ranks[2].pid, signal.SIGSTOP)
