@@ -118,6 +118,8 @@ void* Beat(void* argument) {
 
 void StartHeartbeat(const SegmentFile& file, Chore chore) {
   heartbeat_chore = chore;
+  // Creating the segment can take seconds on a busy disk, and that is no gap between beats.
+  Store(file.process().heartbeat, ReadClock(CLOCK_MONOTONIC));
   // The thread inherits this mask, so the job's signals never land on it.
   sigset_t all;
   sigset_t previous;

@@ -7,11 +7,29 @@
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
+#include <chrono>
 #include <csignal>
 #include <filesystem>
 #include <thread>
 
 #include "tests/interpose/other_nccl.h"
+
+namespace {
+bool disk_is_slow = false;
+uint64_t reserved_at = 0;
+
+uint64_t SteadyNanos() {
+  return std::chrono::steady_clock::now().time_since_epoch() / std::chrono::nanoseconds(1);
+}
+}  // namespace
+
+// Takes the place of libc's in the preload, which reserves its segment with it.
+extern "C" int posix_fallocate(int fd, off_t offset, off_t len) {
+  if (disk_is_slow) usleep(300'000);
+  reserved_at = SteadyNanos();
+  return reinterpret_cast<decltype(&posix_fallocate)>(dlsym(RTLD_NEXT, "posix_fallocate"))(
+      fd, offset, len);
+}
 
 namespace ncclspy::test {
 namespace {
@@ -110,6 +128,17 @@ TEST(Host, SignalsNeverLandOnTheHeartbeatThread) {
   int received = 0;
   sigwait(&terminate, &received);
   EXPECT_EQ(received, SIGTERM);
+}
+
+// It would pass for a suspension, or blur the time of an early crash.
+TEST(Host, TheTimeToCreateTheSegmentIsNoGapBetweenHeartbeats) {
+  disk_is_slow = true;
+  const OtherNccl other;
+  const Recording recording;
+  WaitUntil([&] { return recording.process().longest_beat_interval != 0; });
+  const uint64_t longest = recording.process().longest_beat_interval;
+  ASSERT_NE(reserved_at, 0);
+  EXPECT_LE(longest, SteadyNanos() - reserved_at);
 }
 
 TEST(Host, AChildNeverWritesToItsParentsSegment) {
