@@ -80,6 +80,32 @@ bool WritesOut(const Job& job, const Member& other, const Member& caller, const 
   });
 }
 
+// Judged from the furthest of the members that call such a collective. One that writes it out may
+// be further still.
+bool MixesBothForms(const Job& job, const Communicator& communicator) {
+  const auto& members = communicator.members;
+  if (std::ranges::all_of(members,
+                          [&](const Member& m) { return job.MembershipOf(m).peers.empty(); }))
+    return false;
+  const auto issued = [&](const Member& m) { return job.MembershipOf(m).collectives.issued; };
+  const Member* caller = nullptr;
+  std::vector<const Call*> collectives;
+  for (const Member& member : members) {
+    if (!job.MembershipOf(member).has(Facet::kEveryCall) ||
+        issued(member) <= (caller == nullptr ? 0 : issued(*caller)))
+      continue;
+    std::vector<const Call*> calls = DistinctCalls(job, member, {});
+    std::erase_if(calls, [](const Call* call) { return !RunsAsTransfers(call->op); });
+    if (calls.empty()) continue;
+    caller = &member;
+    collectives = std::move(calls);
+  }
+  return std::ranges::any_of(collectives, [&](const Call* call) {
+    return std::ranges::any_of(
+        members, [&](const Member& other) { return WritesOut(job, other, *caller, *call); });
+  });
+}
+
 // Renumbers the records from the latest back, as far as both of the member's rings reach.
 void Expand(const Member& member, const CountsByKind& tally, Process& process) {
   Membership& membership = process.memberships[member.membership];
@@ -150,20 +176,8 @@ void Expand(const Member& member, const CountsByKind& tally, Process& process) {
 
 void ExpandToTransfers(Job& job) {
   for (const Communicator& communicator : job.communicators) {
-    if (communicator.backend != Backend::kNccl) continue;
-    const auto& members = communicator.members;
-    const Member& caller = *std::ranges::max_element(
-        members, {}, [&](const Member& m) { return job.MembershipOf(m).collectives.issued; });
-    if (!job.MembershipOf(caller).has(Facet::kEveryCall)) continue;
-    const bool is_mixed =
-        std::ranges::any_of(DistinctCalls(job, caller, {}), [&](const Call* call) {
-          return RunsAsTransfers(call->op) &&
-                 std::ranges::any_of(members, [&](const Member& other) {
-                   return WritesOut(job, other, caller, *call);
-                 });
-        });
-    if (!is_mixed) continue;
-    for (const Member& member : members) {
+    if (communicator.backend != Backend::kNccl || !MixesBothForms(job, communicator)) continue;
+    for (const Member& member : communicator.members) {
       Process& process = job.processes[member.process];
       const std::optional<CountsByKind> tally = TallyOf(job, member);
       // Without a tally, the member's counts prove nothing, as when graph launches go

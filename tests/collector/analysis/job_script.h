@@ -54,6 +54,11 @@ class JobScript {
   // Each of the ranks issues an all-reduce from `line` of train.py.
   void AllReduce(const Ranks& ranks, int line, uint64_t count = 1,
                  const std::string& group = "world") {
+    Collective(Op::kAllReduce, ranks, line, count, group);
+  }
+
+  void Collective(Op op, const Ranks& ranks, int line, uint64_t count,
+                  const std::string& group = "world") {
     now += 10 * kMillisecond;
     for (const int rank : ranks) {
       Process& process = at(rank);
@@ -65,9 +70,9 @@ class JobScript {
                       .entered = now,
                       .stack = StackAt(process, line),
                       .membership = m,
-                      .op = Op::kAllReduce,
+                      .op = op,
                       .dtype = DataType::kFloat32,
-                      .reduction = Reduction::kSum,
+                      .reduction = op == Op::kAllReduce ? Reduction::kSum : Call{}.reduction,
                       .thread = 1,
                       .stream = 1};
       Record(process, sequence, call);
@@ -146,6 +151,7 @@ class JobScript {
     Call call{.index = ++sequence.issued, .count = count, .stack = StackAt(at(rank), line)};
     call.membership = 0;
     call.op = op;
+    call.dtype = DataType::kFloat32;
     call.peer = peer;
     call.entered = now;
     Record(at(rank), sequence, call);
