@@ -81,6 +81,20 @@ def test_nodes_without_a_launcher_whose_first_communicator_is_their_own(job, gro
     assert [rank["state"] for rank in report["ranks"]] == ["alive"] * 4
 
 
+def test_ranks_that_turn_out_to_be_one_job_leave_one_snapshot(job):
+    flags = ["--save-dir", job.saved, "--save-every", 1]
+    variables = {"UNLAUNCHED_RANKS_PER_NODE": 1}
+    # Until rank 0 comes, each has only a communicator of its own.
+    job.run_node(1, 2, *flags, ranks=3, env=variables, stall_after=600)
+    job.wait_for(lambda: len(job.snapshots()) == 2, "each rank to be saved as a job")
+    variables["NCCLSPY_DIR"] = job.folder / "segments0"
+    job.run_node(0, 0, *flags, ranks=3, env=variables, stall_after=600)
+    job.wait_for_output("running", 3)
+    job.order(0, "stop")
+    job.wait_for_success()
+    assert len(job.snapshots()) == 2
+
+
 def test_one_runs_exception_is_not_in_the_next_runs_report(job):
     log = job.folder / "node0.log"
     first = job.run("--save-dir", job.saved, "--log", "absent.log", "--log", log)

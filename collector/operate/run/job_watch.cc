@@ -111,7 +111,10 @@ void JobWatch::Save(const Evidence& evidence, Saving saving) {
   const std::string name = job_.snapshot_name;
   const absl::Status saved = context_.folder.Write(name, EncodeWithEarlierLooks(evidence, saving));
   if (saved.ok()) {
-    if (!saved_as_.empty() && saved_as_ != name) context_.folder.Remove(saved_as_);
+    if (!saved_as_.empty()) outdated_.insert(saved_as_);
+    for (const std::string& outdated : std::exchange(outdated_, {})) {
+      if (outdated != name) context_.folder.Remove(outdated);
+    }
     saved_as_ = name;
     saved_unstarted_ = !job_.has_started;
   } else if (!told_save_failure_) {
@@ -130,6 +133,10 @@ void JobWatch::TellWhereSaved() {
 void JobWatch::DiscardIfUnstarted() {
   if (saved_unstarted_ && !had_incident_) context_.folder.Remove(std::exchange(saved_as_, ""));
   saved_unstarted_ = false;
+}
+
+void JobWatch::TakeOver(const JobWatch& part) {
+  if (!part.saved_as_.empty() && !part.had_incident_) outdated_.insert(part.saved_as_);
 }
 
 void JobWatch::SaveNow() {
@@ -250,7 +257,7 @@ void JobWatch::Step() {
   if (SteadyNow() >= next_save_ && job_.has_started) {
     SavePeriodically();
   } else if (((job_.has_unseen_ranks && saved_as_.empty()) ||
-              (saved_unstarted_ && job_.has_started)) &&
+              (saved_unstarted_ && job_.has_started) || !outdated_.empty()) &&
              !told_save_failure_) {
     Save(Collect(Depth::kSegmentsOnly));  // So that other nodes know to wait for this one.
   }

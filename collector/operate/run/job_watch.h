@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -51,6 +52,10 @@ class JobWatch {
   // A snapshot of ranks that never started, and that nobody waited for, is of no use.
   void DiscardIfUnstarted();
 
+  // `part` watched processes that have turned out to be of this job. The next snapshot replaces
+  // its own, unless a verdict has named that.
+  void TakeOver(const JobWatch& part);
+
   bool ShouldKill() const;
   // Says that the job is being killed, and for which verdict. Only the first call does.
   void TellKill();
@@ -81,8 +86,9 @@ class JobWatch {
   std::optional<DeviceBaseline> devices_at_start_;
   std::optional<JobPace> pace_;  // From when the job has started.
   Nanos next_save_;
-  std::string saved_as_;          // Empty until this node is known to have a snapshot.
-  bool saved_unstarted_ = false;  // That snapshot is of ranks without segments.
+  std::string saved_as_;            // Empty until this node is known to have a snapshot.
+  bool saved_unstarted_ = false;    // That snapshot is of ranks without segments.
+  std::set<std::string> outdated_;  // Snapshots to remove once a newer one is saved.
   bool had_incident_ = false;
   bool told_path_ = false;
   bool told_kill_ = false;

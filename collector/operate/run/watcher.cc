@@ -96,7 +96,12 @@ class Watcher {
       }
       current.back().Update(job);
     }
-    for (JobWatch& gone : watches_) gone.DiscardIfUnstarted();
+    for (JobWatch& gone : watches_) {
+      gone.DiscardIfUnstarted();
+      for (JobWatch& watch : current) {
+        if (SharesProcess(gone.job(), watch.job())) watch.TakeOver(gone);
+      }
+    }
     watches_ = std::move(current);
   }
 
