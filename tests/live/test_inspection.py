@@ -4,11 +4,12 @@ import json
 import os
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
-from harness import COLLECT
+from harness import BUILD, COLLECT, wait_for
 from live.steering import PROGRAM, SteeredJob, blame, line_of
 
 
@@ -146,6 +147,26 @@ def test_what_a_rank_left_behind_is_no_unstarted_rank_but_a_later_one_is(job):
     job.wait_for_output("rank 0: sleep")
     [gap] = job.collect()["gaps"]
     assert f"no NCCL call yet (pid {later.pid})" in gap
+
+
+def test_nor_is_the_helper_of_a_rank_that_is_halfway_through_its_exit(job):
+    # As while a large process is torn down, the main thread is gone and another holds the lock.
+    script = f"""if True:
+        import ctypes, subprocess, threading, time
+        class UniqueId(ctypes.Structure):
+            _fields_ = [("bytes", ctypes.c_char * 128)]
+        nccl = ctypes.CDLL({str(BUILD / "tests/libinstant_nccl.so")!r})
+        nccl.ncclCommInitRank(ctypes.byref(ctypes.c_void_p()), 2, UniqueId(), 0)
+        subprocess.Popen(["sleep", "600"])
+        time.sleep(0.1)
+        threading.Thread(target=time.sleep, args=[600]).start()
+        ctypes.CDLL(None).pthread_exit(None)"""
+    [rank] = job.start_ranks([sys.executable, "-c", script], 2, only=[0])
+    try:
+        wait_for(lambda: status_field(rank.pid, "State") == "Z", "the main thread to end")
+        assert "no NCCL call yet" not in str(job.collect()["gaps"])
+    finally:
+        rank.kill()
 
 
 def test_without_permission_the_verdict_stands_and_says_how_to_get_it(job):

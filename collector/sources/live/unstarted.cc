@@ -127,7 +127,9 @@ bool IsOrphanOf(const Process& unstarted, const Process& process) {
   const auto rank_of = [](const Launch& launch) {
     return std::tie(launch.torch.rank, launch.mpi.rank, launch.slurm.rank);
   };
-  return process.ended() && process.clock.starts_with(OwnBootId()) &&
+  // Halfway through its exit, a process still has its lock and its children, but is in no table.
+  return (process.ended() || unstarted.parent_pid == process.pid) &&
+         process.clock.starts_with(OwnBootId()) &&
          rank_of(unstarted.launch) == rank_of(process.launch) &&
          unstarted.start_ticks >= process.start_ticks &&
          BeganBeforeLastHeartbeat(unstarted, process);
