@@ -193,7 +193,8 @@ TEST(Endurance, AHundredMillionCallsStayExactInFixedMemory) {
   std::pair<long, long> early = pages();
   RunTrainingLoop(680'000, [&](uint32_t count) {
     other.Broadcast(count);
-    if (++calls == 1'000'000) early = pages();
+    // Until then, tables of a fixed size are still touching their pages for the first time.
+    if (++calls == 20'000'000) early = pages();
   });
   EXPECT_EQ(pages().first, early.first);
   EXPECT_LE(pages().second, early.second + 8);
