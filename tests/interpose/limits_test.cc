@@ -193,7 +193,7 @@ TEST(Endurance, AHundredMillionCallsStayExactInFixedMemory) {
   std::pair<long, long> early = pages();
   RunTrainingLoop(680'000, [&](uint32_t count) {
     other.Broadcast(count);
-    // Until then, tables of a fixed size are still touching their pages for the first time.
+    // Resident memory grows by about ten pages in all, most of them before this call.
     if (++calls == 20'000'000) early = pages();
   });
   EXPECT_EQ(pages().first, early.first);

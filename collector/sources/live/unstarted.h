@@ -25,8 +25,8 @@ std::vector<UnstartedRank> FindUnstartedRanks(const ProcessTable& table,
 // for it once its ranks have ended, but it is older than they are, and has no local rank.
 bool MayHaveLaunched(const UnstartedRank& rank, const Process& process, const ProcessTable& table);
 
-// Whether `process` started it and has since ended, as a rank leaves multiprocessing's resource
-// tracker behind. It has that rank's variables, and no parent to show whose helper it is.
+// Whether `process` started it and has ended or is ending, as a rank leaves multiprocessing's
+// resource tracker behind. It has that rank's variables, and soon no parent to show whose it is.
 bool IsOrphanOf(const Process& unstarted, const Process& process);
 
 // Whether `process` has ended, and was last seen alive before this one started.
