@@ -143,6 +143,6 @@ def test_the_layouts_hold_on_other_versions(tmp_path, environment, others, inter
         )
         call = report["ranks"][0]["last_call"]
         assert (call["op"], call["count"], call["dtype"]) == ("AllReduce", 1 << 20, "float32")
-        if len(others) == 1:  # Two would write to one file.
-            rig.wait_for(lambda: counts_in(tmp_path)["send 0>1 channel 1 state 8"] == 4)
+        # Each of the other plugins sees every step.
+        rig.wait_for(lambda: counts_in(tmp_path)["send 0>1 channel 1 state 8"] == 4 * len(others))
         assert not [name for name in counts_in(tmp_path) if name.startswith("error")]

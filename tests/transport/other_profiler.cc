@@ -6,7 +6,7 @@
 //   OTHER_PROFILER_DECLINE   A mask of the events to which it gives a null handle.
 //   OTHER_PROFILER_HIGH_BITS If 1, its handles have their top bit set, as no pointer does.
 //   OTHER_PROFILER_FAIL      If 1, init fails.
-//   OTHER_PROFILER_DIR       Gets PID.json at each finalize: one object of counts, for the process.
+//   OTHER_PROFILER_DIR       Gets PID-vVERSION.json at each finalize: one object of counts.
 //   OTHER_PROFILER_EVERY_MS  Also writes it this often, for jobs that hang.
 //
 // A count whose name starts with "error" is a breach of the interface.
@@ -102,7 +102,9 @@ struct State {
   void Write() const {
     const char* folder = std::getenv("OTHER_PROFILER_DIR");
     if (folder == nullptr) return;
-    const std::string path = std::string(folder) + "/" + std::to_string(getpid());
+    // A process can load plugins of several versions, which do not share the mutex.
+    const std::string path =
+        std::string(folder) + "/" + std::to_string(getpid()) + "-v" + std::to_string(kVersion);
     std::ofstream file(path + ".part");
     file << "{\"version\": " << kVersion;
     for (const auto& [name, count] : counts) file << ",\n \"" << name << "\": " << count;
