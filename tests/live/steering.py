@@ -38,6 +38,22 @@ def error_codes(report):
     return [finding["code"] for finding in report["findings"] if finding["severity"] == "error"]
 
 
+def wait_for_watcher(job, other_than=None):
+    """The process id of the watcher of an `ncclspy run`."""
+
+    def watchers():
+        return [p for p in job.pids() if _name_of(p) == "ncclspy-watch" and p != other_than]
+
+    return job.wait_for(watchers, "the watcher")[0]
+
+
+def _name_of(pid):
+    try:
+        return Path(f"/proc/{pid}/comm").read_text().strip()
+    except OSError:
+        return ""
+
+
 class SteeredJob(Job):
     """A verdict that reaches the hook fails the test if it names a rank outside `guilty`."""
 

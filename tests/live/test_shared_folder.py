@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from live.steering import SteeredJob, blame, collect_files
+from live.steering import LAUNCHER, PROGRAM, SteeredJob, blame, collect_files, wait_for_watcher
 
 
 @pytest.fixture
@@ -69,6 +69,29 @@ def test_a_node_that_the_launcher_stops_after_a_kill_keeps_its_snapshot(job, ran
     assert job.headlines() == ["MISSING"]
     assert [path.read_bytes() for path in job.snapshots()] == before
     assert blame(collect_files(job.saved)) == ("missing", [3])
+
+
+def test_a_rank_that_starts_during_a_round_is_read_in_it(job):
+    script = """after() { until [ -e "$1" ]; do sleep 0.05; done; }
+        echo ready; after early; "$@" 0 0 & after late; "$@" 1 1"""
+    command = [*job.wrapper("--save-dir", "saved"), "sh", "-c", script, "sh", *LAUNCHER, PROGRAM]
+    job.start(command, {"WORLD_SIZE": 4, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": job.port})
+    job.wait_for_output("ready")
+    leader = wait_for_watcher(job)
+    job.order(3, "sleep", wait=False)  # Before it joins.
+    start_node(job, 1, "--save-dir", "saved", stall_after=600)
+    job.wait_for(job.snapshots, "the second node to save")
+    slow_to_answer = wait_for_watcher(job, other_than=leader)
+    os.kill(slow_to_answer, signal.SIGSTOP)
+    (job.folder / "early").touch()
+    job.wait_for(lambda: list(job.saved.glob(".*.board")), "a round to begin")
+
+    (job.folder / "late").touch()
+    job.wait_for_report(lambda report: [len(c["members"]) for c in report["communicators"]] == [2])
+    os.kill(slow_to_answer, signal.SIGCONT)
+    report = job.wait_for_hook()
+    assert blame(report) == ("init", [3])
+    assert [member["rank"] for member in report["communicators"][0]["members"]] == [0, 1, 2]
 
 
 def test_a_crash_on_one_node_is_told_once(job):

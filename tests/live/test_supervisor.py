@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from harness import DEADLINE, NCCLSPY, PRELOAD, Job
+from live.steering import wait_for_watcher
 
 RUN = [NCCLSPY, "run", "--"]
 COUNT_SIGNALS = Path(__file__).parent / "programs/count_signals.py"
@@ -116,17 +117,7 @@ def test_the_job_keeps_the_terminal(job):
 
 def test_the_job_outlives_its_watcher(job):
     job.start([*RUN, "sh", "-c", "until [ -e end ]; do sleep 0.05; done; exit 3"])
-    watcher = job.wait_for(
-        lambda: [p for p in job.pids() if name_of(p) == "ncclspy-watch"], "the watcher"
-    )
-    os.kill(watcher[0], signal.SIGKILL)
+    os.kill(wait_for_watcher(job), signal.SIGKILL)
     job.wait_for_output("the watcher has stopped")
     (job.folder / "end").touch()
     assert job.wait() == [3]
-
-
-def name_of(pid):
-    try:
-        return Path(f"/proc/{pid}/comm").read_text().strip()
-    except OSError:
-        return ""

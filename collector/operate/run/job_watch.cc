@@ -184,7 +184,21 @@ void JobWatch::Glance() {
                         Assess(DiagnoseOwn(context_.segments.Read(job_, SegmentDetail::kCalls))));
 }
 
-// Returns false if another watcher leads the round.
+// Returns whether the job has gained processes on this node since the last poll.
+bool JobWatch::FollowNewProcesses() {
+  // What starts after all its processes here have ended is of the next attempt.
+  if (!job_.has_unseen_ranks || !job_.IsAlive()) return false;
+  const std::vector<LocalJob>& jobs = context_.segments.Poll();
+  const auto grown = std::ranges::find_if(jobs, [&](const LocalJob& job) {
+    return job.key == job_.key && job.processes.size() > job_.processes.size() &&
+           std::ranges::includes(job.processes, job_.processes);
+  });
+  if (grown == jobs.end()) return false;
+  Update(*grown);
+  return true;
+}
+
+// Returns false if the look is still due, as when another watcher leads the round.
 bool JobWatch::TryFullLook(bool ended_well) {
   const Nanos began = SteadyNow();
   const bool shared = NeedsBoard();
@@ -208,6 +222,12 @@ bool JobWatch::TryFullLook(bool ended_well) {
   const bool begins_kill = decision.standing.kill && !tracker_.standing().kill;
   if (decision.notice == Notice::kVerdict || begins_kill) {
     std::optional<DiagnosedJob> explained = look(Phase::kSaveInDepth, Depth::kExplanation);
+    // A round takes seconds. If an unseen rank has started meanwhile, every sample is out of date.
+    if (FollowNewProcesses()) {
+      if (shared) board_->Post(Phase::kClosed, tracker_.standing(), members_);
+      tracker_.Suspect(began);  // Other nodes count this round as a look.
+      return false;
+    }
     Save(own);
     // If the wait has ended meanwhile there is nothing to tell, and nothing to kill.
     const Assessment first = Assess(job);

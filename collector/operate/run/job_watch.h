@@ -71,6 +71,7 @@ class JobWatch {
   void SavePeriodically();
   void FollowBoard();
   void Glance();
+  bool FollowNewProcesses();
   bool TryFullLook(bool ended_well);
   void FollowPace();
   void TellWhereSaved();
