@@ -38,7 +38,7 @@ bool InitTables(Recorder& recorder) {
   const SegmentFile& file = recorder.file;
   recorder.errors.Init(file);
   recorder.exceptions.Init(file, &recorder.stacks);
-  recorder.training.Init(file, &recorder.events);
+  recorder.training.Init(file);
   recorder.gpu.Init(file, &recorder.pools);
   return recorder.pools.Init(file) && recorder.registry.Init(file, &recorder.pools) &&
          recorder.threads.Init(file.table<segment::Thread>(segment::SectionKind::kThreads)) &&

@@ -4,13 +4,12 @@
 
 namespace ncclspy::preload {
 
-void TrainingLog::Init(const SegmentFile& file, EventQueues* events) {
-  events_ = events;
+void TrainingLog::Init(const SegmentFile& file) {
   passes_ = file.table<segment::BackwardPass>(segment::SectionKind::kBackwardPasses);
   turns_ = file.table<segment::ModuleTurn>(segment::SectionKind::kModuleTurns);
 }
 
-void TrainingLog::BeginBackward(uint16_t stack, bool is_within_step) {
+uint32_t TrainingLog::BeginBackward(uint16_t stack, bool is_within_step) {
   const Locked locked(mutex_);
   Store(running_stack_, ++running_count_ == 1 ? stack : uint16_t{0});
   // The step that began after an accumulating pass has this pass still to run.
@@ -21,29 +20,26 @@ void TrainingLog::BeginBackward(uint16_t stack, bool is_within_step) {
   latest_is_within_step_ = is_within_step;
   Store(pass_count_, pass_count_ + 1);
   Publish(Latest(), {.number = pass_count_, .steps_before = step_count_, .began = Now()});
-  events_->PostShared(
-      {.time = Latest().began, .value = pass_count_, .kind = TimingEvent::kBackwardPass});
+  return pass_count_;
 }
 
-void TrainingLog::EndBackward() {
+uint32_t TrainingLog::EndBackward() {
   const Locked locked(mutex_);
   --running_count_;
   Store(running_stack_, uint16_t{0});
-  if (latest_is_within_step_) EndStep();
+  return latest_is_within_step_ ? EndStep() : 0;
 }
 
-void TrainingLog::NoteOptimizerStep() {
+uint32_t TrainingLog::NoteOptimizerStep() {
   const Locked locked(mutex_);
-  EndStep();
+  return EndStep();
 }
 
 // Several optimizers may step after one pass, and ZeRO steps one for each group of parameters.
-void TrainingLog::EndStep() {
-  if (pass_count_ == 0 || Latest().stepped != 0) return;
-  ++step_count_;
+uint32_t TrainingLog::EndStep() {
+  if (pass_count_ == 0 || Latest().stepped != 0) return 0;
   Store(Latest().stepped, Now());
-  events_->PostShared(
-      {.time = Latest().stepped, .value = step_count_, .kind = TimingEvent::kOptimizerStep});
+  return ++step_count_;
 }
 
 void TrainingLog::NoteModule(uint16_t thread, uint32_t name) {

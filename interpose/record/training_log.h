@@ -5,20 +5,20 @@
 
 #include "interpose/base/lock.h"
 #include "interpose/segment/segment_file.h"
-#include "interpose/timing/events.h"
 
 namespace ncclspy::preload {
 
 // For all threads. Both of its tables keep the latest records.
 class TrainingLog {
  public:
-  void Init(const SegmentFile& file, EventQueues* events);
+  void Init(const SegmentFile& file);
 
   // `stack` is that of the thread which called backward(). An optimizer that is given a closure, as
-  // under Lightning, begins its step first and runs the pass within it.
-  void BeginBackward(uint16_t stack, bool is_within_step);
-  void EndBackward();
-  void NoteOptimizerStep();
+  // under Lightning, begins its step first and runs the pass within it. Returns the pass's number.
+  uint32_t BeginBackward(uint16_t stack, bool is_within_step);
+  // These two return the number of the step that they end, or 0 if they end none.
+  uint32_t EndBackward();
+  uint32_t NoteOptimizerStep();
   void NoteModule(uint16_t thread, uint32_t name);
 
   bool has_passes() const { return Load(pass_count_) != 0; }
@@ -28,10 +28,9 @@ class TrainingLog {
 
  private:
   segment::BackwardPass& Latest() { return passes_.records[(pass_count_ - 1) % passes_.capacity]; }
-  void EndStep();
+  uint32_t EndStep();
 
   Mutex mutex_;
-  EventQueues* events_;
   Table<segment::BackwardPass> passes_;
   Table<segment::ModuleTurn> turns_;
   uint32_t pass_count_;  // Atomic.

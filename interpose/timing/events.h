@@ -95,14 +95,14 @@ class EventQueues {
   // Beyond kMostThreads this is false, and the writer gets a queue that nobody reads.
   [[gnu::cold, gnu::noinline]] bool Open(Writer& writer) {
     const Locked locked(mutex_);
-    for (uint32_t i = 1; i <= kMostThreads; ++i) {
+    for (uint32_t i = 0; i < kMostThreads; ++i) {
       if (is_taken_[i]) continue;
       is_taken_[i] = true;
-      if (i > last_used_) Store(last_used_, i);
+      if (i >= used_) Store(used_, i + 1);
       writer = {&queues_[i], posted_[i]};
       return true;
     }
-    writer = {&queues_[kMostThreads + 1], 0};
+    writer = {&queues_[kMostThreads], 0};
     return false;
   }
 
@@ -113,16 +113,10 @@ class EventQueues {
     posted_[writer.queue - queues_] = writer.posted;
   }
 
-  // For rare events, from any thread.
-  void PostShared(const TimingEvent& event) {
-    const Locked locked(mutex_);
-    queues_[0].Post(event, posted_[0]);
-  }
-
   // The earliest unread event. False if there is none up to `until`.
   bool Take(uint64_t until, TimingEvent* event) {
     EventQueue* earliest = nullptr;
-    for (uint32_t i = 0, last = Load(last_used_); i <= last; ++i) {
+    for (uint32_t i = 0, used = Load(used_); i < used; ++i) {
       TimingEvent next;
       if (!queues_[i].Peek(&next) || next.time > until) continue;
       until = next.time;
@@ -134,10 +128,10 @@ class EventQueues {
   }
 
  private:
-  static constexpr uint32_t kQueues = kMostThreads + 2;  // The shared one, and the unread one.
+  static constexpr uint32_t kQueues = kMostThreads + 1;  // The last is the unread one.
 
   Mutex mutex_;
-  uint32_t last_used_;  // Atomic.
+  uint32_t used_;  // Atomic.
   bool is_taken_[kQueues];
   uint64_t posted_[kQueues];
   EventQueue queues_[kQueues];

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <csignal>
+#include <fstream>
 #include <latch>
 #include <thread>
 
@@ -24,20 +25,24 @@ void WaitForSlowGpu(const std::function<cudaError_t()>& wait) {
   SIM_CHECK(wait());
 }
 
-std::vector<StepTimes> TimedSteps(SectionKind kind, TimedBy timed_by = TimedBy::kHost) {
+std::vector<StepTimes> TimedSteps(SectionKind kind, TimedBy timed_by) {
   auto steps = Recording().Slots<StepTimes>(kind);
   std::erase_if(steps, [&](const StepTimes& step) { return step.timed_by != timed_by; });
   std::ranges::sort(steps, {}, &StepTimes::first);
   return steps;
 }
 
+// The records once the heartbeat thread has written the last that it will. The reading that finds
+// that one may have copied others before they were written, so they are read again.
+std::vector<StepTimes> FinalSteps(SectionKind kind, TimedBy timed_by,
+                                  const std::function<bool(const StepTimes&)>& is_last) {
+  WaitUntil([&] { return std::ranges::any_of(TimedSteps(kind, timed_by), is_last); });
+  return TimedSteps(kind, timed_by);
+}
+
 std::vector<StepTimes> StepsThrough(uint64_t last, TimedBy timed_by = TimedBy::kHost) {
-  std::vector<StepTimes> steps;
-  WaitUntil([&] {
-    steps = TimedSteps(SectionKind::kSteps, timed_by);
-    return !steps.empty() && steps.back().first >= last;
-  });
-  return steps;
+  return FinalSteps(SectionKind::kSteps, timed_by,
+                    [&](const StepTimes& step) { return step.first >= last; });
 }
 
 uint64_t LongestWaitOf(const std::vector<StepTimes>& steps) {
@@ -110,19 +115,36 @@ TEST(Timing, ButAutogradsDoes) {
 TEST(Timing, OptimizerStepsReplaceWhatWasCountedBefore) {
   dlopen(SMALL_TORCH, RTLD_NOW | RTLD_LOCAL);
   TakeSteps(20, [] {});
+  StepsThrough(19);
   int call = 0;
   TakeSteps(12, [&] {
     torch::autograd::Engine().execute({}, {}, false, false, false, {}, false);
     if (++call % 3 == 0)
       torch::autograd::profiler::record_function_enter_new("Optimizer.step#", {});
   });
-  std::vector<StepTimes> steps;
-  WaitUntil([&] {
-    steps = TimedSteps(SectionKind::kSteps);
-    return steps.size() == 2 && steps[1].counted_by == CountedBy::kOptimizerSteps;
+  const auto steps = FinalSteps(SectionKind::kSteps, TimedBy::kHost, [](const StepTimes& step) {
+    return step.counted_by == CountedBy::kOptimizerSteps && step.first == 3;
   });
   EXPECT_THAT(Column(steps, &StepTimes::first), ElementsAre(2, 3));
   EXPECT_THAT(Column(steps, &StepTimes::elements), ElementsAre(3, 3));
+}
+
+// Nothing lies between these events, so their times alone could not keep them in order.
+TEST(Timing, ACallRightAfterAnOptimizerStepBelongsToTheNextStep) {
+  UseFreeCalls();
+  dlopen(SMALL_TORCH, RTLD_NOW | RTLD_LOCAL);
+  ncclComm_t comm = Solo();
+  const std::string label = "Optimizer.step#";
+  constexpr int kSteps = 250;
+  for (int step = 1; step <= kSteps; ++step) {
+    usleep(100);
+    torch::autograd::Engine().execute({}, {}, false, false, false, {}, false);
+    SIM_CHECK(Sum(comm));
+    torch::autograd::profiler::record_function_enter_new(label, {});
+    SIM_CHECK(Sum(comm));
+  }
+  EXPECT_THAT(Column(StepsThrough(kSteps), &StepTimes::elements),
+              testing::AllOf(SizeIs(kSteps - 1), testing::Each(2)));
 }
 
 TEST(Timing, WindowsHoldEveryStepOfALongRunInTheSameRoom) {
@@ -132,12 +154,10 @@ TEST(Timing, WindowsHoldEveryStepOfALongRunInTheSameRoom) {
     TakeSteps(kBatch, [] {});
     StepsThrough(batch * kBatch - 1);
   }
-  std::vector<StepTimes> windows;
-  WaitUntil([&] {
-    windows = TimedSteps(SectionKind::kStepWindows);
-    return !windows.empty() && windows.back().first + windows.back().steps == 10 * kBatch;
-  });
-  EXPECT_THAT(TimedSteps(SectionKind::kSteps), SizeIs(256));
+  const auto windows = FinalSteps(
+      SectionKind::kStepWindows, TimedBy::kHost,
+      [](const StepTimes& window) { return window.first + window.steps == 10 * kBatch; });
+  EXPECT_THAT(TimedSteps(SectionKind::kSteps, TimedBy::kHost), SizeIs(256));
   EXPECT_THAT(windows, SizeIs(40));
   for (size_t i = 1; i < windows.size(); ++i) {
     EXPECT_EQ(windows[i].first, 256 * i);
@@ -173,6 +193,14 @@ TEST(Timing, TooManyThreadsAreALoss) {
   EXPECT_THAT(Recording().DataCalls(), SizeIs(kThreads));
 }
 
+bool IsMainThreadAsleep() {
+  std::string id;
+  std::string name;
+  char state = 0;
+  std::ifstream("/proc/self/task/" + std::to_string(getpid()) + "/stat") >> id >> name >> state;
+  return state == 'S';
+}
+
 TEST(Timing, ACallFromASignalHandlerThatInterruptsAWaitIsRecorded) {
   static ncclComm_t comm = Solo();
   static ncclComm_t other = Solo();
@@ -185,6 +213,7 @@ TEST(Timing, ACallFromASignalHandlerThatInterruptsAWaitIsRecorded) {
   });
   const auto interrupt = [](void*) {
     usleep(100'000);
+    WaitUntil(IsMainThreadAsleep);  // Until then it may hold a lock that the handler needs.
     pthread_kill(waiting, SIGUSR1);
     handled.wait();
   };

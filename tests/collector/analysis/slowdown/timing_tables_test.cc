@@ -14,7 +14,10 @@ TEST(TimingTablesTest, AQueueThatWasOverrunSaysSoAndGoesOn) {
   using preload::TimingEvent;
   const auto queues = std::make_unique<preload::EventQueues>();
   constexpr uint64_t kPosted = preload::EventQueue::kCapacity + 3;
-  for (uint64_t time = 1; time <= kPosted; ++time) queues->PostShared({.time = time});
+  preload::EventQueues::Writer writer;
+  ASSERT_TRUE(queues->Open(writer));
+  for (uint64_t time = 1; time <= kPosted; ++time)
+    writer.queue->Post({.time = time}, writer.posted);
   std::vector<std::pair<uint64_t, TimingEvent::Kind>> taken;
   for (TimingEvent event; queues->Take(UINT64_MAX, &event);)
     taken.emplace_back(event.time, event.kind);
