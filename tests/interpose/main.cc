@@ -5,12 +5,28 @@
 #include <unistd.h>
 
 #include <filesystem>
+#include <fstream>
+#include <iostream>
 
 #include "tests/interpose/recording.h"
 
 namespace {
 
 constexpr unsigned kDeadlineSeconds = 900;
+
+// scripts/test repeats its file of failures at the end, since a long log often loses its middle.
+void ReportFailure(const std::string& text) {
+  std::cout << text << '\n' << std::flush;
+  if (const char* path = getenv("NCCLSPY_TEST_FAILURES"))
+    std::ofstream(path, std::ios::app) << text << '\n';
+}
+
+// GoogleTest's own printer would sum up each process, and bury the failures.
+class FailurePrinter : public testing::EmptyTestEventListener {
+  void OnTestPartResult(const testing::TestPartResult& result) override {
+    if (result.failed()) ReportFailure(testing::PrintToString(result));
+  }
+};
 
 // Keeps GoogleTest's filter syntax to what is needed: a prefix, or '-' and prefixes to leave out.
 bool IsSelected(const std::string& name, const std::string& filter) {
@@ -34,14 +50,17 @@ bool PassesAlone(const std::string& name) {
     std::exit(RUN_ALL_TESTS());
   });
   std::filesystem::remove_all(folder);
+  if (status != 0) ReportFailure("FAILED " + name + " with wait status " + std::to_string(status));
   return status == 0;
 }
 
 }  // namespace
 
 int main(int argc, char** argv) {
-  testing::GTEST_FLAG(brief) = true;
   testing::InitGoogleTest(&argc, argv);
+  testing::TestEventListeners& listeners = testing::UnitTest::GetInstance()->listeners();
+  delete listeners.Release(listeners.default_result_printer());
+  listeners.Append(new FailurePrinter);
   const testing::UnitTest& all = *testing::UnitTest::GetInstance();
   int ran = 0;
   int failed = 0;
@@ -51,9 +70,7 @@ int main(int argc, char** argv) {
       const std::string name = std::string(suite.name()) + "." + suite.GetTestInfo(j)->name();
       if (!IsSelected(name, testing::GTEST_FLAG(filter))) continue;
       ++ran;
-      if (PassesAlone(name)) continue;
-      ++failed;
-      std::printf("FAILED %s\n", name.c_str());
+      failed += !PassesAlone(name);
     }
   }
   std::printf("%d of %d tests passed\n", ran - failed, ran);
