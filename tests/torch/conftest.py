@@ -53,6 +53,13 @@ class TorchJob(Job):
     def verdicts_live_and_killed(self, kind, culprits, stall_after=1):
         """Waits for this verdict, dumps, kills everything, and checks that it has not changed."""
         live = self.wait_for_verdict(kind, culprits, stall_after=stall_after, timeout=60)["verdict"]
+        # A look at a live rank shows a stall seconds before the watchdog's polls do, and only the
+        # polls outlast a kill.
+        self.wait_for_report(
+            lambda report: report["verdict"]["kind"] == kind,
+            "--no-inspect",
+            stall_after=stall_after,
+        )
         self.dump()
         self.kill()
         dead = self.collect()["verdict"]
