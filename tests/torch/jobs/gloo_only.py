@@ -134,7 +134,7 @@ def train_with_closures(rank):
 def slow_beside_a_loader(rank):
     """Rank 0's loader keeps the other loaders waiting, yet is done before the slow rank 1."""
     loaders = dist.new_group()
-    steps = 30
+    steps = 60  # Enough to tell a slow rank even if a busy machine delays the others in some.
 
     def load():
         for _ in range(steps):
