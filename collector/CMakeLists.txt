@@ -21,7 +21,7 @@ function(ncclspy_layer layer)
 endfunction()
 
 ncclspy_layer(model absl::strings absl::str_format absl::flat_hash_map absl::flat_hash_set
-              absl::statusor absl::cleanup absl::time PkgConfig::utf8proc Threads::Threads)
+              absl::inlined_vector absl::statusor absl::cleanup absl::time PkgConfig::utf8proc Threads::Threads)
 ncclspy_layer(base ncclspy_model)
 ncclspy_layer(sources ncclspy_base PkgConfig::archive PkgConfig::dw PkgConfig::rapidjson
               PkgConfig::re2 PkgConfig::zlib PkgConfig::zstd nlohmann_json::nlohmann_json

@@ -68,11 +68,11 @@ Diagnosis Diagnose(const Job& job, const DiagnosisOptions& options) {
   ExplainSides(job, diagnosis.verdict);
   chosen.front().verdict.summary = diagnosis.verdict.summary;
   diagnosis.findings = ListFindings(job, chosen, std::move(notes.warnings));
-  diagnosis.gaps = ListGaps(job, notes.gaps);
   diagnosis.suspect_hosts = SuspectHosts(job, diagnosis.verdict);
   Corroborate(job, diagnosis.suspect_hosts, diagnosis.verdict);
   diagnosis.drawing_offsets = AlignClocks(job);
   diagnosis.timeline = DrawTimeline(job, diagnosis.verdict, diagnosis.drawing_offsets);
+  diagnosis.gaps = ListGaps(job, notes.gaps);  // Last, since any pass may find detail unreadable.
   AdviseRecording(job, diagnosis.verdict);
   return diagnosis;
 }

@@ -41,4 +41,11 @@ struct History {
   bool operator==(const History&) const = default;
 };
 
+struct Histories {
+  History arguments;
+  History sites;
+
+  bool operator==(const Histories&) const = default;
+};
+
 }  // namespace ncclspy

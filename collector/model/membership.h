@@ -7,7 +7,9 @@
 #include <string_view>
 #include <vector>
 
+#include "collector/model/deferred.h"
 #include "collector/model/facet.h"
+#include "collector/model/shared_list.h"
 #include "collector/model/history.h"
 #include "collector/model/tensor_list.h"
 #include "collector/model/time.h"
@@ -15,16 +17,34 @@
 
 namespace ncclspy {
 
+// Hashes of a whole sequence; see digests.h. Each is 0 where it is not known.
+struct Digests {
+  uint64_t arguments = 0;
+  uint64_t sites = 0;
+};
+
 // Calls that NCCL pairs by order: a member's collectives, or its sends to or receives from one
 // peer.
 struct Sequence {
   uint64_t issued = 0;                // The highest index, a provisional one included.
   bool issued_is_minimum = false;     // The source may not show the latest calls.
+  bool has_whole_histories = false;   // They show every call, and the digests are of them.
   std::optional<uint64_t> completed;  // The highest index finished on the GPU, where known.
-  History arguments;
-  History sites;
+  Deferred<Histories> histories;
+  Digests digests;
 
-  bool operator==(const Sequence&) const = default;
+  const History& arguments() const { return histories->arguments; }
+  const History& sites() const { return histories->sites; }
+  Histories& EditHistories() {
+    digests = {};
+    has_whole_histories = false;
+    return histories.Edit();
+  }
+
+  bool operator==(const Sequence& other) const {
+    return issued == other.issued && issued_is_minimum == other.issued_is_minimum &&
+           completed == other.completed && histories == other.histories;
+  }
 };
 
 // Names one of a member's sequences.
@@ -41,7 +61,7 @@ struct SequenceKey {
   };
 
   Kind kind = kCollectives;
-  int peer = -1;  // For sends and receives: a rank of the communicator.
+  int peer : 24 = -1;  // For sends and receives: a rank of the communicator.
 
   bool operator==(const SequenceKey&) const = default;
 };
@@ -49,8 +69,8 @@ struct SequenceKey {
 // How many calls a member has issued. Evidence may give only a lower bound, so "has not issued"
 // is a question of its own, and not the negation of "has issued".
 struct CallCount {
-  uint64_t at_least = 0;
-  bool is_exact = true;
+  uint64_t at_least : 63 = 0;
+  bool is_exact : 1 = true;
 
   bool Includes(uint64_t index) const { return at_least >= index; }
   bool Lacks(uint64_t index) const { return is_exact && at_least < index; }
@@ -110,7 +130,7 @@ struct Membership {
   Sequence collectives;
   std::vector<PeerTraffic> peers;  // By ascending peer.
   uint64_t splits = 0;             // How many splits of it this rank has entered.
-  std::vector<SiteCount> site_counts;
+  SharedList<SiteCount> site_counts;
 
   // The latest unbroken run of polls by which the framework's watchdog found work unfinished.
   Nanos polls_began = 0;

@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "collector/model/call.h"
+#include "collector/model/call_list.h"
 #include "collector/model/inspection.h"
 #include "collector/model/membership.h"
 #include "collector/model/stack.h"
@@ -106,7 +106,7 @@ struct Process {
   std::string program;       // Never its arguments, which may hold secrets.
   Launch launch;
   int nccl_version = 0;                                       // As ncclGetVersion gives it.
-  std::vector<std::pair<std::string, std::string>> settings;  // NCCL_* variables, by name.
+  SharedList<std::pair<std::string, std::string>> settings;  // NCCL_* variables, by name.
 
   // Instants are comparable only between processes with the same non-empty `clock`: a boot id.
   std::string clock;
@@ -128,13 +128,14 @@ struct Process {
   bool silent = false;
 
   std::vector<Membership> memberships;
-  std::vector<Call> calls;  // The recent ones and those not returned, in order of entry.
-  std::vector<StackRef> stacks;
+  CallList calls;  // The recent ones and those not returned, in order of entry.
+  SharedList<StackRef> stacks;
   std::vector<NcclError> errors;
   std::vector<PythonException> exceptions;  // The latest, oldest first.
   std::optional<Inspection> inspection;
-  Training training;
-  Timing timing;
+  Deferred<Training> training;
+  Deferred<Timing> timing;
+  std::shared_ptr<const PackedDetail> packed;  // Null unless it comes from a snapshot.
 
   // What was not recorded or could not be read, each a clause without a subject, such as "the stack
   // table filled up, so some calls have no stack". Equal ones are folded across ranks.

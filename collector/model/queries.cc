@@ -1,12 +1,33 @@
 #include "collector/model/queries.h"
 
 #include <algorithm>
-#include <ranges>
 
 #include "absl/strings/str_cat.h"
 #include "collector/model/wording.h"
 
 namespace ncclspy {
+namespace {
+
+// Stops at the record, or at the scan's end.
+CallList::Scan ScanToRecord(const Job& job, const Member& member, SequenceKey key, uint64_t index) {
+  const bool is_unbroken = job.MembershipOf(member).has(Facet::kEveryCall);
+  const CallList& calls = job.ProcessOf(member).calls;
+  const Sequence* sequence = SequenceOf(job.MembershipOf(member), key);
+  if (is_unbroken && sequence != nullptr && sequence->issued > index + calls.size())
+    return {};
+  for (auto call = calls.BackwardsOn(member.membership); call != std::default_sentinel; ++call) {
+    if ((key.kind == SequenceKey::kStore && IsStoreWait(call->op)) ||
+        (key.kind == SequenceKey::kShrink && call->op == Op::kShrink) ||
+        (key.kind == SequenceKey::kTeardown && IsTeardown(call->op)))
+      return call;
+    if (SequenceKeyOf(*call) != key || !WasIssued(*call)) continue;
+    if (call->index == index) return call;
+    if (call->index < index && is_unbroken) break;
+  }
+  return {};
+}
+
+}  // namespace
 
 std::optional<SequenceKey> SequenceKeyOf(const Call& call) {
   if (call.membership == kNoMembership) return std::nullopt;
@@ -41,10 +62,9 @@ const Sequence& SequenceOrEmpty(const Membership& membership, SequenceKey key) {
 
 const Call* LatestCallOn(const Job& job, const Member& member,
                          absl::FunctionRef<bool(const Call&)> accept) {
-  for (const Call& call : job.ProcessOf(member).calls | std::views::reverse) {
-    if (call.membership == member.membership && accept(call)) return &call;
-  }
-  return nullptr;
+  const CallList& calls = job.ProcessOf(member).calls;
+  const auto call = std::ranges::find_if(calls.BackwardsOn(member.membership), std::default_sentinel, accept);
+  return call != std::default_sentinel ? &calls[call.position()] : nullptr;
 }
 
 CallCount IssuedBy(const Membership& membership, SequenceKey key) {
@@ -67,37 +87,19 @@ uint64_t SiteOf(const Process& process, const Call* call) {
 }
 
 const Call* FindRecord(const Job& job, const Member& member, SequenceKey key, uint64_t index) {
-  if (key.kind == SequenceKey::kStore)
-    return LatestCallOn(job, member, [](const Call& call) { return IsStoreWait(call.op); });
-  if (key.kind == SequenceKey::kShrink || key.kind == SequenceKey::kTeardown) {
-    return LatestCallOn(job, member, [&](const Call& call) {
-      return key.kind == SequenceKey::kShrink ? call.op == Op::kShrink : IsTeardown(call.op);
-    });
-  }
-  const bool is_unbroken = job.MembershipOf(member).has(Facet::kEveryCall);
-  const Process& process = job.ProcessOf(member);
-  const Sequence* sequence = SequenceOf(job.MembershipOf(member), key);
-  if (is_unbroken && sequence != nullptr && sequence->issued > index + process.calls.size()) {
-    return nullptr;
-  }
-  for (auto call = process.calls.rbegin(); call != process.calls.rend(); ++call) {
-    if (call->membership != member.membership || !WasIssued(*call) || SequenceKeyOf(*call) != key)
-      continue;
-    if (call->index == index) return &*call;
-    if (call->index < index && is_unbroken) break;
-  }
-  return nullptr;
+  const CallList::Scan record = ScanToRecord(job, member, key, index);
+  return record != std::default_sentinel ? &job.ProcessOf(member).calls[record.position()] : nullptr;
 }
 
 std::optional<CallView> CallAt(const Job& job, const Member& member, SequenceKey key,
                                uint64_t index) {
-  if (const Call* record = FindRecord(job, member, key, index)) {
+  if (const auto record = ScanToRecord(job, member, key, index); record != std::default_sentinel)
     return ViewOf(job, member.process, *record);
-  }
   const Sequence* sequence = SequenceOf(job.MembershipOf(member), key);
   if (sequence == nullptr || index > sequence->issued) return std::nullopt;
-  const Call* arguments = sequence->arguments.At(index);
-  const Call* site = sequence->sites.At(index);
+  const std::shared_ptr<const Histories> histories = sequence->histories.Peek();
+  const Call* arguments = histories->arguments.At(index);
+  const Call* site = histories->sites.At(index);
   if (arguments == nullptr && site == nullptr) return std::nullopt;
 
   Call call = arguments != nullptr ? *arguments : Call{.op = site->op};

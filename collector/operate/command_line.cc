@@ -6,6 +6,7 @@
 #include <CLI/Formatter.hpp>
 #include <algorithm>
 #include <cstdio>
+#include <stdexcept>
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
@@ -316,6 +317,8 @@ int RunCommandLine(const std::string& program, const Command& command,
     return ExitWithUsageError(program, error.what());
   } catch (const std::bad_alloc&) {
     return ExitWithError(absl::ResourceExhaustedError("out of memory."));
+  } catch (const std::length_error& error) {
+    return ExitWithError(absl::ResourceExhaustedError(error.what()));
   }
 }
 

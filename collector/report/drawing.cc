@@ -36,7 +36,7 @@ std::vector<DrawnCall> CallsToDraw(const DiagnosedJob& diagnosed, const Rank& ra
   const Nanos offset = offsets.empty() ? process.unix_offset : offsets[rank.process];
   const Nanos last_seen = process.ended() ? process.last_alive : process.sampled;
   const bool timed =
-      std::ranges::any_of(process.calls, [](auto& call) { return call.entered != 0; });
+      std::ranges::any_of(process.calls.Backwards(), [](auto& call) { return call.entered != 0; });
   std::vector<DrawnCall> drawn;
   for (size_t i = process.calls.size(); i-- > 0;) {
     const Call& call = process.calls[i];

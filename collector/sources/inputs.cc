@@ -10,6 +10,7 @@
 #include <functional>
 #include <iterator>
 #include <mutex>
+#include <span>
 
 #include "absl/strings/str_cat.h"
 #include "collector/base/files.h"
@@ -78,6 +79,13 @@ class InputReader {
   explicit InputReader(const InputOptions& options) : options_(options) {}
 
   Evidence Read(std::vector<InputFile> files) {
+    uint64_t total_size = 0;
+    for (const InputFile& file : files) {
+      std::error_code error;
+      const uint64_t size = std::filesystem::file_size(file.path, error);
+      if (!error) total_size += size;
+    }
+    is_large_ = total_size >= options_.large_from_bytes;
     std::mutex progress_mutex;
     size_t done = 0;
     ParallelFor(files.size(), [&](size_t i) {
@@ -109,12 +117,25 @@ class InputReader {
       if (file.dump) dumps.push_back(*std::move(file.dump));
       process_count += file.evidence.processes.size();
     }
-    Evidence evidence = segments_.Read(segments, options_.segment_detail);
+    Evidence evidence = ReadSegments(segments);
     evidence.processes.reserve(evidence.processes.size() + process_count + dumps.size());
     for (InputFile& file : files) evidence.Append(std::exchange(file.evidence, {}));
     evidence.Append(flight_recorder::MergeDumps(std::move(dumps)));
     evidence.Append(logs_.Finish());
     AddGaps(files, evidence.gaps);
+    return evidence;
+  }
+
+  Evidence ReadSegments(const std::vector<std::string>& paths) {
+    constexpr size_t kMostUnpacked = 64;
+    if (paths.size() <= kMostUnpacked) return segments_.Read(paths, options_.segment_detail);
+    Evidence evidence;
+    for (size_t first = 0; first < paths.size(); first += kMostUnpacked) {
+      const auto some = std::span(paths).subspan(first, std::min(kMostUnpacked, paths.size() - first));
+      Evidence more = segments_.Read({some.begin(), some.end()}, options_.segment_detail);
+      PackDetail(more.processes, pools_);
+      evidence.Append(std::move(more));
+    }
     return evidence;
   }
 
@@ -127,6 +148,13 @@ class InputReader {
     if (!fd.valid() || fstat(fd.get(), &status) != 0) {
       file.problem = strerror(errno);
       return {};
+    }
+    if (is_large_ && !file.is_stream) {
+      if (std::optional<Evidence> summary = ReadSnapshotSummary(fd.get(), file.path, pools_)) {
+        file.evidence = *std::move(summary);
+        file.left_to_read = InputFile::Left::kNothing;
+        return {};
+      }
     }
     const Nanos written =
         std::clamp<Nanos>(status.st_mtim.tv_sec, 0, 1LL << 32) * kSecond + status.st_mtim.tv_nsec;
@@ -171,6 +199,7 @@ class InputReader {
     if (start.empty()) throw BadInput(bytes.problem().empty() ? kEmpty : bytes.problem());
     if (LooksLikeSnapshot(start)) {
       file.evidence = DecodeSnapshots(WholeInput(bytes, 4), file.name(), &pools_);
+      if (is_large_) PackDetail(file.evidence.processes, pools_);
       file.problem = bytes.problem();
       file.partly_read = !file.evidence.empty();
     } else if (flight_recorder::LooksLikeDump(start)) {
@@ -270,6 +299,7 @@ class InputReader {
   }
 
   const InputOptions& options_;
+  bool is_large_ = false;
   Pools pools_;
   SegmentReader segments_;
   LogReader logs_;

@@ -16,6 +16,8 @@ struct InputOptions {
   std::function<void(const std::string& what, uint64_t done, uint64_t total)> progress;
   ArchiveLimits archive_limits;
   SegmentDetail segment_detail = SegmentDetail::kSymbols;
+  // From this size of all files together, snapshots' detail stays on disk until it is needed.
+  uint64_t large_from_bytes = 64 << 20;
 };
 
 // Reads segments, snapshots, Flight Recorder dumps and logs, which may be compressed, folders and

@@ -25,7 +25,9 @@ void KeepIndex(uint64_t& index) { KeepWithin<uint64_t>(index, 0, kHighestIndex, 
 void KeepSize(int& size) { KeepWithin(size, 0, kMostRanks, 0); }
 bool IsRank(int rank, int size) { return rank >= 0 && rank < (size > 0 ? size : kMostRanks); }
 
-void NormaliseCall(const Process& process, Call& call) {
+bool IsUnpacked(const auto& deferred) { return !deferred.is_packed() && !deferred.is_unset(); }
+
+void NormaliseCall(const Bounds& bounds, Call& call) {
   KeepIndex(call.index);
   KeepInstant(call.entered);
   KeepEnum(call.op, kLastOp, Op::kUnknown);
@@ -33,21 +35,21 @@ void NormaliseCall(const Process& process, Call& call) {
   KeepEnum(call.reduction, Reduction::kUnknown, Reduction::kUnknown);
   KeepEnum(call.outcome, Outcome::kInOpenGroup, Outcome::kDropped);
   KeepEnum(call.progress, Progress::kDone, Progress::kUnknown);
-  if (call.stack >= process.stacks.size()) call.stack = kNoStack;
-  if (call.membership >= process.memberships.size()) {
+  if (call.stack >= bounds.stacks) call.stack = kNoStack;
+  if (call.membership >= bounds.sizes.size()) {
     call.membership = kNoMembership;
   } else if (call.index != 0 && (HasRoot(call.op) || IsSendOrRecv(call.op)) &&
-             !IsRank(call.peer, process.memberships[call.membership].size)) {
+             !IsRank(call.peer, bounds.sizes[call.membership])) {
     call.peer = -1;
   }
 }
 
-void NormaliseHistory(const Process& process, uint64_t issued, History& history) {
+void NormaliseHistory(const Bounds& bounds, uint64_t issued, History& history) {
   history.exact_through = std::min(history.exact_through, issued);
   uint64_t previous = 0;
   size_t sound = 0;
   for (Departure& departure : history.departures) {
-    NormaliseCall(process, departure.call);
+    NormaliseCall(bounds, departure.call);
     const uint64_t index = departure.call.index;
     if (index <= previous || (previous == 0 && index != 1) || departure.distance == 0 ||
         departure.distance > index) {
@@ -69,11 +71,10 @@ void NormaliseHistory(const Process& process, uint64_t issued, History& history)
   }
 }
 
-void NormaliseSequence(const Process& process, Sequence& sequence) {
+void NormaliseSequence(const Bounds& bounds, Sequence& sequence) {
   if (sequence.issued > kHighestIndex) sequence = {.issued_is_minimum = true};
   if (sequence.completed > sequence.issued) sequence.completed.reset();
-  NormaliseHistory(process, sequence.issued, sequence.arguments);
-  NormaliseHistory(process, sequence.issued, sequence.sites);
+  if (IsUnpacked(sequence.histories)) Normalise(bounds, sequence.issued, sequence.histories.Edit());
 }
 
 void NormaliseTransport(int size, Transport& transport) {
@@ -97,7 +98,7 @@ void NormaliseTransport(int size, Transport& transport) {
                              }) != 0;
 }
 
-void NormaliseMembership(const Process& process, Membership& membership) {
+void NormaliseMembership(const Bounds& bounds, Membership& membership) {
   KeepSize(membership.size);
   if (!IsRank(membership.rank, membership.size)) membership.rank = -1;
   if (membership.global_ranks && std::ssize(*membership.global_ranks) != membership.size) {
@@ -112,7 +113,7 @@ void NormaliseMembership(const Process& process, Membership& membership) {
        {&membership.created, &membership.ended, &membership.polls_began, &membership.last_poll}) {
     KeepInstant(*time);
   }
-  NormaliseSequence(process, membership.collectives);
+  NormaliseSequence(bounds, membership.collectives);
   std::ranges::stable_sort(membership.tensor_lists, {}, &TensorList::index);
   for (TensorList& list : membership.tensor_lists) {
     for (auto* tensors : {&list.tensors, &list.received}) {
@@ -130,11 +131,15 @@ void NormaliseMembership(const Process& process, Membership& membership) {
   }
   peers.erase(std::ranges::unique(peers, {}, &PeerTraffic::peer).begin(), peers.end());
   for (PeerTraffic& traffic : peers) {
-    NormaliseSequence(process, traffic.sends);
-    NormaliseSequence(process, traffic.receives);
+    NormaliseSequence(bounds, traffic.sends);
+    NormaliseSequence(bounds, traffic.receives);
   }
-  for (SiteCount& site : membership.site_counts) {
-    if (site.stack >= process.stacks.size()) site.stack = kNoStack;
+  const auto is_sound = [&](const SiteCount& site) {
+    return (site.stack < bounds.stacks || site.stack == kNoStack) && site.calls <= kHighestIndex;
+  };
+  if (std::ranges::all_of(membership.site_counts, is_sound)) return;  // It stays shared.
+  for (SiteCount& site : membership.site_counts.Edit()) {
+    if (site.stack >= bounds.stacks) site.stack = kNoStack;
     KeepIndex(site.calls);
   }
 }
@@ -146,17 +151,6 @@ void NormaliseInspection(Inspection& inspection) {
     if (*rate && !(**rate >= 0 && **rate < 1e15)) rate->reset();
   }
   std::erase_if(inspection.stacks, [](const CurrentStack& s) { return s.stack == nullptr; });
-}
-
-void NormaliseTraining(Training& training) {
-  for (BackwardPass& pass : training.passes) {
-    KeepInstant(pass.began);
-    KeepInstant(pass.stepped);
-  }
-  std::ranges::sort(training.passes, {}, &BackwardPass::began);
-  std::erase_if(training.module_turns,
-                [&](const ModuleTurn& turn) { return turn.name >= training.module_names.size(); });
-  std::ranges::sort(training.module_turns, {}, &ModuleTurn::began);
 }
 
 // A copy made while windows were being widened may hold some twice.
@@ -175,7 +169,7 @@ void NormaliseSteps(std::vector<StepTimes>& steps) {
   steps = std::move(kept);
 }
 
-void NormaliseTimes(const Process& process, Times& times) {
+void NormaliseTimes(const Bounds& bounds, Times& times) {
   KeepEnum(times.counted_by, CountedBy::kOptimizerSteps, CountedBy::kTurns);
   NormaliseSteps(times.latest);
   NormaliseSteps(times.windows);
@@ -186,9 +180,9 @@ void NormaliseTimes(const Process& process, Times& times) {
   };
   for (SiteTimes& site : times.sites) {
     for (uint32_t* stack : {&site.stack, &site.previous_stack}) {
-      if (*stack >= process.stacks.size()) *stack = kNoStack;
+      if (*stack >= bounds.stacks) *stack = kNoStack;
     }
-    if (site.membership >= process.memberships.size()) site.membership = kNoMembership;
+    if (site.membership >= bounds.sizes.size()) site.membership = kNoMembership;
     KeepEnum(site.op, kLastOp, Op::kUnknown);
     keep_totals(site.run);
     std::ranges::for_each(site.recent, keep_totals);
@@ -199,6 +193,40 @@ void NormaliseTimes(const Process& process, Times& times) {
 
 std::string SkippedInput(const std::string& name, const std::string& reason) {
   return "Skipped " + name + ": " + reason + ".";
+}
+
+Bounds BoundsOf(const Process& process) {
+  Bounds bounds{process.stacks.size()};
+  bounds.sizes.reserve(process.memberships.size());
+  for (const Membership& membership : process.memberships)
+    KeepSize(bounds.sizes.emplace_back(membership.size));
+  return bounds;
+}
+
+void Normalise(const Bounds& bounds, std::span<Call> calls) {
+  for (Call& call : calls) NormaliseCall(bounds, call);
+}
+
+void Normalise(const Bounds& bounds, uint64_t issued, Histories& histories) {
+  KeepIndex(issued);
+  NormaliseHistory(bounds, issued, histories.arguments);
+  NormaliseHistory(bounds, issued, histories.sites);
+}
+
+void Normalise(const Bounds& bounds, Timing& timing) {
+  NormaliseTimes(bounds, timing.host);
+  NormaliseTimes(bounds, timing.gpu);
+}
+
+void Normalise(Training& training) {
+  for (BackwardPass& pass : training.passes) {
+    KeepInstant(pass.began);
+    KeepInstant(pass.stepped);
+  }
+  std::ranges::sort(training.passes, {}, &BackwardPass::began);
+  std::erase_if(training.module_turns,
+                [&](const ModuleTurn& turn) { return turn.name >= training.module_names.size(); });
+  std::ranges::sort(training.module_turns, {}, &ModuleTurn::began);
 }
 
 void Normalise(Process& process) {
@@ -218,15 +246,16 @@ void Normalise(Process& process) {
     KeepSize(claim->world_size);
     if (!IsRank(claim->rank, 0)) claim->rank = -1;
   }
-  for (StackRef& stack : process.stacks) {
-    if (stack == nullptr) stack = std::make_shared<const Stack>();
+  for (size_t i = 0; i < process.stacks.size(); ++i) {
+    if (process.stacks[i] == nullptr) process.stacks.Edit()[i] = std::make_shared<const Stack>();
   }
   if (process.memberships.size() > kNoMembership) {
     process.memberships.resize(kNoMembership);
     process.memberships_incomplete = true;
   }
-  for (Membership& membership : process.memberships) NormaliseMembership(process, membership);
-  for (Call& call : process.calls) NormaliseCall(process, call);
+  const Bounds bounds = BoundsOf(process);
+  for (Membership& membership : process.memberships) NormaliseMembership(bounds, membership);
+  Normalise(bounds, process.calls.EditUnpacked());
   for (NcclError& error : process.errors) {
     KeepInstant(error.time);
     KeepEnum(error.op, kLastOp, Op::kUnknown);
@@ -238,9 +267,8 @@ void Normalise(Process& process) {
   }
   if (process.signalled) KeepInstant(process.signalled->time);
   if (process.inspection) NormaliseInspection(*process.inspection);
-  NormaliseTraining(process.training);
-  NormaliseTimes(process, process.timing.host);
-  NormaliseTimes(process, process.timing.gpu);
+  if (IsUnpacked(process.training)) Normalise(process.training.Edit());
+  if (IsUnpacked(process.timing)) Normalise(bounds, process.timing.Edit());
   KeepEnum(process.output, Output::kPartial, Output::kPartial);
   SetSource(process, process.source);
 }

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <stdexcept>
+#include <span>
+#include <vector>
 
 #include "collector/model/event.h"
 #include "collector/model/process.h"
@@ -23,5 +25,18 @@ std::string SkippedInput(const std::string& name, const std::string& reason);
 // Makes what came from a file keep the model's promises: values out of range become "not known".
 void Normalise(Process& process);
 void Normalise(Event& event);
+
+// What a process's detail may refer to.
+struct Bounds {
+  size_t stacks = 0;
+  std::vector<int> sizes;  // Of its memberships.
+};
+Bounds BoundsOf(const Process& process);
+
+// The same for detail that was still packed when its process was normalised.
+void Normalise(const Bounds& bounds, std::span<Call> calls);
+void Normalise(const Bounds& bounds, uint64_t issued, Histories& histories);
+void Normalise(const Bounds& bounds, Timing& timing);
+void Normalise(Training& training);
 
 }  // namespace ncclspy

@@ -54,7 +54,8 @@ Evidence FuzzSnapshot(const Parts& parts) {
     if (!part.empty())
       blocks.push_back({static_cast<snapshot::BlockKind>(part[0]), part.substr(1)});
   }
-  return DecodeSnapshots(SealSnapshot(blocks), "input");
+  // An empty first part asks for format 1.
+  return DecodeSnapshots(SealSnapshot(blocks, parts[0].empty() ? 1 : snapshot::kFormatVersion), "input");
 }
 
 template <bool kPickles>

@@ -137,7 +137,7 @@ Timing TimedJob::Time(const Rank& rank, bool with_gpu_times, Process& process) c
     Stack stack = {line, {{"main", "train.py", line}}};
     if (frameworks.contains(line))
       stack.python.insert(stack.python.begin(), {"run", "/site-packages" + frameworks.at(line), 1});
-    process.stacks.push_back(std::make_shared<Stack>(stack));
+    process.stacks.Edit().push_back(std::make_shared<Stack>(stack));
     return place->second;
   };
   return ReadTiming(image, stack_of, [](uint32_t id) { return static_cast<uint16_t>(id); });

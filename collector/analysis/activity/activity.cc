@@ -104,25 +104,21 @@ Activity ActivityOf(const Process& process, Nanos stall_after) {
 
 // The longest that it paused before, after a call from the site of its last one.
 Nanos UsualPause(const Process& process) {
-  const auto& calls = process.calls;
-  const auto last =
-      std::find_if(calls.rbegin(), calls.rend(), [](const Call& c) { return !IsCleanup(c.op); });
+  std::optional<uint32_t> stack;
+  Nanos next_entered = 0;
   Nanos longest = 0;
-  for (auto next = last; next != calls.rend() && next + 1 != calls.rend(); ++next) {
-    const Call& call = *(next + 1);
-    if (call.stack == last->stack) longest = std::max(longest, next->entered - ReturnTime(call));
+  for (const Call& call : process.calls.Backwards()) {
+    if (call.stack == stack) longest = std::max(longest, next_entered - ReturnTime(call));
+    if (!stack && !IsCleanup(call.op)) stack = call.stack;
+    next_entered = call.entered;
   }
   return longest;
-}
-
-Nanos PatienceOnceOver(const Process& process, Nanos stall_after) {
-  return std::min(stall_after, std::max(kShortestHang, UsualPause(process) / 2 * 3));
 }
 
 }  // namespace
 
 Context::Context(const Job& job, const DiagnosisOptions& options)
-    : job(job), options(options), recovery(FindRecovery(job)) {
+    : job(job), options(options), recovery(FindRecovery(job)), usual_pauses_(job.processes.size()) {
   activities.reserve(job.processes.size());
   for (const Process& process : job.processes)
     activities.push_back(ActivityOf(process, options.stall_after));
@@ -151,14 +147,20 @@ Context::Context(const Job& job, const DiagnosisOptions& options)
   }
 }
 
+Nanos Context::PatienceOnceOver(int process) const {
+  std::optional<Nanos>& usual = usual_pauses_[process];
+  if (!usual) usual = UsualPause(job.processes[process]);
+  return std::min(options.stall_after, std::max(kShortestHang, *usual / 2 * 3));
+}
+
 Nanos Context::Patience(int process, bool is_over) const {
   if (activities[process].is_final) return 0;
   if (!is_over || activities[process].quiet() >= options.stall_after) return options.stall_after;
-  return PatienceOnceOver(job.processes[process], options.stall_after);
+  return PatienceOnceOver(process);
 }
 
 Nanos Context::PatienceWithLinks(int process) const {
-  return IsOver(process) ? PatienceOnceOver(job.processes[process], options.stall_after)
+  return IsOver(process) ? PatienceOnceOver(process)
                          : options.stall_after;
 }
 
@@ -225,7 +227,7 @@ bool Context::LastCallsFinished(int process) const {
   if (std::ranges::any_of(subject.memberships, &Membership::unseen_graph_launches)) return false;
   Nanos burst_end = activities[process].last_call;
   std::set<std::pair<int, int>> vouched;  // Streams, and communicators, run their calls in order.
-  for (const Call& call : subject.calls | std::views::reverse) {
+  for (const Call& call : subject.calls.Backwards()) {
     if (subject.BackendOf(call.membership) != Backend::kNccl) {
       // Such a call shows for itself whether it finished, and nothing of the GPU.
       if (vouched.empty()) burst_end = std::min(burst_end, call.entered);
@@ -263,7 +265,8 @@ bool Context::IsFrozen(int process) const {
 
 std::optional<Nanos> LongestPauseAfter(const Process& process, const Call& call) {
   std::optional<Nanos> longest;
-  for (const Call* earlier = process.calls.data(); earlier < &call; ++earlier) {
+  const auto until = process.calls.IteratorTo(call);
+  for (auto earlier = process.calls.begin(); earlier < until; ++earlier) {
     if (earlier->stack == call.stack)
       longest = std::max(longest.value_or(0), (earlier + 1)->entered - earlier->entered);
   }

@@ -78,6 +78,11 @@ struct Context {
   bool is_polled = false;            // Somewhere, so that more polls may yet show unfinished work.
 
   std::vector<int> last_to_call;  // Per communicator: its process that fell quiet last.
+
+ private:
+  Nanos PatienceOnceOver(int process) const;
+
+  mutable std::vector<std::optional<Nanos>> usual_pauses_;  // Each takes a scan of all calls.
 };
 
 // The longest time from an earlier call at the line of `call`, one of the process's records, to the

@@ -30,7 +30,7 @@ bool WasProvoked(const Process& process, Nanos time) {
   const auto came_between = [&](Nanos instant) { return instant >= since && instant < time; };
   const auto was_aborted = [&](const Membership& membership) {
     return membership.state == CommState::kAborted && came_between(membership.ended) &&
-           std::ranges::any_of(process.calls, [&](const Call& call) {
+           std::ranges::any_of(process.calls.Backwards(), [&](const Call& call) {
              return call.op == Op::kAbort && call.entered == membership.ended && !call.in_handler;
            });
   };
@@ -48,8 +48,8 @@ const PythonException* IfOwnError(const Process& process, const PythonException&
 
 const PythonException* ExceptionBehind(const Process& process, const Call& call) {
   if (!call.in_handler) return nullptr;
-  const auto after = std::make_reverse_iterator(
-      std::ranges::upper_bound(process.calls, call.entered, {}, &Call::entered));
+  const auto after = std::find_if(process.calls.rbegin(), process.calls.rend(),
+                                  [&](const Call& c) { return c.entered <= call.entered; });
   const auto before = std::ranges::find(after, process.calls.rend(), false,
                                         [](const Call& c) { return c.in_handler; });
   if (before - after > kMostCallsInHandler) return nullptr;

@@ -47,7 +47,7 @@ bool WentBack(const Job& job, const Member& member, int old_size,
               const std::set<int>& with_the_dead) {
   const Process& process = job.ProcessOf(member);
   const Nanos since = job.MembershipOf(member).created;
-  return std::ranges::any_of(process.calls,
+  return std::ranges::any_of(process.calls.Backwards(),
                              [&](const Call& call) {
                                return call.entered > since &&
                                       (MovesData(call.op) || call.op == Op::kSplit) &&

@@ -41,9 +41,9 @@ std::vector<Habit> CallsBefore(const Job& job, const Member& member, SequenceKey
   const Sequence& sequence = SequenceOrEmpty(job.MembershipOf(member), key);
   std::vector<Habit> past;
   for (uint64_t i = index - 1; i > 0 && past.size() < kLookBack; --i) {
-    const Call* call = sequence.arguments.At(i);
+    const Call* call = sequence.arguments().At(i);
     if (call == nullptr) break;
-    past.push_back({call, SiteOf(process, sequence.sites.At(i))});
+    past.push_back({call, SiteOf(process, sequence.sites().At(i))});
   }
   if (!past.empty()) return past;
   for (auto call = process.calls.rbegin(); call != process.calls.rend(); ++call) {
@@ -100,13 +100,14 @@ bool SizesVary(const Process& process, const Call& call, uint64_t site) {
   // Records may not reach back to the call, and history may not reach forward to it.
   for (const PeerTraffic& traffic : process.memberships[call.membership].peers) {
     for (const Sequence* sequence : {&traffic.sends, &traffic.receives}) {
-      for (const Departure& departure : sequence->arguments.departures) {
-        if (varies(departure.call, sequence->sites.At(departure.call.index))) return true;
+      const std::shared_ptr<const Histories> histories = sequence->histories.Peek();
+      for (const Departure& departure : histories->arguments.departures) {
+        if (varies(departure.call, histories->sites.At(departure.call.index))) return true;
       }
     }
   }
-  return std::ranges::any_of(process.calls, [&](const Call& other) {
-    return other.membership == call.membership && varies(other, &other);
+  return std::ranges::any_of(process.calls.ForwardsOn(call.membership), [&](const Call& other) {
+    return varies(other, &other);
   });
 }
 
@@ -130,7 +131,7 @@ std::optional<uint64_t> EarlierCallsFromSite(const Job& job, const Participant& 
   const std::optional<CallView> view = CallAt(job, member, key, index);
   if (sequence == nullptr || !view || !view->stack || view->stack->site == 0) return std::nullopt;
   const uint64_t site = view->stack->site;
-  if (auto count = CountFromSite(job, member, sequence->sites, site, 1, index - 1)) return count;
+  if (auto count = CountFromSite(job, member, sequence->sites(), site, 1, index - 1)) return count;
 
   uint64_t total = 0;
   for (const SiteCount& count : membership.site_counts) {
@@ -139,8 +140,8 @@ std::optional<uint64_t> EarlierCallsFromSite(const Job& job, const Participant& 
   uint64_t before = 0;
   uint64_t since = 0;
   uint64_t kept_before = 0;
-  for (const Call& call : process.calls) {
-    if (call.membership != member.membership || SequenceKeyOf(call) != key || !WasIssued(call))
+  for (const Call& call : process.calls.ForwardsOn(member.membership)) {
+    if (SequenceKeyOf(call) != key || !WasIssued(call))
       continue;
     kept_before += call.index < index;
     if (SiteOf(process, &call) == site) ++(call.index < index ? before : since);
@@ -233,7 +234,7 @@ bool RepeatedOutOfTurn(const Job& job, const Participant& participant, uint64_t 
 bool BeganStepAgain(const Job& job, const Participant& participant, uint64_t index, int length) {
   const Process& process = job.ProcessOf(*participant.member);
   const History& sites =
-      SequenceOrEmpty(job.MembershipOf(*participant.member), participant.key).sites;
+      SequenceOrEmpty(job.MembershipOf(*participant.member), participant.key).sites();
   const auto site_at = [&](uint64_t i) { return SiteOf(process, sites.At(i)); };
   if (index <= static_cast<uint64_t>(length)) return false;
   for (uint64_t i = index; i < index + length; ++i) {

@@ -6,7 +6,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "collector/analysis/blame/habits.h"
-#include "collector/analysis/hash.h"
+#include "collector/model/hash.h"
 #include "collector/model/queries.h"
 
 namespace ncclspy {
@@ -20,17 +20,30 @@ uint64_t Tally(size_t membership, SequenceKey::Kind key, uint64_t calls) {
   return calls == 0 ? 0 : Mix(Mix(Mix(1, membership), key), calls);
 }
 
+// By a sequence's digest of sites: a hash of how it began.
+using Beginnings = absl::flat_hash_map<std::pair<size_t, uint64_t>, uint64_t>;
+
+uint64_t BeginningOf(const Process& process, size_t membership, const Sequence& sequence,
+                     Beginnings& known) {
+  const auto [at, is_new] = known.try_emplace({membership, sequence.digests.sites}, membership);
+  uint64_t& beginning = at->second;
+  if (!is_new) return beginning;
+  const std::shared_ptr<const Histories> histories = sequence.histories.Peek();
+  for (const Departure& departure : histories->sites.departures | std::views::take(2))
+    beginning = Mix(Mix(beginning, departure.call.index), SiteOf(process, &departure.call));
+  return beginning;
+}
+
 // Pipeline stages differ in whom they talk to, and in how long they warm up.
-uint64_t RoleOf(const Process& process) {
+uint64_t RoleOf(const Process& process, Beginnings& known) {
   uint64_t role = 0;
   for (size_t m = 0; m < process.memberships.size(); ++m) {
     absl::flat_hash_set<uint64_t> beginnings;
     for (const PeerTraffic& traffic : process.memberships[m].peers) {
       for (const Sequence* sequence : {&traffic.sends, &traffic.receives}) {
-        uint64_t beginning = m;
-        for (const Departure& departure : sequence->sites.departures | std::views::take(2))
-          beginning = Mix(Mix(beginning, departure.call.index), SiteOf(process, &departure.call));
-        if (sequence->issued > 1 && beginnings.insert(beginning).second) role += beginning;
+        if (sequence->issued <= 1) continue;
+        const uint64_t beginning = BeginningOf(process, m, *sequence, known);
+        if (beginnings.insert(beginning).second) role += beginning;
       }
     }
   }
@@ -45,8 +58,8 @@ struct Move {
 };
 
 // The latest first.
-std::vector<Move> MovesOf(const Process& process, size_t most) {
-  uint64_t point = RoleOf(process);
+std::vector<Move> MovesOf(const Process& process, size_t most, Beginnings& beginnings) {
+  uint64_t point = RoleOf(process, beginnings);
   for (size_t m = 0; m < process.memberships.size(); ++m) {
     point += Tally(m, SequenceKey::kCollectives, process.memberships[m].collectives.issued);
     for (const PeerTraffic& traffic : process.memberships[m].peers) {
@@ -73,7 +86,7 @@ class SameRoleRanks {
     for (const Suspect& suspect : suspects) accused.insert(&job.processes[suspect.process]);
     for (const Process& process : job.processes) {
       if (!process.has(Facet::kEveryCall)) continue;
-      for (const Move& move : MovesOf(process, most_)) {
+      for (const Move& move : MovesOf(process, most_, beginnings_)) {
         // A suspect counts for less, so that two suspects alone cannot convict each other.
         witnesses_at_[move.from] += accused.contains(&process) ? 1 : 2;
         ++went_[{move.from, move.to}];
@@ -81,12 +94,12 @@ class SameRoleRanks {
     }
   }
 
-  Company CompanyOf(const Suspect& suspect) const {
+  Company CompanyOf(const Suspect& suspect) {
     const Process& process = job_.processes[suspect.process];
     if (!process.has(Facet::kEveryCall)) return Company::kNone;
     absl::flat_hash_map<uint64_t, int> partings;
     bool is_kept = false;
-    for (const Move& move : MovesOf(process, most_)) {
+    for (const Move& move : MovesOf(process, most_, beginnings_)) {
       const bool is_alone = went_.at({move.from, move.to}) == 1;
       if (is_alone && witnesses_at_.at(move.from) > 2) ++partings[SiteOf(process, move.call)];
       if (move.call == suspect.call) is_kept = !is_alone;
@@ -102,6 +115,7 @@ class SameRoleRanks {
  private:
   const Job& job_;
   size_t most_;
+  Beginnings beginnings_;
   absl::flat_hash_map<uint64_t, int> witnesses_at_;
   absl::flat_hash_map<std::pair<uint64_t, uint64_t>, int> went_;
 };
@@ -109,7 +123,7 @@ class SameRoleRanks {
 }  // namespace
 
 std::vector<Company> CompareWithSameRole(const Job& job, const std::vector<Suspect>& suspects) {
-  const SameRoleRanks same_role(job, suspects);
+  SameRoleRanks same_role(job, suspects);
   std::vector<Company> companies;
   companies.reserve(suspects.size());
   for (const Suspect& suspect : suspects) companies.push_back(same_role.CompanyOf(suspect));

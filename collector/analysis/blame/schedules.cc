@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <ranges>
-#include <span>
 #include <vector>
 
 #include "collector/analysis/blame/habits.h"
@@ -19,17 +18,17 @@ bool IsCollectiveOn(const Call& call, size_t membership) {
 // How many collectives the process had issued on `clock`, up to and with `call`. Empty if the ring
 // no longer reaches back that far.
 std::optional<uint64_t> StepAt(const Process& process, const Call* call, size_t clock) {
-  const std::span upto(process.calls.data(), call + 1);
+  const std::reverse_iterator from(process.calls.IteratorTo(*call) + 1);
   const auto is_tick = [&](const Call& other) { return IsCollectiveOn(other, clock); };
-  const auto tick = std::find_if(upto.rbegin(), upto.rend(), is_tick);
-  return tick == upto.rend() ? std::nullopt : std::optional(tick->index);
+  const auto tick = std::find_if(from, process.calls.rend(), is_tick);
+  return tick == process.calls.rend() ? std::nullopt : std::optional(tick->index);
 }
 
 // Whether the call's line has come round at equal intervals, and one more had just passed.
 bool IsDueBy(const Process& process, const Call& call, size_t clock) {
   const std::optional<uint64_t> now = StepAt(process, &call, clock);
   std::vector<const Call*> earlier;  // Latest first.
-  for (const Call& other : std::span(process.calls.data(), &call) | std::views::reverse) {
+  for (const Call& other : process.calls.Before(call) | std::views::reverse) {
     if (other.stack == call.stack && IsCollectiveOn(other, call.membership))
       earlier.push_back(&other);
   }

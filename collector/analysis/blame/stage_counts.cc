@@ -34,6 +34,7 @@ Transfers AllTransfersOf(const Process& process) {
     for (const PeerTraffic& traffic : membership.peers)
       issued += traffic.sends.issued + traffic.receives.issued;
   }
+  if (issued > process.calls.size()) return {};
   Transfers transfers;
   for (const Call& call : process.calls) {
     if (IsSendOrRecv(call.op) && call.index != 0 && SiteOf(process, &call) != 0)
@@ -44,18 +45,18 @@ Transfers AllTransfersOf(const Process& process) {
 
 // A stage with fewer microbatches to run may go on into its next step, and then seems to want more.
 // The first step is over at an optimizer step, or at a call from outside the schedule's function.
-const Call* EndOfSchedule(const Process& process, const Transfers& transfers) {
+CallList::Iterator EndOfSchedule(const Process& process, const Transfers& transfers) {
   const Stack& first = *process.StackOf(*transfers.front());
   size_t depth = MainFrames(first).size();
   for (const Call* call : transfers)
     depth = std::min(depth, SharedDepth(first, *process.StackOf(*call)));
   const auto passes_by = [&](const Call& call) {
-    return LatestPassAt(process.training, call.entered).value_or(BackwardPass{});
+    return LatestPassAt(*process.training, call.entered).value_or(BackwardPass{});
   };
   const auto steps_by = [&](const Call& call) {
     return passes_by(call).steps_before + (passes_by(call).stepped != 0);
   };
-  return std::find_if(transfers.front(), std::to_address(process.calls.end()), [&](auto& call) {
+  return std::find_if(process.calls.IteratorTo(*transfers.front()), process.calls.end(), [&](auto& call) {
     const Stack* stack = process.StackOf(call);
     return steps_by(call) > steps_by(*transfers.front()) ||
            (stack != nullptr && !stack->python_is_earlier && SharedDepth(first, *stack) < depth);
@@ -81,16 +82,17 @@ std::optional<Stage> StageOf(const ReplayedJob& replayed, int rank) {
   const Transfers transfers = AllTransfersOf(*process);
   if (transfers.empty()) return std::nullopt;
   Stage stage{.rank = rank, .sent_first = transfers.front()->op == Op::kSend};
-  const Call* end = EndOfSchedule(*process, transfers);
+  CallList::Iterator end = EndOfSchedule(*process, transfers);
   for (const Call* call : transfers) {
     const int p = static_cast<int>(process - job.processes.data());
     Link& link = stage.links[ViewOf(job, p, *call).peer_rank];
     Transfers& earlier = call->op == Op::kSend ? link.sends : link.receives;
-    if (call < end && ReturnsToLine(*process, earlier, *call)) end = call;
-    if (call < end) earlier.push_back(call);
+    const CallList::Iterator at = process->calls.IteratorTo(*call);
+    if (at < end && ReturnsToLine(*process, earlier, *call)) end = at;
+    if (at < end) earlier.push_back(call);
   }
   // So may one that is held up in the middle of its step, by a collective of its model's.
-  if (stop < end && !IsSendOrRecv(stop->op)) return std::nullopt;
+  if (process->calls.IteratorTo(*stop) < end && !IsSendOrRecv(stop->op)) return std::nullopt;
   return stage.links.size() <= 2 && !stage.links.contains(rank) ? std::optional(stage)
                                                                 : std::nullopt;
 }

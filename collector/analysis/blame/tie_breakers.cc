@@ -305,7 +305,9 @@ Dispute DisputeOverCycle(const ReplayedJob& replayed, const WaitComponent& cycle
   for (const BlockedCall::Waiter& member : WaitersIn(cycle)) {
     if (member.step.call == nullptr) continue;
     const Call*& call = latest[member.rank_index];
-    call = std::max(call, member.step.call, std::less<>());
+    const CallList& calls = replayed.ProcessOfIndex(member.rank_index).calls;
+    if (call == nullptr || calls.IteratorTo(*call) < calls.IteratorTo(*member.step.call))
+      call = member.step.call;
   }
   Dispute dispute{.replayed = replayed,
                   .notes = notes,

@@ -7,7 +7,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "collector/analysis/blame/habits.h"
-#include "collector/analysis/hash.h"
+#include "collector/model/hash.h"
 #include "collector/model/queries.h"
 
 namespace ncclspy {

@@ -7,11 +7,12 @@
 namespace ncclspy {
 namespace {
 
-std::vector<SideState::Moment> MomentsOf(const Job& job, const SideState& state, int communicator) {
+std::vector<SideState::Moment> MomentsOf(const Job& job, const SideState& state,
+                                         const std::vector<int>& ranks, int communicator) {
   std::vector<SideState::Moment> moments;
   // Calls that move no data block their rank.
   if (!state.call || (!MovesData(state.call->call.op) && state.call->call.op != Op::kUnknown)) {
-    for (const int rank : state.ranks) {
+    for (const int rank : ranks) {
       if (const Process* process = job.ProcessOfRank(rank))
         moments.push_back({nullptr, process, std::max(process->sampled, process->last_alive)});
     }
@@ -19,7 +20,7 @@ std::vector<SideState::Moment> MomentsOf(const Job& job, const SideState& state,
   }
   const Call& call = state.call->call;
   for (const Member& member : job.communicators[communicator].members) {
-    if (!std::ranges::binary_search(state.ranks, member.rank)) continue;
+    if (!std::ranges::binary_search(ranks, member.rank)) continue;
     const std::optional<CallView> own =
         CallAt(job, member, SequenceKeyOf(call).value_or(SequenceKey{}), call.index);
     moments.push_back({&member, &job.ProcessOf(member), own ? own->call.entered : 0});
@@ -30,7 +31,7 @@ std::vector<SideState::Moment> MomentsOf(const Job& job, const SideState& state,
 std::optional<uint32_t> AgreedPasses(const std::vector<SideState::Moment>& moments) {
   std::optional<uint32_t> agreed;
   for (const SideState::Moment& moment : moments) {
-    const auto pass = LatestPassAt(moment.process->training, moment.time);
+    const auto pass = LatestPassAt(*moment.process->training, moment.time);
     if (!pass || agreed.value_or(pass->number) != pass->number) return std::nullopt;
     agreed = pass->number;
   }
@@ -44,13 +45,26 @@ SideState StateOfSide(const Job& job, const Verdict& verdict, const Side& side) 
     state.call = wait->call;
     communicator = wait->communicator;
   }
-  state.moments = MomentsOf(job, state, communicator);
-  if (state.moments.size() == state.ranks.size())
+  const std::vector<int> asked = RanksToAsk(state.ranks);
+  state.moments = MomentsOf(job, state, asked, communicator);
+  if (state.moments.size() == asked.size())
     state.backward_passes = AgreedPasses(state.moments);
   return state;
 }
 
 }  // namespace
+
+std::vector<int> RanksToAsk(const std::vector<int>& side) {
+  constexpr size_t kMost = 1024;
+  if (side.size() <= kMost) return side;
+  // A fixed stride could meet only one place in every tensor or pipeline group.
+  std::vector<int> asked;
+  for (size_t i = 0; i < kMost; ++i) {
+    const size_t from = side.size() * i / kMost, to = side.size() * (i + 1) / kMost;
+    asked.push_back(side[from + i % (to - from)]);
+  }
+  return asked;
+}
 
 Contrast ContrastSides(const Job& job, const Verdict& verdict) {
   if (!verdict.first_divergence || verdict.first_divergence->sides.empty())

@@ -19,8 +19,8 @@ struct SideState {
 
   std::vector<int> ranks;
   std::optional<CallView> call;             // At the divergence, or else the one that it waits in.
-  std::vector<Moment> moments;              // Of the ranks that were seen.
-  std::optional<uint32_t> backward_passes;  // Begun by then, where all of its ranks agree.
+  std::vector<Moment> moments;              // Of those of its RanksToAsk that were seen.
+  std::optional<uint32_t> backward_passes;  // Begun by then, where all of those agree.
 
   const Stack* stack() const { return call ? call->stack.get() : nullptr; }
   bool is_in_backward() const { return stack() != nullptr && IsInBackwardPass(*stack()); }
@@ -36,6 +36,9 @@ struct Contrast {
   SideState odd;
   SideState rest;
 };
+
+// Those of a side's ranks that must agree on its step and its module: all, or 1,024 from across it.
+std::vector<int> RanksToAsk(const std::vector<int>& side);
 
 Contrast ContrastSides(const Job& job, const Verdict& verdict);
 

@@ -55,6 +55,8 @@ std::vector<std::string> ListGaps(const Job& job, const std::vector<std::string>
     if (is_recorded && !process.has(Facet::kEveryCall))
       losses["no segment was read, so only a dump or a log shows the calls"].push_back(rank.rank);
     for (const std::string& loss : process.losses) losses[loss].push_back(rank.rank);
+    if (process.packed != nullptr && !process.packed->loss().empty())
+      losses[process.packed->loss()].push_back(rank.rank);
     if (std::ranges::any_of(process.memberships, &Membership::unseen_graph_launches)) {
       losses
           ["some calls, such as CUDA graph launches, could not be counted, so nobody is blamed for "

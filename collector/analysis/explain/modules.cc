@@ -14,10 +14,10 @@ namespace {
 // Empty unless FSDP2 made the call, and its module is still on record.
 std::string ModuleOfCall(const Process& process, const Call& call) {
   const Stack* stack = process.StackOf(call);
-  if (process.training.module_turns.empty() || stack == nullptr ||
+  if (process.training->module_turns.empty() || stack == nullptr ||
       !PassesThrough(*stack, "/_fsdp_collectives.py"))
     return "";
-  return ModuleAt(process.training, call.thread, call.entered);
+  return ModuleAt(*process.training, call.thread, call.entered);
 }
 
 struct ModuleCall {
@@ -34,8 +34,8 @@ using ModuleCalls = std::map<uint64_t, ModuleCall>;  // By index.
 ModuleCalls ModuleCallsOf(const Job& job, const Member& member) {
   const Process& process = job.ProcessOf(member);
   ModuleCalls calls;
-  for (const Call& call : process.calls) {
-    if (call.membership != member.membership || !IsCollective(call.op) || call.index == 0) continue;
+  for (const Call& call : process.calls.ForwardsOn(member.membership)) {
+    if (!IsCollective(call.op) || call.index == 0) continue;
     if (std::string module = ModuleOfCall(process, call); !module.empty())
       calls[call.index] = {call.op, std::move(module), IsInBackwardPass(*process.StackOf(call))};
   }
@@ -67,7 +67,7 @@ void NameModules(const Job& job, Verdict& verdict) {
     member_of_rank.try_emplace(member.rank, &member);
   for (Side& side : divergence.sides) {
     std::optional<std::string> agreed;
-    for (const int rank : side.ranks) {
+    for (const int rank : RanksToAsk(side.ranks)) {
       const auto found = member_of_rank.find(rank);
       if (!side.call || agreed == "" || found == member_of_rank.end()) continue;
       const Member& member = *found->second;

@@ -40,7 +40,7 @@ bool MayBeOneMoreLayer(const Job& job, const SideState& side) {
   const SideState::Moment& moment = side.moments.front();
   if (moment.member == nullptr || !side.call) return true;
   const uint64_t index = side.call->call.index;
-  const History& sites = job.MembershipOf(*moment.member).collectives.sites;
+  const History& sites = job.MembershipOf(*moment.member).collectives.sites();
   const auto repeats = [&](uint64_t back) {
     return SiteOf(*moment.process, sites.At(index - back)) == side.stack()->site;
   };

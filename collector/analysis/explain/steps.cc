@@ -21,7 +21,7 @@ uint32_t OptimizerStepsOf(const Training& training) {
 // Without an optimizer's word, a pass may be one microbatch of a step. It evidently is in a
 // pipeline, and where passes follow each other without a call.
 bool PassesLookLikeSteps(const Process& process, const BackwardPass& pass) {
-  const auto before = LatestPassAt(process.training, pass.began - 1);
+  const auto before = LatestPassAt(*process.training, pass.began - 1);
   if (pass.number < kFewestRounds || !before) return false;
   const auto call = std::ranges::lower_bound(process.calls, before->began, {}, &Call::entered);
   return call != process.calls.end() && call->entered < pass.began &&
@@ -31,7 +31,7 @@ bool PassesLookLikeSteps(const Process& process, const BackwardPass& pass) {
 // Whether the call is a model's, from a line that also came just before the latest backward pass.
 // It then belongs to the next step's forward pass, and not to an evaluation.
 bool BeginsNextStep(const SideState& state, const Process& process, const BackwardPass& pass) {
-  const auto before = LatestPassAt(process.training, pass.began - 1);
+  const auto before = LatestPassAt(*process.training, pass.began - 1);
   if (!state.is_in_forward() || !before) return false;
   const auto from = [&](Nanos time) {
     return std::ranges::lower_bound(process.calls, time, {}, &Call::entered);
@@ -43,7 +43,7 @@ bool BeginsNextStep(const SideState& state, const Process& process, const Backwa
 }
 
 std::optional<Step> StepByTraining(const SideState& state, const SideState::Moment& moment) {
-  const Training& training = moment.process->training;
+  const Training& training = *moment.process->training;
   const auto pass = LatestPassAt(training, moment.time);
   if (!pass || pass->number == 0) return std::nullopt;
   const bool has_optimizer = OptimizerStepsOf(training) > 0;
@@ -64,11 +64,11 @@ std::optional<Step> StepByPeriod(const Job& job, const Member& member, uint64_t 
   constexpr uint64_t kLongestPeriod = 256, kLongestStartUp = 1024;
   const Process& process = job.ProcessOf(member);
   const Sequence& calls = job.MembershipOf(member).collectives;
-  if (index < 2 || std::min(calls.sites.exact_through, calls.arguments.exact_through) < index - 1)
+  if (index < 2 || std::min(calls.sites().exact_through, calls.arguments().exact_through) < index - 1)
     return std::nullopt;
   const auto kind_at = [&](uint64_t i) {
-    const Call* call = calls.arguments.At(i);
-    return std::pair(SiteOf(process, calls.sites.At(i)), call != nullptr ? call->count : 0);
+    const Call* call = calls.arguments().At(i);
+    return std::pair(SiteOf(process, calls.sites().At(i)), call != nullptr ? call->count : 0);
   };
   std::set<std::pair<uint64_t, uint64_t>> round;
   uint64_t i = index - 1;
@@ -86,14 +86,14 @@ std::optional<Step> StepByPeriod(const Job& job, const Member& member, uint64_t 
   const auto same_site = [&](const Call& a, const Call& b) {
     return SiteOf(process, &a) == SiteOf(process, &b);
   };
-  if (breaks(calls.sites, same_site) || breaks(calls.arguments, Agree)) return std::nullopt;
+  if (breaks(calls.sites(), same_site) || breaks(calls.arguments(), Agree)) return std::nullopt;
   return Step{(index - start) / period + 1, false, Step::kRoundsOfCalls, period};
 }
 
 std::optional<Step> StepOf(const Job& job, const SideState& state) {
   if (state.moments.empty()) return std::nullopt;
   const SideState::Moment& first = state.moments.front();
-  if (first.process->training.passes.empty()) {
+  if (first.process->training->passes.empty()) {
     return first.member != nullptr && IsCollective(state.call->call.op)
                ? StepByPeriod(job, *first.member, state.call->call.index)
                : std::nullopt;
@@ -140,7 +140,7 @@ std::optional<int64_t> LeadInPasses(const Contrast& contrast) {
   const std::optional<uint32_t> rest = contrast.rest.backward_passes;
   if (!odd || !rest) return std::nullopt;
   // One step's worth, where gradients accumulate.
-  const Training& training = contrast.rest.moments.front().process->training;
+  const Training& training = *contrast.rest.moments.front().process->training;
   const int64_t steps = OptimizerStepsOf(training);
   const int64_t most = steps == 0 ? 1 : (training.passes.back().number + steps - 1) / steps;
   const int64_t lead = int64_t{*odd} - *rest;

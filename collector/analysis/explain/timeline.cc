@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "collector/model/queries.h"
 #include "collector/model/wording.h"
+#include "collector/analysis/match/twin_calls.h"
 
 namespace ncclspy {
 namespace {
@@ -32,10 +33,10 @@ std::vector<MemberSequence> ParticipantsIn(const Job& job, const Divergence& pos
 
 // A log's counters show a call that nothing else describes. In the marked row, a stall's sides know
 // best whether it finished.
-std::optional<CallView> CellOf(const Job& job, const Verdict& verdict,
+std::optional<CallView> CellOf(const Job& job, const Verdict& verdict, TwinCalls& twins,
                                const MemberSequence& participant, const Timeline::Row& row) {
   const auto& [member, key] = participant;
-  std::optional<CallView> cell = CallAt(job, *member, key, row.index);
+  std::optional<CallView> cell = twins.At(*member, key, row.index);
   if (!cell && IssuedBy(job.MembershipOf(*member), key).Includes(row.index))
     cell = CallView{.call = {.index = row.index}};
   if (cell && row.marked) {
@@ -83,13 +84,14 @@ std::optional<Timeline> DrawTimeline(const Job& job, const Verdict& verdict,
     return std::ranges::binary_search(verdict.culprits, p.first->rank);
   };
   std::ranges::stable_partition(participants, is_culprit);
+  TwinCalls twins(job);
   std::map<std::string, size_t> column_of_calls;
   for (const MemberSequence& participant : participants) {
     const Member* member = participant.first;
     std::vector<std::optional<CallView>> cells;
     std::string calls = is_culprit(participant) ? "!" : "";
     for (Timeline::Row& row : timeline.rows) {
-      const auto& cell = cells.emplace_back(CellOf(job, verdict, participant, row));
+      const auto& cell = cells.emplace_back(CellOf(job, verdict, twins, participant, row));
       const bool shows_progress = cell && (row.marked || IsPending(cell->call.progress));
       absl::StrAppend(&calls, cell ? Describe(*cell) : "",
                       shows_progress ? Name(cell->call.progress) : "", "\n");

@@ -1,4 +1,5 @@
 #include "collector/analysis/join/clocks.h"
+#include "absl/container/flat_hash_map.h"
 
 #include <algorithm>
 #include <map>
@@ -13,14 +14,12 @@ Nanos Median(std::vector<Nanos> values) {
   return values[values.size() / 2];
 }
 
-// How much later than `a` the member `b` typically enters the same collective, by their clocks.
-std::optional<Nanos> Lag(const Job& job, const Member& a, const Member& b) {
-  std::map<uint64_t, Nanos> entered;
-  for (const Call* call : LatestCollectives(job, a)) entered[call->index] = call->entered;
+// How much later the member typically enters the same collectives as `anchor`, by their clocks.
+std::optional<Nanos> Lag(const Job& job, const std::map<uint64_t, Nanos>& anchor, const Member& member) {
   std::vector<Nanos> lags;
-  for (const Call* call : LatestCollectives(job, b)) {
-    if (const auto at = entered.find(call->index); at != entered.end())
-      lags.push_back(call->entered - at->second);
+  for (const Call& call : LatestCollectives(job, member)) {
+    if (const auto at = anchor.find(call.index); at != anchor.end())
+      lags.push_back(call.entered - at->second);
   }
   if (lags.empty()) return std::nullopt;
   return Median(std::move(lags));
@@ -28,21 +27,21 @@ std::optional<Nanos> Lag(const Job& job, const Member& a, const Member& b) {
 
 }  // namespace
 
-std::vector<const Call*> LatestCollectives(const Job& job, const Member& member) {
-  const std::vector<Call>& calls = job.ProcessOf(member).calls;
-  std::vector<const Call*> latest;
-  for (size_t i = calls.size(); i > 0 && calls.size() - i < kLatestCalls; --i) {
-    const Call& call = calls[i - 1];
+std::vector<Call> LatestCollectives(const Job& job, const Member& member) {
+  std::vector<Call> latest;
+  size_t seen = 0;
+  for (const Call& call : job.ProcessOf(member).calls.Backwards()) {
     if (call.membership == member.membership && IsCollective(call.op) && call.index != 0 &&
         call.entered != 0 && call.outcome == Outcome::kReturned) {
-      latest.push_back(&call);
+      latest.push_back(call);
     }
+    if (++seen == kLatestCalls) break;
   }
   return latest;
 }
 
 std::vector<Nanos> AlignClocks(const Job& job) {
-  std::map<std::string, Nanos> offsets;
+  absl::flat_hash_map<std::string_view, Nanos> offsets;
   const auto clock_of = [&](const Member& member) -> const std::string& {
     return job.ProcessOf(member).clock;
   };
@@ -51,13 +50,15 @@ std::vector<Nanos> AlignClocks(const Job& job) {
   for (size_t known = 0; known != offsets.size();) {
     known = offsets.size();
     for (const Communicator& communicator : job.communicators) {
-      const auto anchor = std::ranges::find_if(
-          communicator.members, [&](const Member& m) { return offsets.contains(clock_of(m)); });
-      if (anchor == communicator.members.end()) continue;
+      const auto is_aligned = [&](const Member& m) { return offsets.contains(clock_of(m)); };
+      const auto anchor = std::ranges::find_if(communicator.members, is_aligned);
+      if (anchor == communicator.members.end() || std::ranges::all_of(communicator.members, is_aligned)) continue;
+      std::map<uint64_t, Nanos> entered;
+      for (const Call& call : LatestCollectives(job, *anchor)) entered[call.index] = call.entered;
       for (const Member& member : communicator.members) {
-        if (offsets.contains(clock_of(member))) continue;
-        if (const auto lag = Lag(job, *anchor, member))
-          offsets[clock_of(member)] = offsets.at(clock_of(*anchor)) - *lag;
+        if (entered.empty() || is_aligned(member)) continue;
+        if (const auto lag = Lag(job, entered, member))
+          offsets.emplace(clock_of(member), offsets.at(clock_of(*anchor)) - *lag);
       }
     }
   }

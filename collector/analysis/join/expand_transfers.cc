@@ -7,6 +7,9 @@
 #include <ranges>
 
 #include "collector/model/queries.h"
+#include "collector/model/digests.h"
+#include "collector/model/hash.h"
+#include "absl/container/flat_hash_set.h"
 
 namespace ncclspy {
 namespace {
@@ -26,15 +29,17 @@ bool Includes(const Call& collective, int rank, Op transfer, int peer) {
 }
 
 // A sample of the sequence's calls that has each distinct one of its history, and the latest.
-std::vector<const Call*> DistinctCalls(const Job& job, const Member& member, SequenceKey key) {
-  std::vector<const Call*> calls;
+std::vector<Call> DistinctCalls(const Job& job, const Member& member, SequenceKey key) {
+  std::vector<Call> calls;
   const Sequence* sequence = SequenceOf(job.MembershipOf(member), key);
   if (sequence == nullptr) return calls;
-  for (const Departure& departure : sequence->arguments.departures)
-    calls.push_back(&departure.call);
-  const Call* last =
-      LatestCallOn(job, member, [&](const Call& call) { return SequenceKeyOf(call) == key; });
-  if (last != nullptr) calls.push_back(last);
+  const std::shared_ptr<const Histories> histories = sequence->histories.Peek();
+  for (const Departure& departure : histories->arguments.departures) calls.push_back(departure.call);
+  for (const Call& call : job.ProcessOf(member).calls.BackwardsOn(member.membership)) {
+    if (SequenceKeyOf(call) != key) continue;
+    calls.push_back(call);
+    break;
+  }
   return calls;
 }
 
@@ -44,12 +49,12 @@ using CountsByKind = std::map<std::pair<Op, int>, uint64_t>;
 // Empty if neither history nor records show some of its collectives.
 std::optional<CountsByKind> TallyOf(const Job& job, const Member& member) {
   const Sequence& sequence = job.MembershipOf(member).collectives;
-  uint64_t known = std::min(sequence.arguments.exact_through, kMostCallsCounted);
+  uint64_t known = std::min(sequence.arguments().exact_through, kMostCallsCounted);
   CountsByKind tally;
   const auto add = [&](const Call* call) {
     if (call != nullptr && RunsAsTransfers(call->op)) ++tally[{call->op, call->peer}];
   };
-  for (uint64_t index = 1; index <= known; ++index) add(sequence.arguments.At(index));
+  for (uint64_t index = 1; index <= known; ++index) add(sequence.arguments().At(index));
   for (const Call& call : job.ProcessOf(member).calls) {
     if (call.membership != member.membership || !IsCollective(call.op) || call.index != known + 1)
       continue;
@@ -64,7 +69,8 @@ std::optional<CountsByKind> TallyOf(const Job& job, const Member& member) {
 bool WritesOut(const Job& job, const Member& other, const Member& caller, const Call& collective) {
   const Membership& theirs = job.MembershipOf(other);
   const Membership& ours = job.MembershipOf(caller);
-  const Call* instead = theirs.collectives.arguments.At(collective.index);
+  const std::shared_ptr<const Histories> histories = theirs.collectives.histories.Peek();
+  const Call* instead = histories->arguments.At(collective.index);
   const bool has_other_call = instead != nullptr && instead->op != collective.op;
   if (collective.op == Op::kAllToAll && std::ssize(theirs.peers) < theirs.size - 1) return false;
   return std::ranges::any_of(std::array{Op::kSend, Op::kRecv}, [&](Op transfer) {
@@ -76,7 +82,7 @@ bool WritesOut(const Job& job, const Member& other, const Member& caller, const 
     return (has_other_call || has_surplus) &&
            Includes(collective, ours.rank, transfer, theirs.rank) &&
            std::ranges::any_of(DistinctCalls(job, other, answer),
-                               [&](const Call* call) { return Bytes(*call) == Bytes(collective); });
+                               [&](const Call& call) { return Bytes(call) == Bytes(collective); });
   });
 }
 
@@ -84,25 +90,32 @@ bool WritesOut(const Job& job, const Member& other, const Member& caller, const 
 // be further still.
 bool MixesBothForms(const Job& job, const Communicator& communicator) {
   const auto& members = communicator.members;
+  const Sequence& first = job.MembershipOf(members.front()).collectives;
   if (std::ranges::all_of(members,
-                          [&](const Member& m) { return job.MembershipOf(m).peers.empty(); }))
+                          [&](const Member& m) { return job.MembershipOf(m).peers.empty(); }) ||
+      std::ranges::all_of(members, [&](const Member& m) {
+        return HaveSameArguments(job.MembershipOf(m).collectives, first);
+      }))
     return false;
   const auto issued = [&](const Member& m) { return job.MembershipOf(m).collectives.issued; };
   const Member* caller = nullptr;
-  std::vector<const Call*> collectives;
+  std::vector<Call> collectives;
+  absl::flat_hash_set<uint64_t> examined;  // Digests.
   for (const Member& member : members) {
+    const uint64_t digest = job.MembershipOf(member).collectives.digests.arguments;
     if (!job.MembershipOf(member).has(Facet::kEveryCall) ||
-        issued(member) <= (caller == nullptr ? 0 : issued(*caller)))
+        issued(member) <= (caller == nullptr ? 0 : issued(*caller)) ||
+        (digest != 0 && !examined.insert(Mix(digest, issued(member))).second))
       continue;
-    std::vector<const Call*> calls = DistinctCalls(job, member, {});
-    std::erase_if(calls, [](const Call* call) { return !RunsAsTransfers(call->op); });
+    std::vector<Call> calls = DistinctCalls(job, member, {});
+    std::erase_if(calls, [](const Call& call) { return !RunsAsTransfers(call.op); });
     if (calls.empty()) continue;
     caller = &member;
     collectives = std::move(calls);
   }
-  return std::ranges::any_of(collectives, [&](const Call* call) {
-    return std::ranges::any_of(
-        members, [&](const Member& other) { return WritesOut(job, other, *caller, *call); });
+  return caller != nullptr && std::ranges::any_of(members, [&](const Member& other) {
+    return !HaveSameArguments(job.MembershipOf(other).collectives, job.MembershipOf(*caller).collectives) &&
+           std::ranges::any_of(collectives, [&](const Call& call) { return WritesOut(job, other, *caller, call); });
   });
 }
 
@@ -169,7 +182,8 @@ void Expand(const Member& member, const CountsByKind& tally, Process& process) {
       }
     }
   }
-  process.calls.assign(calls.rbegin(), calls.rend());
+  process.calls = std::vector(calls.rbegin(), calls.rend());
+  AddDigests(process);
 }
 
 }  // namespace

@@ -17,6 +17,7 @@
 #include "collector/analysis/join/silence.h"
 #include "collector/analysis/join/weigh_events.h"
 #include "collector/model/queries.h"
+#include "collector/model/digests.h"
 
 namespace ncclspy {
 namespace {
@@ -103,6 +104,7 @@ Job MakeJob(std::vector<Process> processes) {
       job.started_unix = started;
     }
   }
+  std::ranges::for_each(job.processes, AddDigests);
   JoinCommunicators(job);
   AssignRanks(job);
   NameCommunicators(job);

@@ -23,7 +23,7 @@ bool MovesDataOn(Backend backend, const Process& process, const Call& call) {
 
 // The start of the launch that a dump's entry led to. PyTorch makes the entry just before the call.
 size_t LaunchOf(const Process& recorded, const Process& dump, const Call& entry) {
-  const std::vector<Call>& calls = recorded.calls;
+  const CallList& calls = recorded.calls;
   auto call =
       std::ranges::lower_bound(calls, entry.entered - recorded.unix_offset, {}, &Call::entered);
   call = std::find_if(call, calls.end(), [&](const Call& c) {
@@ -45,10 +45,10 @@ const Call* LastDataCall(const Process& process) {
 bool HasOutrun(const Process& recorded, const Process& dump) {
   const Call* last = LastDataCall(dump);
   if (last == nullptr || last->entered == 0) return false;
-  const auto rest = std::span(recorded.calls).subspan(LaunchOf(recorded, dump, *last));
-  return std::ranges::any_of(rest, [&](const Call& call) {
-    return MovesDataOn(dump.BackendOf(last->membership), recorded, call) && &call != rest.data() &&
-           !IsOfSameLaunch(call, rest.front());
+  const auto launch = recorded.calls.begin() + static_cast<ptrdiff_t>(LaunchOf(recorded, dump, *last));
+  return std::any_of(launch, recorded.calls.end(), [&](const Call& call) {
+    return MovesDataOn(dump.BackendOf(last->membership), recorded, call) && &call != &*launch &&
+           !IsOfSameLaunch(call, *launch);
   });
 }
 
@@ -78,7 +78,7 @@ void MarkOutdated(Process& dump) {
     membership.collectives.issued_is_minimum = true;
     membership.collectives.completed.reset();
   }
-  for (Call& call : dump.calls) {
+  for (Call& call : dump.calls.Edit()) {
     if (call.progress != Progress::kDone) call.progress = Progress::kUnknown;
   }
 }
@@ -90,7 +90,8 @@ void CopyProgress(const Process& dump, Process& recorded) {
     const bool hangs = dump.sampled - entry.entered >= kShortestHang && !EndedCleanly(recorded);
     if (entry.entered == 0 || !MovesData(entry.op) || (entry.progress != Progress::kDone && !hangs))
       continue;
-    const auto rest = std::span(recorded.calls).subspan(LaunchOf(recorded, dump, entry));
+    std::vector<Call>& calls = recorded.calls.Edit();
+    const auto rest = std::span(calls).subspan(LaunchOf(recorded, dump, entry));
     for (Call& call : rest) {
       if (&call != rest.data() && !IsOfSameLaunch(call, rest.front())) break;
       // The ring may have lost the entry's own call.
@@ -127,11 +128,12 @@ void AddMemberships(const Process& other, const std::set<std::string>& wanted, P
     if (call.stack != kNoStack) call.stack += process.stacks.size();
     insertions.emplace_back(position, call);
   }
-  if (!insertions.empty())
-    process.stacks.insert(process.stacks.end(), other.stacks.begin(), other.stacks.end());
+  if (insertions.empty()) return;
+  std::ranges::copy(other.stacks, std::back_inserter(process.stacks.Edit()));
   std::ranges::stable_sort(insertions, {}, [](const auto& insertion) { return insertion.first; });
+  std::vector<Call>& calls = process.calls.Edit();
   for (const auto& [position, call] : insertions | std::views::reverse)
-    process.calls.insert(process.calls.begin() + static_cast<ptrdiff_t>(position), call);
+    calls.insert(calls.begin() + static_cast<ptrdiff_t>(position), call);
 }
 
 bool FitsInSize(const Job& job, const Process& other) {

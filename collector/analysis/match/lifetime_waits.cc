@@ -30,7 +30,7 @@ void AddWait(const Job& job, Pairing pairing, Pairings& pairings) {
 
 Participant ParticipantIn(const Job& job, const Member& member, SequenceKey::Kind kind,
                           bool has_called) {
-  return {RankIndexOf(job, member.rank), &member, {kind}, {has_called ? 1U : 0U}};
+  return {RankIndexOf(job, member.rank), {kind}, &member, {has_called ? 1U : 0U}};
 }
 
 bool IsShrinking(const Process& process, const std::string& parent_id) {

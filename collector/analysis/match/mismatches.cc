@@ -9,6 +9,9 @@
 #include "absl/strings/str_cat.h"
 #include "collector/analysis/match/comparison.h"
 #include "collector/model/wording.h"
+#include "collector/model/digests.h"
+#include "collector/analysis/match/twin_calls.h"
+#include "absl/container/flat_hash_set.h"
 
 namespace ncclspy {
 namespace {
@@ -20,8 +23,33 @@ int KnownArguments(const ListedCall& listed) {
          (call.dtype != DataType::kUnknown);
 }
 
-const History& ArgumentsOf(const Job& job, const Participant* participant) {
-  return SequenceOrEmpty(job.MembershipOf(*participant->member), participant->key).arguments;
+const Sequence& SequenceOfPart(const Job& job, const Participant* participant) {
+  return SequenceOrEmpty(job.MembershipOf(*participant->member), participant->key);
+}
+
+// Not kept unpacked, as all the ranks of a job may be compared.
+std::shared_ptr<const History> ArgumentsOf(const Job& job, const Participant* participant) {
+  const std::shared_ptr<const Histories> both = SequenceOfPart(job, participant).histories.Peek();
+  return {both, &both->arguments};
+}
+
+// Leaves one of each set of twins. Where histories are not whole, each rank may add to what is known
+// of a difference, so those stay unless there is none.
+void FoldTwins(const Job& job, CallGroup& participants) {
+  const auto is_as_counted = [&](const Participant* p) {
+    return SequenceOfPart(job, p).issued == p->issued.at_least;
+  };
+  const Sequence& first = SequenceOfPart(job, participants.front());
+  if (std::ranges::all_of(participants, [&](const Participant* p) {
+        return is_as_counted(p) && HaveSameArguments(SequenceOfPart(job, p), first);
+      }))
+    return participants.resize(1);
+  absl::flat_hash_set<std::pair<uint64_t, uint64_t>> seen;
+  std::erase_if(participants, [&](const Participant* p) {
+    const Sequence& sequence = SequenceOfPart(job, p);
+    return sequence.has_whole_histories && is_as_counted(p) &&
+           !seen.emplace(sequence.issued, sequence.digests.arguments).second;
+  });
 }
 
 // Compares one pairing: by exact history as far as that reaches, then by records and by hashes.
@@ -29,18 +57,21 @@ class PairingComparison {
  public:
   PairingComparison(const Job& job, const CallGroup& participants)
       : job_(job), participants_(participants) {
-    const History& longest =
-        ArgumentsOf(job, std::ranges::max(participants, {}, [&](const Participant* p) {
-                      return ArgumentsOf(job, p).exact_through;
-                    }));
+    if (participants.size() < 2) return;
+    std::shared_ptr<const History> longest;
+    for (const Participant* participant : participants) {
+      if (longest != nullptr && participant->issued.at_least <= longest->exact_through) continue;
+      std::shared_ptr<const History> history = ArgumentsOf(job, participant);
+      if (longest == nullptr || history->exact_through > longest->exact_through) longest = history;
+    }
     std::optional<uint64_t> exact_through;  // Of the histories that fall short.
     for (const Participant* participant : participants) {
-      const History& history = ArgumentsOf(job, participant);
-      Note(FirstDifference(longest, history, 1, first.value_or(longest.exact_through), 0,
+      const std::shared_ptr<const History> history = ArgumentsOf(job, participant);
+      Note(FirstDifference(*longest, *history, 1, first.value_or(longest->exact_through), 0,
                            [&](const Call& a, const Call& b) { return Same({&a}, {&b}); }));
-      if (history.exact_through < participant->issued.at_least)
+      if (history->exact_through < participant->issued.at_least)
         exact_through =
-            std::min(exact_through.value_or(history.exact_through), history.exact_through);
+            std::min(exact_through.value_or(history->exact_through), history->exact_through);
     }
     if (exact_through && (!first || *first > *exact_through)) CompareBeyond(*exact_through);
   }
@@ -69,16 +100,17 @@ class PairingComparison {
     const Membership& membership = job_.MembershipOf(*participant.member);
     const bool has_lists =
         participant.key.kind == SequenceKey::kCollectives && !membership.tensor_lists.empty();
-    for (const Call& call : job_.ProcessOf(*participant.member).calls) {
-      if (call.membership != participant.member->membership || call.index <= after ||
-          !WasIssued(call) || SequenceKeyOf(call) != participant.key)
+    for (const Call& call : job_.ProcessOf(*participant.member).calls.ForwardsOn(participant.member->membership)) {
+      if (call.index <= after || !WasIssued(call) || SequenceKeyOf(call) != participant.key)
         continue;
       if (previous == 0 || call.index != previous + 1) run_began = call.index;
       previous = call.index;
       const ListedCall listed = {&call, has_lists ? TensorListAt(membership, call.index) : nullptr};
-      ListedCall& seen = records_.try_emplace(call.index, listed).first->second;
+      const auto [at, is_new] = records_.try_emplace(call.index, call, listed.list);
+      if (is_new) continue;
+      const ListedCall seen = {&at->second.first, at->second.second};
       if (!Same(seen, listed)) Note(call.index);
-      if (KnownArguments(listed) > KnownArguments(seen)) seen = listed;
+      if (KnownArguments(listed) > KnownArguments(seen)) at->second = {call, listed.list};
     }
     return run_began;
   }
@@ -87,16 +119,16 @@ class PairingComparison {
     const Participant* furthest = std::ranges::max(
         participants_, {}, [](const Participant* p) { return p->issued.at_least; });
     const uint64_t furthest_from = CompareRecords(*furthest, exact_through);
+    const std::shared_ptr<const History> a = ArgumentsOf(job_, furthest);
     std::optional<HashComparison> earliest;
     for (const Participant* participant : participants_) {
       if (participant == furthest) continue;
       const uint64_t records_from =
           std::max(furthest_from, CompareRecords(*participant, exact_through));
-      const History& a = ArgumentsOf(job_, furthest);
-      const History& b = ArgumentsOf(job_, participant);
-      HashComparison hashes = CompareHashes(a, b);
+      const std::shared_ptr<const History> b = ArgumentsOf(job_, participant);
+      HashComparison hashes = CompareHashes(*a, *b);
       hashes.equal_through =
-          std::max(hashes.equal_through, std::min(a.exact_through, b.exact_through));
+          std::max(hashes.equal_through, std::min(a->exact_through, b->exact_through));
       // Records that reach back far enough settle it, also when they find no difference.
       const uint64_t unrecorded = std::min(records_from - 1, participant->issued.at_least);
       if (unrecorded <= hashes.equal_through) continue;
@@ -113,7 +145,8 @@ class PairingComparison {
 
   const Job& job_;
   const CallGroup& participants_;
-  absl::flat_hash_map<uint64_t, ListedCall> records_;  // By index, the most complete one.
+  // By index, the most complete one.
+  absl::flat_hash_map<uint64_t, std::pair<Call, const TensorList*>> records_;
 };
 
 std::vector<CallGroup> GroupByHash(const Job& job, const Pairing& pairing, uint64_t last_index) {
@@ -123,9 +156,10 @@ std::vector<CallGroup> GroupByHash(const Job& job, const Pairing& pairing, uint6
     // A rank joins a group only if their hashes are seen to agree. Having none at a common index
     // shows nothing.
     bool differs_from_all = true;
+    const std::shared_ptr<const History> own = ArgumentsOf(job, &participant);
     const auto group = std::ranges::find_if(groups, [&](const CallGroup& other) {
       const HashComparison hashes =
-          CompareHashes(ArgumentsOf(job, other.front()), ArgumentsOf(job, &participant));
+          CompareHashes(SequenceOfPart(job, other.front()).arguments(), *own);
       differs_from_all &= hashes.differ_by.has_value();
       return hashes.equal_through >= last_index;
     });
@@ -151,8 +185,9 @@ std::vector<EqualCalls> EqualCallsAt(const Job& job, const Pairing& pairing, uin
                                std::vector<Tensor>, std::vector<Tensor>>;
   std::map<Arguments, EqualCalls> by_arguments;
   const TensorList none;
+  TwinCalls calls(job);
   for (const Participant& participant : pairing.participants) {
-    if (const auto view = CallAt(job, *participant.member, participant.key, index)) {
+    if (const auto view = calls.At(*participant.member, participant.key, index)) {
       const Call& call = view->call;
       const TensorList& list = view->list ? *view->list : none;
       EqualCalls& equal = by_arguments[{-KnownArguments({&call, view->list.get()}), call.op,
@@ -217,6 +252,7 @@ Comparison CompareArguments(const Job& job, const Pairings& pairings, Notes& not
         participants.push_back(&participant);
     }
     if (participants.size() < 2) continue;
+    FoldTwins(job, participants);
     const PairingComparison found(job, participants);
     std::optional<SplitConflict> splits = FindSplitConflict(job, pairing);
     if (splits && (!found.first || splits->index < *found.first)) {

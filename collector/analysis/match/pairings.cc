@@ -17,7 +17,7 @@ namespace {
 
 // Each rank replays its share of this many calls, and always its unmatched ones.
 constexpr size_t kReplayBudget = 2'000'000;
-constexpr size_t kFewestCalls = 128;
+constexpr size_t kFewestCalls = CallList::kLatest;
 
 class PairingBuilder {
  public:
@@ -27,8 +27,10 @@ class PairingBuilder {
     paired_.steps.resize(job_.ranks.size());
     seats_.resize(job_.processes.size());
     for (size_t p = 0; p < seats_.size(); ++p) seats_[p].resize(job_.seats[p].size());
+    ReservePairings();
     for (int c = 0; c < std::ssize(job_.communicators); ++c) AddCommunicator(c);
     first_needed_.assign(job_.processes.size(), std::numeric_limits<size_t>::max());
+    for (const Process& process : job_.processes) has_only_queued_.push_back(HasOnlyQueuedCalls(process));
     issued_by_all_.resize(paired_.pairings.size());
     for (int t = 0; t < std::ssize(paired_.pairings); ++t) KeepUnmatched(t);
     for (int p = 0; p < std::ssize(job_.processes); ++p) {
@@ -46,10 +48,21 @@ class PairingBuilder {
     int rank_index = 0;
   };
 
+  // An all-to-all among 2,048 ranks has 4 million, and a list that doubled would hold them twice.
+  void ReservePairings() {
+    size_t sequences = 0;
+    for (const Process& process : job_.processes) {
+      for (const Membership& membership : process.memberships) sequences += membership.peers.size();
+    }
+    pairs_.reserve(sequences);
+    // Pages that stay unused cost nothing. Shrinks, teardowns and the store add theirs later.
+    paired_.pairings.reserve(2 * sequences + 6 * job_.communicators.size());
+  }
+
   Participant ParticipantOf(const Member& member, SequenceKey key) const {
     const Membership& membership = job_.MembershipOf(member);
     Participant participant{
-        .rank_index = RankIndexOf(job_, member.rank), .member = &member, .key = key};
+        .rank_index = RankIndexOf(job_, member.rank), .key = key, .member = &member};
     participant.issued = IssuedBy(membership, key);
     participant.started = participant.issued.at_least;
     if (const Sequence* sequence = SequenceOf(membership, key))
@@ -115,32 +128,28 @@ class PairingBuilder {
             left.ended != 0 && left.ended < context_.activities[process].last_call);
   }
 
-  uint64_t OldestKept(const Participant& participant) const {
-    const auto& calls = job_.ProcessOf(*participant.member).calls;
-    return std::ranges::find_if(calls,
-                                [&](const Call& call) {
-                                  return call.membership == participant.member->membership &&
-                                         call.index != 0 && SequenceKeyOf(call) == participant.key;
-                                })
-        ->index;
+  // The very last calls may be aborts, or may not have returned.
+  static bool HasOnlyQueuedCalls(const Process& process) {
+    const auto latest = process.calls.latest() | std::views::reverse | std::views::take(kFewestCalls / 4);
+    return std::ranges::count(latest, Progress::kQueued, &Call::progress) > 0 &&
+           std::ranges::count(process.calls.UnderWay(), Progress::kStarted, &Call::progress) == 0;
   }
 
   // The host ran so far ahead that every kept call is queued behind one that is no longer kept.
-  bool HasLostUnfinished(const Participant& participant) const {
-    const auto& calls = job_.ProcessOf(*participant.member).calls;
-    // The very last calls may be aborts, or may not have returned.
-    const auto latest = calls | std::views::reverse | std::views::take(kFewestCalls / 4);
-    if (participant.issued.at_least == 0 ||
-        std::ranges::count(latest, Progress::kQueued, &Call::progress) == 0)
-      return false;
-    const Call* last =
-        FindRecord(job_, *participant.member, participant.key, participant.issued.at_least);
-    if (last == nullptr || last->progress != Progress::kQueued || OldestKept(participant) == 1)
-      return false;
-    const Call* oldest =
-        FindRecord(job_, *participant.member, participant.key, OldestKept(participant));
-    return oldest != nullptr && oldest->progress == Progress::kQueued &&
-           std::ranges::count(calls, Progress::kStarted, &Call::progress) == 0;
+  // Returns that one's index, or 0.
+  uint64_t LostUnfinished(const Participant& participant) const {
+    const Member& member = *participant.member;
+    if (participant.issued.at_least == 0 || !has_only_queued_[member.process]) return 0;
+    const auto is_queued = [&](uint64_t index) {
+      const Call* call = FindRecord(job_, member, participant.key, index);
+      return call != nullptr && call->progress == Progress::kQueued;
+    };
+    if (!is_queued(participant.issued.at_least)) return 0;
+    for (const Call& call : job_.ProcessOf(member).calls.ForwardsOn(member.membership)) {
+      if (call.index != 0 && SequenceKeyOf(call) == participant.key)
+        return call.progress == Progress::kQueued && WasIssued(call) ? call.index - 1 : 0;
+    }
+    return 0;
   }
 
   // A dump shows Gloo's works as it does NCCL's: in order, and finished or not.
@@ -167,15 +176,15 @@ class PairingBuilder {
       const Sequence* sequence = SequenceOf(job_.MembershipOf(member), participant.key);
       const bool shows_progress = sequence != nullptr && sequence->completed &&
                                   job_.MembershipOf(member).has(Facet::kEveryCall);
-      if (!shows_progress && HasLostUnfinished(participant)) {
-        AddStep(participant.rank_index, {nullptr, OldestKept(participant) - 1, t, s, true});
+      if (const uint64_t lost = shows_progress ? 0 : LostUnfinished(participant)) {
+        AddStep(participant.rank_index, {nullptr, lost, t, s, true});
         continue;
       }
       const uint64_t first =
           (shows_progress ? participant.completed : std::max(matched, participant.completed));
       if (participant.issued.at_least <= first) continue;
       if (const Call* call = FindRecord(job_, member, participant.key, first + 1)) {
-        const auto position = static_cast<size_t>(call - job_.ProcessOf(member).calls.data());
+        const size_t position = job_.ProcessOf(member).calls.Before(*call).size();
         first_needed_[member.process] = std::min(first_needed_[member.process], position);
       } else if (job_.MembershipOf(member).has(Facet::kEveryCall) ||
                  FindRecord(job_, member, participant.key, participant.issued.at_least) ==
@@ -188,29 +197,36 @@ class PairingBuilder {
   void AddSteps(int p) {
     const Process& process = job_.processes[p];
     const size_t share = std::max(kFewestCalls, kReplayBudget / job_.processes.size());
-    const size_t first =
-        std::min(first_needed_[p], process.calls.size() - std::min(share, process.calls.size()));
-    for (size_t i = 0; i < process.calls.size(); ++i) {
-      const Call& call = process.calls[i];
-      if (MovesData(call.op) && IsRecordedGloo(process, call.membership)) continue;
-      if (i < first && process.has(Facet::kEveryCall) && call.outcome != Outcome::kInCall) continue;
-      const std::optional<SequenceKey> key = SequenceKeyOf(call);
-      if (!key || !WasIssued(call) || HasMovedOn(p, call.membership)) continue;
-      const SeatPairings& seat = seats_[p][call.membership];
-      ReplayStep step{&call, call.index, seat.first_pairing, seat.participant};
-      if (key->kind == SequenceKey::kSplits) {
-        step.pairing += 1;
-        if (call.outcome == Outcome::kReturned && call.index <= issued_by_all_[step.pairing])
-          continue;
-      }
-      if (key->kind == SequenceKey::kCreation) {
-        const CommState state = process.memberships[call.membership].state;
-        if (state != CommState::kCreating && call.outcome == Outcome::kReturned) continue;
-        step = {&call, 1, seat.first_pairing + 2, seat.participant};
-      }
-      if (IsSendOrRecv(call.op) && !PlaceOnPair(p, call, step)) continue;
-      if (step.index != 0) AddStep(seat.rank_index, step);
+    const size_t size = process.calls.size();
+    const size_t first = process.has(Facet::kEveryCall)
+                             ? std::min(first_needed_[p], size - std::min(share, size)) : 0;
+    if (seats_[p].empty()) return;
+    std::vector<ReplayStep>& steps = paired_.steps[seats_[p].front().rank_index];
+    steps.reserve(steps.size() + size - first);
+    for (auto call = process.calls.UnderWay(); call != std::default_sentinel && call.position() < first; ++call) {
+      if (call->outcome == Outcome::kInCall) AddStepOf(p, process.calls[call.position()]);
     }
+    for (size_t i = first; i < size; ++i) AddStepOf(p, process.calls[i]);
+  }
+
+  void AddStepOf(int p, const Call& call) {
+    const Process& process = job_.processes[p];
+    if (MovesData(call.op) && IsRecordedGloo(process, call.membership)) return;
+    const std::optional<SequenceKey> key = SequenceKeyOf(call);
+    if (!key || !WasIssued(call) || HasMovedOn(p, call.membership)) return;
+    const SeatPairings& seat = seats_[p][call.membership];
+    ReplayStep step{&call, call.index, seat.first_pairing, seat.participant};
+    if (key->kind == SequenceKey::kSplits) {
+      step.pairing += 1;
+      if (call.outcome == Outcome::kReturned && call.index <= issued_by_all_[step.pairing]) return;
+    }
+    if (key->kind == SequenceKey::kCreation) {
+      const CommState state = process.memberships[call.membership].state;
+      if (state != CommState::kCreating && call.outcome == Outcome::kReturned) return;
+      step = {&call, 1, seat.first_pairing + 2, seat.participant};
+    }
+    if (IsSendOrRecv(call.op) && !PlaceOnPair(p, call, step)) return;
+    if (step.index != 0) AddStep(seat.rank_index, step);
   }
 
   // Gloo runs its calls on the host, at once, and each shows whether it has finished. So one that
@@ -218,10 +234,11 @@ class PairingBuilder {
   // them.
   void AddGlooSteps(int p) {
     const Process& process = job_.processes[p];
-    for (const Call& call : process.calls) {
-      if (call.progress != Progress::kStarted || call.index == 0 ||
-          !IsRecordedGloo(process, call.membership) || HasMovedOn(p, call.membership))
+    for (auto at = process.calls.UnderWay(); at != std::default_sentinel; ++at) {
+      if (at->progress != Progress::kStarted || at->index == 0 ||
+          !IsRecordedGloo(process, at->membership) || HasMovedOn(p, at->membership))
         continue;
+      const Call& call = process.calls[at.position()];
       // A rank that has gone on has dealt with a failure, or has a thread that listens for orders.
       const Nanos until = call.entered + Nanos{call.duration_us} * 1000;
       const bool is_outlived = context_.activities[p].last_call > until + kOneBurst;
@@ -300,6 +317,7 @@ class PairingBuilder {
   Pairings paired_;
   std::vector<std::vector<SeatPairings>> seats_;
   std::vector<size_t> first_needed_;
+  std::vector<bool> has_only_queued_;  // Per process.
   std::vector<uint64_t> issued_by_all_;  // Per pairing.
   absl::flat_hash_map<std::tuple<int, int, int>, int> pairs_;
 };

@@ -5,6 +5,7 @@
 
 #include "collector/analysis/activity/activity.h"
 #include "collector/model/queries.h"
+#include "absl/container/inlined_vector.h"
 
 // A job's latest calls, laid out for replay. A rank index is a position in Job::ranks.
 namespace ncclspy {
@@ -12,8 +13,8 @@ namespace ncclspy {
 // One rank's part in a Pairing.
 struct Participant {
   int rank_index = 0;
-  const Member* member = nullptr;  // Null for a rank that has not joined the communicator.
   SequenceKey key;
+  const Member* member = nullptr;  // Null for a rank that has not joined the communicator.
   CallCount issued;
   uint64_t started = 0;    // During replay: the highest index that its GPU can have reached.
   uint64_t completed = 0;  // The highest index known to have finished.
@@ -25,13 +26,13 @@ struct Participant {
 struct Pairing {
   int communicator = 0;
   SequenceKey::Kind kind = SequenceKey::kCollectives;  // kSends for a pair.
-  int sender = -1;  // With `receiver`, ranks of the communicator.
-  int receiver = -1;
-  std::vector<Participant> participants;
   bool has_unseen = false;    // Some who take part were not seen, or their counts prove nothing.
   bool is_uncounted = false;  // Its indices number only the unfinished calls.
   bool is_guessed = false;    // Who is absent was inferred rather than counted.
   bool is_ordered = true;     // Calls pair by their order. Gloo's transfers pair by their tags.
+  int sender = -1;  // With `receiver`, ranks of the communicator.
+  int receiver = -1;
+  absl::InlinedVector<Participant, 2> participants;
 
   // Whether the waiters need just one of the absent ranks, and it is not known which.
   bool awaits_any() const { return kind == SequenceKey::kStore && is_guessed; }
@@ -48,9 +49,10 @@ struct ReplayStep {
   const Call* call = nullptr;  // Null when only a counter shows it.
   uint64_t index = 0;
   int pairing = 0;
-  int participant = 0;
-  bool is_unfinished = false;  // Known to be.
+  int participant : 31 = 0;
+  bool is_unfinished : 1 = false;  // Known to be.
 };
+static_assert(sizeof(Participant) == 40 && sizeof(ReplayStep) == 24, "a large job has millions");
 
 struct Pairings {
   std::vector<Pairing> pairings;

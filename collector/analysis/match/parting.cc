@@ -18,14 +18,14 @@ struct Lines {
   const Sequence& sequence;
   int rank;
 
-  uint64_t At(uint64_t index) const { return SiteOf(process, sequence.sites.At(index)); }
+  uint64_t At(uint64_t index) const { return SiteOf(process, sequence.sites().At(index)); }
   bool Uses(uint64_t site) const {
-    return std::ranges::any_of(sequence.sites.departures, [&](const Departure& d) {
+    return std::ranges::any_of(sequence.sites().departures, [&](const Departure& d) {
       return SiteOf(process, &d.call) == site;
     });
   }
   bool IsRootAt(uint64_t index) const {
-    const Call* call = sequence.arguments.At(index);
+    const Call* call = sequence.arguments().At(index);
     return call != nullptr && HasRoot(call->op) && call->peer == rank;
   }
 };
@@ -46,7 +46,7 @@ std::optional<uint64_t> FindParting(const Job& job, const std::vector<CallGroup>
   std::set<std::pair<uint64_t, uint64_t>> harmless;  // Different lines that reach one collective.
   const auto next_difference = [&](uint64_t from) {
     return FirstDifference(
-        a.sequence.sites, b.sequence.sites, from, index - 1, 0, [&](const Call& x, const Call& y) {
+        a.sequence.sites(), b.sequence.sites(), from, index - 1, 0, [&](const Call& x, const Call& y) {
           const uint64_t site_a = SiteOf(a.process, &x), site_b = SiteOf(b.process, &y);
           return site_a == site_b || site_a == 0 || site_b == 0 ||
                  harmless.contains(std::minmax(site_a, site_b));

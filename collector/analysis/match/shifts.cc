@@ -7,7 +7,7 @@
 #include <set>
 
 #include "absl/strings/str_cat.h"
-#include "collector/analysis/hash.h"
+#include "absl/container/flat_hash_set.h"
 #include "collector/analysis/match/comparison.h"
 
 namespace ncclspy {
@@ -30,7 +30,7 @@ SiteStream StreamOf(const Job& job, const Participant* participant) {
 }
 
 uint64_t SiteAt(const SiteStream& stream, uint64_t index) {
-  return SiteOf(stream.process, stream.sequence.sites.At(index));
+  return SiteOf(stream.process, stream.sequence.sites().At(index));
 }
 
 // Positive `by`: the second stream is the one ahead.
@@ -97,7 +97,7 @@ class SiteComparison {
   }
 
   static bool HasUsed(const SiteStream& stream, uint64_t site, uint64_t before) {
-    return std::ranges::any_of(stream.sequence.sites.departures, [&](const Departure& departure) {
+    return std::ranges::any_of(stream.sequence.sites().departures, [&](const Departure& departure) {
       return departure.call.index < before && SiteOf(stream.process, &departure.call) == site;
     });
   }
@@ -111,8 +111,8 @@ class SiteComparison {
       return Correspond(SiteOf(a_.process, &a), SiteOf(b_.process, &b));
     };
     if (by <= 0)
-      return FirstDifference(a_.sequence.sites, b_.sequence.sites, from, kToTheEnd, -by, same);
-    return FirstDifference(b_.sequence.sites, a_.sequence.sites, from, kToTheEnd, by,
+      return FirstDifference(a_.sequence.sites(), b_.sequence.sites(), from, kToTheEnd, -by, same);
+    return FirstDifference(b_.sequence.sites(), a_.sequence.sites(), from, kToTheEnd, by,
                            [&](const Call& b, const Call& a) { return same(a, b); });
   }
 
@@ -120,15 +120,15 @@ class SiteComparison {
     const SiteStream& ahead = by > 0 ? b_ : a_;
     const SiteStream& behind = by > 0 ? a_ : b_;
     const uint64_t distance = std::abs(by);
-    if (behind.sequence.sites.exact_through < index + distance) return false;
+    if (behind.sequence.sites().exact_through < index + distance) return false;
     // Broadcasts whose root rotates look shifted by their lines, but their roots give them away.
-    const Call* early = ahead.sequence.arguments.At(index);
-    const Call* late = behind.sequence.arguments.At(index + distance);
+    const Call* early = ahead.sequence.arguments().At(index);
+    const Call* late = behind.sequence.arguments().At(index + distance);
     if (early != nullptr && late != nullptr && IsCollective(early->op) &&
         (early->op != late->op || early->peer != late->peer))
       return false;
-    const uint64_t overlap = std::min(ahead.sequence.sites.exact_through,
-                                      behind.sequence.sites.exact_through - distance) +
+    const uint64_t overlap = std::min(ahead.sequence.sites().exact_through,
+                                      behind.sequence.sites().exact_through - distance) +
                              1 - index;
     // A long shift needs more than a chance match or two, unless the counts bear it out.
     const bool counts_agree = ahead.sequence.issued + distance == behind.sequence.issued;
@@ -155,13 +155,10 @@ class SiteComparison {
 
   static std::map<uint64_t, uint64_t> RecordedSites(const SiteStream& stream) {
     std::map<uint64_t, uint64_t> sites;
-    const auto& calls = stream.process.calls;
-    for (auto call = calls.rbegin(); call != calls.rend() && sites.size() < 8 * kConvincingRun;
-         ++call) {
-      if (call->membership == stream.member.membership && IsCollective(call->op) &&
-          call->index != 0 && WasIssued(*call)) {
-        sites[call->index] = SiteOf(stream.process, &*call);
-      }
+    for (const Call& call : stream.process.calls.BackwardsOn(stream.member.membership)) {
+      if (IsCollective(call.op) && call.index != 0 && WasIssued(call))
+        sites[call.index] = SiteOf(stream.process, &call);
+      if (sites.size() == 8 * kConvincingRun) break;
     }
     return sites;
   }
@@ -170,7 +167,7 @@ class SiteComparison {
   // bracket its start.
   std::optional<PairShift> ShiftInRecords() const {
     const uint64_t exact =
-        std::min(a_.sequence.sites.exact_through, b_.sequence.sites.exact_through);
+        std::min(a_.sequence.sites().exact_through, b_.sequence.sites().exact_through);
     const uint64_t issued = std::min(a_.sequence.issued, b_.sequence.issued);
     if (exact >= issued) return std::nullopt;
     const auto sites_a = RecordedSites(a_);
@@ -192,7 +189,7 @@ class SiteComparison {
       const int by = step % 2 == 0 ? step / 2 : -(step / 2);
       const auto [length, broke_at] = run_back(by);
       if (length < kConvincingRun || length <= 2 * unshifted) continue;
-      const HashComparison hashes = CompareHashes(a_.sequence.sites, b_.sequence.sites);
+      const HashComparison hashes = CompareHashes(a_.sequence.sites(), b_.sequence.sites());
       PairShift shift{
           .index = exact + 1, .last_index = issued - std::min(issued - 1, length - 1), .by = by};
       if (hashes.differ_by > exact) {
@@ -220,23 +217,6 @@ class SiteComparison {
   std::set<std::pair<uint64_t, uint64_t>> met_;  // Different lines that reach one collective.
 };
 
-// Equal for ranks whose histories of sites are equal, so that each kind is compared once.
-uint64_t Fingerprint(const SiteStream& stream) {
-  uint64_t hash = stream.sequence.issued;
-  const auto mix = [&](uint64_t value) { hash = Mix(hash, value); };
-  for (const Departure& departure : stream.sequence.sites.departures) {
-    mix(departure.call.index);
-    mix(departure.distance);
-    mix(SiteOf(stream.process, &departure.call));
-  }
-  if (stream.sequence.sites.exact_through < stream.sequence.issued) {
-    for (const uint64_t prefix : stream.sequence.sites.prefix_hashes) mix(prefix);
-    const Call* last = stream.process.calls.empty() ? nullptr : &stream.process.calls.back();
-    mix(SiteOf(stream.process, last));
-  }
-  return hash;
-}
-
 // At how many of the next positions both call from one line.
 int Likeness(const SiteStream& a, const SiteStream& b, uint64_t from) {
   int alike = 0;
@@ -254,16 +234,24 @@ std::optional<bool> GoesWithShifted(const SiteStream& own, const SiteStream& ste
   return leaning == 0 ? std::nullopt : std::optional(leaning > 0);
 }
 
-std::optional<Shift> ShiftBetweenPeers(const Job& job, const Pairing& pairing, Notes& notes) {
-  if (pairing.has_unseen || std::ranges::any_of(pairing.participants, [&](const Participant& p) {
-        return !p.issued.is_exact || !p.issued.Includes(1) || pairing.is_uncounted ||
-               StreamOf(job, &p).sequence.sites.departures.size() < 2;
+// The digests of a sender's and a receiver's sites, where no shift was found between them.
+using PairsInStep = absl::flat_hash_set<std::pair<uint64_t, uint64_t>>;
+
+std::optional<Shift> ShiftBetweenPeers(const Job& job, const Pairing& pairing, PairsInStep& in_step, Notes& notes) {
+  if (pairing.has_unseen || pairing.is_uncounted ||
+      std::ranges::any_of(pairing.participants, [&](const Participant& p) {
+        return !p.issued.is_exact || !p.issued.Includes(1);
       }))
     return std::nullopt;
   const Participant* sender = &pairing.participants.front();
   const Participant* receiver = &pairing.participants.back();
+  const SiteStream sends = StreamOf(job, sender), receives = StreamOf(job, receiver);
+  const std::pair digests(sends.sequence.digests.sites, receives.sequence.digests.sites);
+  if (in_step.contains(digests)) return std::nullopt;
   const std::optional<PairShift> found =
-      SiteComparison(StreamOf(job, sender), StreamOf(job, receiver), notes).FindAmongTransfers();
+      sends.sequence.sites().departures.size() < 2 || receives.sequence.sites().departures.size() < 2
+          ? std::nullopt : SiteComparison(sends, receives, notes).FindAmongTransfers();
+  if (!found) in_step.insert(digests);
   if (!found || pairing.sender == pairing.receiver) return std::nullopt;
   return Shift{.index = found->index,
                .by = std::abs(found->by),
@@ -274,14 +262,14 @@ std::optional<Shift> ShiftBetweenPeers(const Job& job, const Pairing& pairing, N
 }
 
 std::optional<Shift> ShiftOn(const Job& job, const Pairing& pairing, Notes& notes) {
-  std::map<uint64_t, CallGroup> by_fingerprint;
+  std::map<uint64_t, CallGroup> by_digest;
   for (const Participant& participant : pairing.participants) {
     if (participant.issued.is_exact && participant.issued.Includes(1))
-      by_fingerprint[Fingerprint(StreamOf(job, &participant))].push_back(&participant);
+      by_digest[StreamOf(job, &participant).sequence.digests.sites].push_back(&participant);
   }
   std::vector<CallGroup> kinds;
-  kinds.reserve(by_fingerprint.size());
-  for (auto& [fingerprint, call_group] : by_fingerprint) kinds.push_back(std::move(call_group));
+  kinds.reserve(by_digest.size());
+  for (auto& [digest, call_group] : by_digest) kinds.push_back(std::move(call_group));
   if (kinds.size() < 2) return std::nullopt;
   std::ranges::stable_sort(kinds, std::greater<>(), [](const CallGroup& c) {
     return std::pair(c.size(), c.front()->issued.at_least);
@@ -332,10 +320,11 @@ std::optional<Shift> ShiftOn(const Job& job, const Pairing& pairing, Notes& note
 
 std::vector<Shift> FindShifts(const Job& job, const Pairings& pairings, Notes& notes) {
   std::vector<Shift> shifts;
+  PairsInStep in_step;
   for (int t = 0; t < std::ssize(pairings.pairings); ++t) {
     const Pairing& pairing = pairings.pairings[t];
     if (!pairing.can_be_compared()) continue;
-    if (auto shift = pairing.kind == SequenceKey::kSends ? ShiftBetweenPeers(job, pairing, notes)
+    if (auto shift = pairing.kind == SequenceKey::kSends ? ShiftBetweenPeers(job, pairing, in_step, notes)
                                                          : ShiftOn(job, pairing, notes)) {
       shift->pairing = t;
       shifts.push_back(std::move(*shift));

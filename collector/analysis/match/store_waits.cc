@@ -39,7 +39,7 @@ void AddStoreWaits(const Context& context, Pairings& pairings) {
       continue;
     pairings.steps[rank_index].push_back({call, 1, static_cast<int>(pairings.pairings.size()),
                                           static_cast<int>(pairing.participants.size()), true});
-    pairing.participants.push_back({rank_index, &member, {SequenceKey::kStore}, {1}, 1});
+    pairing.participants.push_back({rank_index, {SequenceKey::kStore}, &member, {1}, 1});
     pairing.is_guessed |= member.rank == 0 || !IsUniqueIdOfWorld(job.MembershipOf(member).name);
     waits[rank_index] = true;
   }

@@ -113,7 +113,7 @@ bool MayBeStuckTogether(const ReplayedJob& replayed, const std::map<int, Root>& 
   }
   const auto is_absent = [&](const Participant& other) { return roots.contains(other.rank_index); };
   return std::ranges::any_of(unfinished, [&](int pairing) {
-    const std::vector<Participant>& participants = replayed.pairings.pairings[pairing].participants;
+    const auto& participants = replayed.pairings.pairings[pairing].participants;
     // A copy to itself waits for nobody.
     return participants.front().rank_index != participants.back().rank_index &&
            std::ranges::all_of(participants, is_absent);

@@ -74,8 +74,8 @@ void ProposeEndlessGroup(const Facts& facts, Proposals& proposals) {
     if (!std::ranges::all_of(
             communicator.members,
             [&](const Member& m) { return facts.context.HasStopped(m.process); }) ||
-        std::ranges::any_of(process.calls, [&](const Call& other) {
-          return other.membership == call.membership && SequenceKeyOf(other) == key &&
+        std::ranges::any_of(process.calls.BackwardsOn(call.membership), [&](const Call& other) {
+          return SequenceKeyOf(other) == key &&
                  WasIssued(other);
         }))
       continue;

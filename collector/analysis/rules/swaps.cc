@@ -1,6 +1,7 @@
 #include "collector/analysis/rules/swaps.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "absl/strings/str_cat.h"
 #include "collector/analysis/match/comparison.h"
@@ -35,11 +36,12 @@ const Call* CapturedInstead(const Job& job, const Participant& own, const CallVi
                             uint64_t index) {
   const Call* at = FindRecord(job, *own.member, own.key, index);
   if (at == nullptr || at->from_graph || theirs.call.from_graph) return nullptr;
-  const Call* before = LatestCallOn(job, *own.member, [&](const Call& call) {
-    return &call < at && SequenceKeyOf(call) == own.key &&
-           (WasIssued(call) || Agree(call, theirs.call));
-  });
-  return before != nullptr && before->outcome == Outcome::kCaptured ? before : nullptr;
+  for (const Call& call : job.ProcessOf(*own.member).calls.Before(*at) | std::views::reverse) {
+    if (call.membership == own.member->membership && SequenceKeyOf(call) == own.key &&
+        (WasIssued(call) || Agree(call, theirs.call)))
+      return call.outcome == Outcome::kCaptured ? &call : nullptr;
+  }
+  return nullptr;
 }
 
 }  // namespace

@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <set>
-#include <span>
 
 #include "absl/strings/str_cat.h"
 #include "collector/analysis/rules/rules.h"
@@ -13,7 +12,7 @@ namespace {
 // new in the later half of those transfers.
 std::set<int> UsualPeers(const Process& process, const Call& call) {
   std::vector<const Call*> earlier;
-  for (const Call& other : std::span(process.calls.data(), &call)) {
+  for (const Call& other : process.calls.Before(call)) {
     if (other.membership == call.membership && other.op == call.op && other.stack == call.stack &&
         WasIssued(other))
       earlier.push_back(&other);

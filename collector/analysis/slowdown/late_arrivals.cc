@@ -56,7 +56,7 @@ bool IsInMainLoop(const Process& process, const Call& call) {
 
 struct Straggler {
   const Member* member = nullptr;
-  const Call* call = nullptr;
+  Call call;
   Nanos late = 0;
   size_t times = 0;
   size_t out_of = 0;
@@ -71,8 +71,10 @@ std::optional<Straggler> StragglerAmong(const Job& job, const std::vector<const 
     Nanos runner_up = 0;
   };
   std::map<uint64_t, Arrivals> by_index;
+  std::vector<std::vector<Call>> latest;
   for (const Member* member : members) {
-    for (const Call* call : LatestCollectives(job, *member)) {
+    for (const Call& own : latest.emplace_back(LatestCollectives(job, *member))) {
+      const Call* call = &own;
       Arrivals& arrivals = by_index[call->index];
       ++arrivals.count;
       if (arrivals.call != nullptr && call->entered <= arrivals.call->entered) {
@@ -102,7 +104,7 @@ std::optional<Straggler> StragglerAmong(const Job& job, const std::vector<const 
         continue;
       const Call* call = (*std::ranges::find(rounds, member, &Arrivals::last))->call;
       if (IsInMainLoop(job.ProcessOf(*member), *call))
-        worst = {member, call, typical, late.size(), rounds.size()};
+        worst = {member, *call, typical, late.size(), rounds.size()};
     }
   }
   return worst;
@@ -139,8 +141,8 @@ void WarnOfLateArrivals(const Job& job, Notes& notes) {
         Code::kStraggler,
         absl::StrCat("Rank ", straggler.member->rank, " arrives last, typically by ",
                      FormatDuration(straggler.late), ", in ", straggler.times, " of the latest ",
-                     straggler.out_of, " ", Name(straggler.call->op), " calls",
-                     AtSite(ViewOf(job, straggler.member->process, *straggler.call)), " on ",
+                     straggler.out_of, " ", Name(straggler.call.op), " calls",
+                     AtSite(ViewOf(job, straggler.member->process, straggler.call)), " on ",
                      Describe(*communicator), "."),
         {straggler.member->rank});
   }

@@ -49,7 +49,7 @@ bool ShowsWaits(const Process& process) {
     return process.BackendOf(site.membership) == Backend::kGloo && site.stack != kNoStack &&
            ReducesGradientsMeanwhile(*process.stacks[site.stack]);
   };
-  const Timing& timing = process.timing;
+  const Timing& timing = *process.timing;
   return (!timing.gpu.latest.empty() || HasWaited(timing.host)) &&
          std::ranges::none_of(timing.host.sites, is_gloo_bucket);
 }
@@ -58,7 +58,7 @@ bool ShowsWaits(const Process& process) {
 std::optional<double> WaitOfHosts(const StepTable& table, const Loss& loss) {
   std::vector<double> waits;
   for (const size_t row : loss.usual_rows) {
-    const Timing& timing = table.rows[row].process->timing;
+    const Timing& timing = *table.rows[row].process->timing;
     if (!timing.sees_gpu_waits || timing.host.latest.empty()) return std::nullopt;
     std::vector<double> of_steps;
     for (const StepTimes& step :
@@ -171,8 +171,8 @@ void StateLimits(const TimesView& view, Notes& notes) {
   std::vector<int> lack_steps;
   std::vector<int> lack_sites;
   for (const StepTable::Row& row : view.table.rows) {
-    if (row.process->timing.lacks_steps) lack_steps.push_back(row.rank);
-    if (row.process->timing.lacks_sites) lack_sites.push_back(row.rank);
+    if (row.process->timing->lacks_steps) lack_steps.push_back(row.rank);
+    if (row.process->timing->lacks_sites) lack_sites.push_back(row.rank);
   }
   if (!view.table.ranks_out_of_step.empty()) {
     notes.gaps.push_back(absl::StrCat("The speed of ", FormatRanks(view.table.ranks_out_of_step),
@@ -198,7 +198,7 @@ std::optional<Slowdown> FindSlowdown(const Job& job, Notes& notes) {
   bool shows_waits = false;
   for (const Rank& rank : job.ranks) {
     if (rank.process < 0) continue;
-    const Timing& timing = job.processes[rank.process].timing;
+    const Timing& timing = *job.processes[rank.process].timing;
     shows_waits |= ShowsWaits(job.processes[rank.process]);
     if (timing.lacks_threads && timing.host.latest.size() >= kFewestSteps)
       lack_threads.push_back(rank.rank);

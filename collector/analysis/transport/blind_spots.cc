@@ -14,7 +14,7 @@ bool MayBeInUncountedCall(const Process& process, size_t membership, const Trans
                           Nanos gpu_moved) {
   uint64_t counted_to_pass =
       transport.launched - std::min(transport.latest_collective(), transport.launched) + 2;
-  for (const Call& call : process.calls | std::views::reverse) {
+  for (const Call& call : process.calls.Backwards()) {
     if (call.entered < gpu_moved - kLongestUsualLag) break;
     if (call.membership != membership || !RunsAsCollective(call.op) || call.index == 0) continue;
     if (MayBeUncounted(process, call)) return true;
@@ -28,8 +28,8 @@ bool MayBeInUncountedCall(const Process& process, size_t membership, const Trans
 bool MixesGraphsWithDirectCalls(const Process& process, size_t membership) {
   if (process.nccl_version >= kFirstWithoutBlindSpots) return false;
   bool has_graph = false;
-  for (const Call& call : process.calls) {
-    if (call.membership != membership || !MovesData(call.op)) continue;
+  for (const Call& call : process.calls.ForwardsOn(static_cast<int>(membership))) {
+    if (!MovesData(call.op)) continue;
     const bool is_of_graph = call.from_graph || call.outcome == Outcome::kCaptured;
     if (has_graph && !is_of_graph) return true;
     has_graph |= is_of_graph;

@@ -7,9 +7,10 @@
 #include <span>
 #include <utility>
 
-#include "collector/analysis/hash.h"
+#include "collector/model/hash.h"
 #include "collector/analysis/wait_graph/components.h"
 #include "collector/analysis/wait_graph/cycles.h"
+#include "absl/container/flat_hash_map.h"
 
 namespace ncclspy {
 namespace {
@@ -61,9 +62,9 @@ class Replayer {
   struct PairingState {
     uint64_t open_through = 0;  // Every seen participant has started the calls up to this.
     int holding = 0;            // How many participants have started no more.
+    bool has_sleepers = false;
     uint64_t completed = 0;     // The most that any participant has finished.
     uint64_t mismatch = 0;
-    std::vector<int> sleepers;
   };
 
   static uint64_t Reach(const Participant& participant) {
@@ -84,8 +85,9 @@ class Replayer {
       state.open_through = std::min(state.open_through, Reach(participant));
       state.holding += Reach(participant) == state.open_through;
     }
-    runnable_.insert(runnable_.end(), state.sleepers.begin(), state.sleepers.end());
-    state.sleepers.clear();
+    if (!std::exchange(state.has_sleepers, false)) return;
+    const auto sleepers = sleepers_.extract(t);
+    runnable_.insert(runnable_.end(), sleepers.mapped().begin(), sleepers.mapped().end());
   }
 
   void Start(int pairing, Participant& participant, uint64_t index) {
@@ -146,7 +148,8 @@ class Replayer {
       }
       for (const ReplayStep& step : launch) {
         if (StateOf(step) == StopPoint::kFree) continue;
-        states_[step.pairing].sleepers.push_back(rank_index);
+        states_[step.pairing].has_sleepers = true;
+        sleepers_[step.pairing].push_back(rank_index);
         return;
       }
       next_[rank_index] += launch.size();
@@ -407,6 +410,7 @@ class Replayer {
   std::vector<Pairing>& pairings_;
   const std::vector<std::vector<ReplayStep>>& steps_;
   std::vector<PairingState> states_;
+  absl::flat_hash_map<size_t, absl::InlinedVector<int, 8>> sleepers_;  // By pairing.
   std::vector<size_t> next_;
   std::vector<int> runnable_;
   std::vector<BlockedCall> blocked_calls_;

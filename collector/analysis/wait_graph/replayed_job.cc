@@ -4,6 +4,7 @@
 #include <map>
 
 #include "collector/model/wording.h"
+#include "collector/analysis/match/twin_calls.h"
 
 namespace ncclspy {
 
@@ -75,6 +76,7 @@ Divergence ReplayedJob::DivergenceAt(const BlockedCall& blocked,
   std::vector<int> absent[2];
   std::vector<Side> present;
   std::map<uint64_t, size_t> side_of_site;
+  TwinCalls calls(job());
   for (const Participant& participant : pairing.participants) {
     const int rank = job().ranks[participant.rank_index].rank;
     const bool diverged = std::ranges::binary_search(culprits, rank);
@@ -83,7 +85,7 @@ Divergence ReplayedJob::DivergenceAt(const BlockedCall& blocked,
       continue;
     }
     auto call =
-        CallAt(job(), *participant.member, participant.key,
+        calls.At(*participant.member, participant.key,
                pairing.kind >= SequenceKey::kCreation || pairing.is_uncounted ? 0 : blocked.index)
             .value_or(CallView{});
     const auto [at, is_new] = side_of_site.try_emplace(

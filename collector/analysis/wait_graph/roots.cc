@@ -236,7 +236,7 @@ class RootFinder {
     if (process.calls.empty() || context_.LastCallsFinished(p)) return false;
     const Call& last = process.calls.back();
     return last.progress == Progress::kUnknown &&
-           std::ranges::count(process.calls, last.stack, &Call::stack) == 1;
+           std::ranges::count(process.calls.Backwards(), last.stack, &Call::stack) == 1;
   }
 
   // A job killed 3 s into a wait may have been in a checkpoint. It was not if the waiter had always

@@ -20,7 +20,10 @@ constexpr int kRestPerPaceLook = 50;
 
 // They are most of a snapshot's memory, and say nothing of its pace.
 void DropCalls(Process& process) {
-  process.calls = std::vector<Call>();
+  process.calls = {};
+  process.training = {};
+  process.timing = *process.timing.Peek();
+  process.packed = nullptr;
   const auto drop_history = [](Sequence& sequence) { sequence = {.issued = sequence.issued}; };
   for (Membership& membership : process.memberships) {
     drop_history(membership.collectives);
@@ -32,12 +35,13 @@ void DropCalls(Process& process) {
 }
 
 void AddOtherNodes(SaveFolder& folder, const LocalJob& job, Evidence& evidence) {
+  Pools pools;
   for (const auto& [name, stamp] :
        folder.ListNew(job.file_prefix).value_or(SaveFolder::Listing())) {
     if (!IsOtherSnapshot(name, job)) continue;
-    std::optional<Evidence> other = ReadOtherSnapshot(folder, name, job);
-    if (!other) continue;
-    for (Process& process : other->processes) {
+    const std::shared_ptr<const std::string> bytes = folder.ReadEach({name}).front();
+    if (bytes == nullptr) continue;
+    for (Process& process : DecodeOtherSnapshot(bytes, name, job, pools).processes) {
       DropCalls(process);
       evidence.processes.push_back(std::move(process));
     }
@@ -51,7 +55,7 @@ struct Pace {
 
 Pace JudgePace(std::vector<Process> own, SaveFolder& folder, const LocalJob& job) {
   const auto has_steps = [](const Process& p) {
-    return p.timing.host.latest.size() >= kFewestSteps;
+    return p.timing->host.latest.size() >= kFewestSteps;
   };
   if (std::ranges::none_of(own, has_steps)) return {};
   Evidence evidence = {.processes = std::move(own)};

@@ -221,6 +221,7 @@ bool JobWatch::TryFullLook(bool ended_well) {
   Decision decision = tracker_.Decide(began, Assess(job), ended_well);
   const bool begins_kill = decision.standing.kill && !tracker_.standing().kill;
   if (decision.notice == Notice::kVerdict || begins_kill) {
+    const Assessment first = Assess(std::exchange(job, std::nullopt));  // Not to hold the job twice.
     std::optional<DiagnosedJob> explained = look(Phase::kSaveInDepth, Depth::kExplanation);
     // A round takes seconds. If an unseen rank has started meanwhile, every sample is out of date.
     if (FollowNewProcesses()) {
@@ -230,7 +231,6 @@ bool JobWatch::TryFullLook(bool ended_well) {
     }
     Save(own);
     // If the wait has ended meanwhile there is nothing to tell, and nothing to kill.
-    const Assessment first = Assess(job);
     decision = tracker_.Decide(began, Assess(explained), ended_well);
     decision.standing.waited = first.waited;
     decision.standing.site = first.site;

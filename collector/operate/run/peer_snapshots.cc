@@ -2,12 +2,14 @@
 
 #include <algorithm>
 #include <set>
+#include <span>
 
 #include "absl/strings/str_cat.h"
 #include "collector/analysis/join/jobs.h"
 #include "collector/base/clock.h"
 #include "collector/operate/activity.h"
 #include "collector/sources/snapshot/snapshot.h"
+#include "collector/base/parallel.h"
 
 namespace ncclspy {
 namespace {
@@ -15,6 +17,10 @@ namespace {
 constexpr Nanos kWaitForKnownPeer = 15 * kSecond;
 // Nodes save once when they start, so one that never has probably does not share the folder.
 constexpr Nanos kWaitForUnknownPeer = 3 * kSecond / 2;
+// A file's inode may stay the same, as on a mounted bucket. So those of silent nodes are also opened.
+constexpr Nanos kOpeningPeriod = kSecond;
+constexpr size_t kFirstSample = 8;
+constexpr size_t kReadTogether = 16;
 
 // Adds what decides a process's job. Its calls would be costly to copy.
 void AddOutlines(const Evidence& evidence, Evidence& outlines) {
@@ -53,11 +59,9 @@ bool IsOtherSnapshot(const std::string& name, const LocalJob& job) {
   return name != job.snapshot_name && name.ends_with(kSnapshotExtension);
 }
 
-std::optional<Evidence> ReadOtherSnapshot(SaveFolder& folder, const std::string& name,
-                                          const LocalJob& job) {
-  const auto bytes = folder.Read(name);
-  if (!bytes.ok()) return std::nullopt;
-  Evidence evidence = DecodeSnapshots(*bytes, name);
+Evidence DecodeOtherSnapshot(const std::shared_ptr<const std::string>& bytes, const std::string& name,
+                             const LocalJob& job, Pools& pools) {
+  Evidence evidence = DecodeSnapshots(bytes, name, pools);
   // This node's own, under the name that it had before.
   std::erase_if(evidence.processes,
                 [&](const Process& process) { return job.processes.contains(KeyOf(process)); });
@@ -65,40 +69,74 @@ std::optional<Evidence> ReadOtherSnapshot(SaveFolder& folder, const std::string&
   return evidence;
 }
 
-// Returns whether any file was read.
-bool PeerSnapshots::Refresh() {
-  const auto listing = folder_.ListNew(job_.file_prefix);
-  if (!listing.ok()) return false;
+// Notes which files have been replaced, each as an answer.
+void PeerSnapshots::Refresh(bool trust_inodes) {
+  auto listing = folder_.ListInodes(job_.file_prefix);
+  if (!listing.ok()) return;
   // A node renames its snapshot if a rank that started earlier shows up late.
   std::erase_if(files_, [&](const auto& file) { return !listing->contains(file.first); });
-  bool has_read = false;
-  for (const auto& [name, stamp] : *listing) {
-    if (!IsOtherSnapshot(name, job_)) continue;
+  std::erase_if(*listing, [&](const auto& entry) {
+    const auto file = files_.find(entry.first);
+    return !IsOtherSnapshot(entry.first, job_) ||
+           (file != files_.end() && file->second.inode == entry.second &&
+            (trust_inodes || file->second.answered));
+  });
+  for (const auto& [name, stamp] : folder_.StampNew(*listing).value_or(SaveFolder::Listing())) {
     File& file = files_[name];
-    if (file.stamp == stamp) continue;
-    std::optional<Evidence> evidence = ReadOtherSnapshot(folder_, name, job_);
-    if (!evidence) continue;
-    file = {.stamp = stamp, .evidence = *std::move(evidence), .answered = true};
-    file.ended = std::ranges::all_of(file.evidence.processes, &Process::ended);
-    has_read = true;
+    if (file.stamp != stamp) file = {.stamp = stamp, .answered = true};
+    file.inode = listing->at(name);
   }
-  return has_read;
+}
+
+// Reads and decodes up to `most` of the wanted files that are not at hand, and returns how many.
+size_t PeerSnapshots::Load(size_t most, absl::FunctionRef<bool(const File&)> is_wanted) {
+  std::vector<std::pair<const std::string*, File*>> loading;
+  std::vector<std::string> unread;
+  for (auto& [name, file] : files_) {
+    if (file.evidence || !is_wanted(file) || loading.size() == most) continue;
+    loading.emplace_back(&name, &file);
+    if (file.bytes == nullptr) unread.push_back(name);
+  }
+  for (size_t first = 0; first < unread.size(); first += kReadTogether) {
+    const auto names = std::span(unread).subspan(first, std::min(kReadTogether, unread.size() - first));
+    const auto contents = folder_.ReadEach({names.begin(), names.end()});
+    for (size_t i = 0; i < names.size(); ++i) files_[names[i]].bytes = contents[i];
+  }
+  ParallelFor(loading.size(), [&](size_t i) {
+    File& file = *loading[i].second;
+    if (file.bytes == nullptr) {
+      file = {.evidence = Evidence()};  // Without its stamp, it is tried again at the next poll.
+      return;
+    }
+    const auto& processes =
+        file.evidence.emplace(DecodeOtherSnapshot(file.bytes, *loading[i].first, job_, pools_)).processes;
+    file.ended = std::ranges::all_of(processes, &Process::ended);
+    if (!processes.empty()) file.host = processes.front().host;
+  });
+  return loading.size();
+}
+
+bool PeerSnapshots::AwaitsKnownPeer() const {
+  return std::ranges::any_of(files_, [](const auto& named) { return named.second.is_awaited(); });
 }
 
 // Returns whether the job lacks ranks even with them.
 bool PeerSnapshots::FindPeers(const Evidence& own) {
   Evidence outlines;
   AddOutlines(own, outlines);
-  for (const auto& [name, file] : files_) AddOutlines(file.evidence, outlines);
+  for (const auto& [name, file] : files_) {
+    if (file.evidence) AddOutlines(*file.evidence, outlines);
+  }
   for (const Job& job : JoinJobs(std::move(outlines))) {
     std::set<uint64_t> keys;
     for (const Process& process : job.processes) keys.insert(KeyOf(process));
     if (std::ranges::none_of(job_.processes, [&](uint64_t key) { return keys.contains(key); }))
       continue;
     for (auto& [name, file] : files_) {
+      if (!file.evidence) continue;
       const auto member = std::ranges::find_if(
-          file.evidence.processes, [&](const Process& p) { return keys.contains(KeyOf(p)); });
-      file.member = member == file.evidence.processes.end() ? 0 : KeyOf(*member);
+          file.evidence->processes, [&](const Process& p) { return keys.contains(KeyOf(p)); });
+      file.member = member == file.evidence->processes.end() ? 0 : KeyOf(*member);
     }
     return LacksRanks(job);
   }
@@ -106,35 +144,47 @@ bool PeerSnapshots::FindPeers(const Evidence& own) {
 }
 
 void PeerSnapshots::ExpectAnswers() {
-  Refresh();
-  for (auto& [name, file] : files_) file.answered = file.ended;
+  for (auto& [name, file] : files_) file.answered = false;
+  Refresh(/*trust_inodes=*/false);
+  for (auto& [name, file] : files_) file.answered = false;
 }
 
 Evidence PeerSnapshots::Await(const Evidence& own) {
-  Refresh();
-  bool lacks_ranks = FindPeers(own);
-  for (const Nanos asked = SteadyNow();;) {
-    const bool expects_known_peer = std::ranges::any_of(files_, [](const auto& named) {
-      return named.second.member != 0 && !named.second.answered && !named.second.given_up;
-    });
-    const Nanos patience = expects_known_peer              ? kWaitForKnownPeer
+  const auto any = [](const File&) { return true; };
+  const Nanos asked = SteadyNow();
+  Nanos next_opening = asked + kOpeningPeriod;
+  size_t sample = kFirstSample;
+  bool lacks_ranks = true;
+  bool has_news = true;
+  for (;; SleepFor(50 * kMillisecond)) {
+    const bool opens = SteadyNow() >= next_opening;
+    if (opens) next_opening = SteadyNow() + kOpeningPeriod;
+    Refresh(/*trust_inodes=*/!opens);
+    has_news |= Load(files_.size(), [](const File& file) { return file.answered; }) > 0;
+    // Only its old file shows whether a silent node is worth waiting for. One such node is enough.
+    while (!AwaitsKnownPeer() && (Load(sample, any) > 0 || has_news)) {
+      lacks_ranks = FindPeers(own);
+      has_news = false;
+      sample = std::min(2 * sample, files_.size() + 1);
+    }
+    const Nanos patience = AwaitsKnownPeer()               ? kWaitForKnownPeer
                            : lacks_ranks && !asked_before_ ? kWaitForUnknownPeer
                                                            : 0;
     if (SteadyNow() - asked >= patience) break;
-    SleepFor(50 * kMillisecond);
-    if (Refresh()) lacks_ranks = FindPeers(own);
   }
   asked_before_ = true;
+  if (Load(files_.size(), any) > 0 || has_news) FindPeers(own);
 
   // Other attempts are kept too: they show which ranks are not of this one.
   Evidence merged;
   for (auto& [name, file] : files_) {
-    file.given_up = !file.answered;
-    if (file.answered || file.member == 0) {
-      merged.Append(Evidence(file.evidence));
+    Evidence evidence = std::exchange(file.evidence, std::nullopt).value_or(Evidence());
+    file.given_up = !file.answered && !file.ended;
+    if (!file.given_up || file.member == 0) {
+      merged.Append(std::move(evidence));
     } else {
       merged.gaps.push_back(absl::StrCat(
-          "Node ", file.evidence.processes.front().host,
+          "Node ", file.host,
           " did not save when asked, so it may be down. Its last snapshot is ", name, "."));
     }
   }

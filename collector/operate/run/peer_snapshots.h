@@ -4,21 +4,25 @@
 #include <optional>
 #include <string>
 #include <vector>
+#include <memory>
 
 #include "collector/model/evidence.h"
 #include "collector/operate/run/own_segments.h"
 #include "collector/operate/run/save_folder.h"
+#include "collector/sources/pools.h"
+#include "absl/functional/function_ref.h"
 
 namespace ncclspy {
 
 // Whether a file with the job's key is a snapshot, and not this node's.
 bool IsOtherSnapshot(const std::string& name, const LocalJob& job);
-// Without this node's processes. Empty if the file cannot be read.
-std::optional<Evidence> ReadOtherSnapshot(SaveFolder& folder, const std::string& name,
-                                          const LocalJob& job);
+// Without this node's processes.
+Evidence DecodeOtherSnapshot(const std::shared_ptr<const std::string>& bytes, const std::string& name,
+                             const LocalJob& job, Pools& pools);
 
 // The other nodes' snapshots of a job, for the leader of one round. Names cannot tell one attempt's
 // from another's, so all with the job's key are read, and the peers are those that join its ranks.
+// An answer is read once, and what it replaces hardly ever.
 class PeerSnapshots {
  public:
   PeerSnapshots(SaveFolder& folder, const LocalJob& job) : folder_(folder), job_(job) {}
@@ -37,20 +41,28 @@ class PeerSnapshots {
 
  private:
   struct File {
+    std::string inode;
     std::string stamp;
-    Evidence evidence;
+    std::shared_ptr<const std::string> bytes;  // Null until it is read.
+    std::optional<Evidence> evidence;          // From its decoding until Await hands it over.
+    std::string host;
     uint64_t member = 0;  // The key of one of its processes that is in our job; 0 if none is.
     bool ended = false;   // All its processes have, so it stays true.
     bool answered = false;
     bool given_up = false;
+
+    bool is_awaited() const { return member != 0 && !answered && !ended && !given_up; }
   };
 
-  bool Refresh();
+  void Refresh(bool trust_inodes);
+  size_t Load(size_t most, absl::FunctionRef<bool(const File&)> is_wanted);
   bool FindPeers(const Evidence& own);
+  bool AwaitsKnownPeer() const;
 
   SaveFolder& folder_;
   const LocalJob& job_;
   std::map<std::string, File> files_;  // By name.
+  Pools pools_;
   bool asked_before_ = false;
 };
 

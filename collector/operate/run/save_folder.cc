@@ -1,19 +1,23 @@
 #include "collector/operate/run/save_folder.h"
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
+#include <algorithm>
 
 #include "absl/strings/str_cat.h"
 #include "collector/base/files.h"
 #include "collector/operate/own_folder.h"
+#include "collector/base/parallel.h"
 
 namespace ncclspy {
 namespace {
 
 constexpr Nanos kFilesystemTimeout = 5 * kSecond;
+constexpr size_t kLargestFile = size_t{1} << 30;
 
 void MakeFolders(const std::string& path) {
   std::error_code ignored;  // The write that follows says what is wrong.
@@ -35,12 +39,12 @@ absl::StatusOr<std::string> ChooseSaveFolder(const std::string& given) {
 
 absl::StatusOr<SaveFolder::Listing> ListNames(const std::string& folder,
                                               const std::string& prefix) {
-  const auto paths = ListFolder(folder);
-  if (!paths.ok()) return paths.status();
+  const std::unique_ptr<DIR, int (*)(DIR*)> entries(opendir(folder.c_str()), closedir);
+  if (entries == nullptr) return SystemError("cannot list " + folder);
   SaveFolder::Listing listing;
-  for (const std::string& path : *paths) {
-    const std::string name = Path(path).filename();
-    if (name.starts_with(prefix)) listing[name] = "";
+  while (const dirent* entry = readdir(entries.get())) {
+    const std::string name = entry->d_name;
+    if (name.starts_with(prefix)) listing[name] = absl::StrCat(entry->d_ino);
   }
   return listing;
 }
@@ -71,8 +75,7 @@ bool HasChanged(const SaveFolder::Listing& before, const SaveFolder::Listing::va
 SaveFolder::SaveFolder(const std::string& path) : is_default_(path.empty()) {
   path_ = guard_.Run(kFilesystemTimeout, [=] { return ChooseSaveFolder(path); })
               .value_or(is_default_ ? "ncclspy-snapshots" : path);
-  at_start_ = guard_.Run(kFilesystemTimeout, [folder = path_] { return ListNames(folder, ""); })
-                  .value_or(Listing{});
+  for (const auto& [name, inode] : ListInodes("").value_or(Listing{})) at_start_[name] = "";
 }
 
 absl::Status SaveFolder::Write(const std::string& name, std::string bytes) {
@@ -86,8 +89,22 @@ absl::StatusOr<std::string> SaveFolder::Read(const std::string& name) {
   return guard_.Run(kFilesystemTimeout, [folder = path_, name] {
     // Opening the folder makes NFS forget that the file was not there before.
     const UniqueFd refreshed(open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-    return ReadFileStart(Path(folder) / name, size_t{1} << 30);
+    return ReadFileStart(Path(folder) / name, kLargestFile);
   });
+}
+
+std::vector<std::shared_ptr<const std::string>> SaveFolder::ReadEach(
+    const std::vector<std::string>& names) {
+  using Contents = std::vector<std::shared_ptr<const std::string>>;
+  const auto read = [folder = path_, names]() -> absl::StatusOr<Contents> {
+    Contents contents(names.size());
+    ParallelFor(names.size(), [&](size_t i) {
+      const auto bytes = ReadFileStart(Path(folder) / names[i], kLargestFile);
+      if (bytes.ok()) contents[i] = std::make_shared<const std::string>(*bytes);  // Of its size.
+    });
+    return contents;
+  };
+  return guard_.Run(kFilesystemTimeout, read).value_or(Contents(names.size()));
 }
 
 absl::Status SaveFolder::CreateFirst(const std::string& name) {
@@ -130,10 +147,16 @@ bool SaveFolder::IsNew(const std::string& name) {
 }
 
 absl::StatusOr<SaveFolder::Listing> SaveFolder::ListNew(const std::string& prefix) {
-  auto listing = guard_.Run(kFilesystemTimeout, [folder = path_, prefix] {
-    const auto names = ListNames(folder, prefix);
-    return names.ok() ? WithStamps(folder, *names) : names;
-  });
+  const auto names = ListInodes(prefix);
+  return names.ok() ? StampNew(*names) : names;
+}
+
+absl::StatusOr<SaveFolder::Listing> SaveFolder::ListInodes(const std::string& prefix) {
+  return guard_.Run(kFilesystemTimeout, [folder = path_, prefix] { return ListNames(folder, prefix); });
+}
+
+absl::StatusOr<SaveFolder::Listing> SaveFolder::StampNew(const Listing& names) {
+  auto listing = guard_.Run(kFilesystemTimeout, [folder = path_, names] { return WithStamps(folder, names); });
   if (listing.ok()) {
     std::erase_if(*listing, [&](const auto& file) { return !HasChanged(at_start_, file); });
   }

@@ -2,6 +2,8 @@
 
 #include <map>
 #include <string>
+#include <memory>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "collector/operate/run/guarded_calls.h"
@@ -23,6 +25,8 @@ class SaveFolder {
   // Creates the folder if need be.
   absl::Status Write(const std::string& name, std::string bytes);
   absl::StatusOr<std::string> Read(const std::string& name);
+  // Several at once, for the time that a server takes to answer. Null where one cannot be read.
+  std::vector<std::shared_ptr<const std::string>> ReadEach(const std::vector<std::string>& names);
   // AlreadyExists unless this call is the one that created the file, on any node.
   absl::Status CreateFirst(const std::string& name);
   // Also removes the default folder once it is empty.
@@ -34,6 +38,11 @@ class SaveFolder {
   void NoteOld(const std::string& prefix);
   bool IsNew(const std::string& name);
   absl::StatusOr<Listing> ListNew(const std::string& prefix);
+
+  // The same in two steps, for polling thousands of files. The first opens none of them, and its
+  // stamps change with a replacement on most filesystems.
+  absl::StatusOr<Listing> ListInodes(const std::string& prefix);
+  absl::StatusOr<Listing> StampNew(const Listing& names);
 
  private:
   std::string path_;

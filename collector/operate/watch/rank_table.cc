@@ -35,9 +35,8 @@ std::string StateOfRank(int rank, const Process& process, const Verdict& verdict
 }
 
 std::string LatestSiteOn(const Process& process, int membership) {
-  const auto call = std::find_if(process.calls.rbegin(), process.calls.rend(),
-                                 [&](const Call& c) { return c.membership == membership; });
-  if (call == process.calls.rend()) return "";
+  const CallList::Scan call = process.calls.BackwardsOn(membership);
+  if (call == std::default_sentinel) return "";
   const Stack* stack = process.StackOf(*call);
   const Frame* frame = stack != nullptr ? UserFrame(*stack) : nullptr;
   if (frame == nullptr) return Name(call->op);
@@ -88,7 +87,7 @@ std::vector<CommunicatorRows> RankTableMaker::Make(const DiagnosedJob& diagnosed
                   .state = StateOfRank(member.rank, process, verdict),
                   .site = LatestSiteOn(process, member.membership),
                   .is_culprit = IsAmong(member.rank, verdict.culprits),
-                  .wait_share = RecentWaitShare(process.timing),
+                  .wait_share = RecentWaitShare(*process.timing.Peek()),
                   .is_slow = slowdown && slowdown->pattern != Slowdown::kSlowLink &&
                              IsAmong(member.rank, slowdown->ranks)};
       const std::string key = absl::StrCat(process.path, " ", membership.id, " ", membership.rank);

@@ -65,7 +65,7 @@ std::vector<TimedRank> RanksWithWaits(const Job& job, TimedBy timed_by) {
   for (const Rank& rank : job.ranks) {
     if (rank.process < 0) continue;
     const Process& process = job.processes[rank.process];
-    const Times& times = process.timing.by(timed_by);
+    const Times& times = process.timing->by(timed_by);
     const bool shows_waits =
         timed_by == TimedBy::kGpu || std::ranges::any_of(times.windows, &StepTimes::has_waited);
     if (shows_waits && !times.windows.empty() &&

@@ -138,10 +138,11 @@ void WriteRank(JsonWriter& json, const Job& job, const Rank& rank) {
 
 // Ranks nearly always share their settings, so each distinct set is written once.
 void WriteSettings(JsonWriter& json, const Job& job) {
-  std::map<decltype(Process::settings), std::vector<int>> ranks_by_settings;
+  std::map<std::vector<std::pair<std::string, std::string>>, std::vector<int>> ranks_by_settings;
   for (const Rank& rank : job.ranks) {
     if (rank.process < 0 || job.processes[rank.process].settings.empty()) continue;
-    ranks_by_settings[job.processes[rank.process].settings].push_back(rank.rank);
+    const auto& settings = job.processes[rank.process].settings;
+    ranks_by_settings[{settings.begin(), settings.end()}].push_back(rank.rank);
   }
   json.Objects("settings", ranks_by_settings, [&](const auto& group) {
     json.Field("ranks", group.second);

@@ -245,7 +245,7 @@ class JobMerger {
     for (const Group& group : dump.groups) shared.push_back(&SharedOf(group));
     std::map<std::pair<uint16_t, int>, PeerTraffic> traffic;
     std::vector<bool> seen_unfinished(dump.groups.size());
-    process.calls.reserve(dump.entries.size());
+    process.calls.Edit().reserve(dump.entries.size());
     for (const Entry& entry : dump.entries) {
       Call call = entry.call;
       Membership& membership = process.memberships[call.membership];
@@ -282,7 +282,7 @@ class JobMerger {
           (entry.retired || (dump.timeout > 0 && process.sampled - call.entered >= dump.timeout))) {
         membership.timed_out = true;
       }
-      process.calls.push_back(call);
+      process.calls.Edit().push_back(call);
     }
     for (auto& [key, pair] : traffic) {
       pair.peer = key.second;

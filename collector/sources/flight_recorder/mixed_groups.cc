@@ -72,7 +72,7 @@ void Renumber(const MixedMember& member, const SharedNumbers& numbers, uint64_t 
   sequence.issued = numbers.IndexAt(numbers.highest, parting);
   // PyTorch's count of finished calls is set by either backend, so only the entries are believed.
   uint64_t completed = sequence.issued;
-  for (Call& call : member.process->calls) {
+  for (Call& call : member.process->calls.Edit()) {
     if (!IsOwnCollective(member, call)) continue;
     call.index = numbers.IndexAt(call.index, parting);
     if (call.progress != Progress::kDone) completed = std::min(completed, call.index - 1);
@@ -88,7 +88,7 @@ void AddOtherBackend(const MixedMember& member, uint64_t issued, uint64_t comple
   const Membership& dumped = MembershipOf(member);
   const Backend backend = dumped.backend == Backend::kGloo ? Backend::kNccl : Backend::kGloo;
   if (completed < issued) {
-    process.calls.push_back({.index = completed + 1,
+    process.calls.Edit().push_back({.index = completed + 1,
                              .entered = process.calls.empty() ? 0 : process.calls.back().entered,
                              .membership = static_cast<uint16_t>(process.memberships.size()),
                              .progress = Progress::kUnfinished});
@@ -98,7 +98,7 @@ void AddOtherBackend(const MixedMember& member, uint64_t issued, uint64_t comple
                       .size = dumped.size,
                       .rank = dumped.rank,
                       .global_ranks = dumped.global_ranks,
-                      .collectives = {issued, dumped.collectives.issued_is_minimum, completed},
+                      .collectives = {.issued = issued, .issued_is_minimum = dumped.collectives.issued_is_minimum, .completed = completed},
                       .backend = backend};
   process.memberships.push_back(std::move(other));
 }

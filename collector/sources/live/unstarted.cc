@@ -164,7 +164,7 @@ Process ProcessOfUnstarted(const UnstartedRank& rank, const ProcessTable& table)
   FillFromVariables(absl::StrJoin(rank.environment, std::string(1, '\0'), absl::PairFormatter("=")),
                     process);
   // Only the preload knows which of NCCL's variables may be kept.
-  std::erase_if(process.settings,
+  std::erase_if(process.settings.Edit(),
                 [](const auto& setting) { return setting.first.starts_with("NCCL_"); });
   return process;
 }

@@ -184,15 +184,16 @@ class ActivityBuilder {
       Sequence& sequence = SequenceOf(membership, recorded->direction, recorded->peer);
       sequence.issued = std::max(recorded->issued, recorded->accepted);
       accepted_[&sequence] = recorded->accepted;
+      Histories& histories = sequence.EditHistories();
       for (const segment::Aspect aspect : {segment::kArguments, segment::kSites}) {
-        History& history = aspect == segment::kArguments ? sequence.arguments : sequence.sites;
+        History& history = aspect == segment::kArguments ? histories.arguments : histories.sites;
         FillDepartures(*recorded, aspect, RecordsOf(departures, recorded->id), history);
         FillPrefixHashes(*recorded, aspect, RecordsOf(checkpoints, recorded->id), history);
       }
       const std::tuple identity(recorded->communicator, recorded->direction, recorded->peer);
       FillLatestHashes(*recorded,
                        std::ranges::equal_range(accepted, identity, {}, SequenceIdentity),
-                       sequence.arguments);
+                       histories.arguments);
     }
   }
 
@@ -228,7 +229,7 @@ class ActivityBuilder {
         open_group_of_thread[call.thread] = call.group;
     }
     const std::vector<segment::Call> recent = RecentCalls();
-    process_.calls.reserve(recent.size());
+    process_.calls.Edit().reserve(recent.size());
     for (const segment::Call& recorded : recent) {
       Call call = LinkedCall(recorded);
       if (call.op == Op::kUnknown ||
@@ -247,7 +248,7 @@ class ActivityBuilder {
         call.index = 0;
       }
       if (call.index != 0) CountCall(call);
-      process_.calls.push_back(call);
+      process_.calls.Edit().push_back(call);
     }
   }
 
@@ -318,7 +319,7 @@ class ActivityBuilder {
     for (const auto* site : SortedBy(image_.site_counts, [](auto& s) { return s.first_entered; })) {
       const uint16_t membership = MembershipOf(site->communicator);
       if (membership == kNoMembership) continue;
-      process_.memberships[membership].site_counts.push_back(
+      process_.memberships[membership].site_counts.Edit().push_back(
           {stacks_.LatestPlace(site->stack), site->calls});
     }
   }

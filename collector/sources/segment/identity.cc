@@ -177,7 +177,7 @@ void FillFromVariables(const std::string& environment, Process& process) {
   }
   for (const auto& [name, value] : variables.all()) {
     if (name.starts_with("NCCL_") || name == "NCCLSPY_RUN")
-      process.settings.emplace_back(name, value);
+      process.settings.Edit().emplace_back(name, value);
   }
 }
 

@@ -86,7 +86,7 @@ struct SegmentReader::Caches {
     Process process;
     FillIdentity(image, process);
     SegmentStacks table(image, detail == SegmentDetail::kSymbols ? &symbolizer : nullptr, stacks,
-                        process.stacks);
+                        process.stacks.Edit());
     table.ResolveSymbols(WriterRoot(image.process, sign));
     FillActivity(image, table, process);
     FillLiveness(image.process, sign, process);

@@ -23,14 +23,15 @@ void AddStoreWait(const segment::Image& image, SegmentStacks& stacks, Process& p
                        : process.ended() ? process.last_alive
                                          : process.sampled;
   const auto entered = static_cast<Nanos>(wait->entered);
-  const auto later = std::ranges::upper_bound(process.calls, entered, {}, &Call::entered);
+  std::vector<Call>& calls = process.calls.Edit();
+  const auto later = std::ranges::upper_bound(calls, entered, {}, &Call::entered);
   if (end < wait->entered || end - wait->entered < kShortestStoreWait ||
       process.memberships.size() >= kNoMembership ||
       std::any_of(
-          later, process.calls.end(), [](const Call& call) { return !IsTeardown(call.op); }))
+          later, calls.end(), [](const Call& call) { return !IsTeardown(call.op); }))
     return;
   const uint64_t microseconds = failed ? (end - wait->entered) / 1000 : 0;
-  process.calls.insert(later, {.entered = entered,
+  calls.insert(later, {.entered = entered,
                                .duration_us = static_cast<uint32_t>(std::min<uint64_t>(
                                    microseconds, std::numeric_limits<uint32_t>::max())),
                                .stack = stacks.Place(wait->stack, 0),

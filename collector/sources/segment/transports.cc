@@ -66,7 +66,7 @@ void NoteUnhooked(uint16_t membership, bool is_cut_short, Process& process) {
     process.memberships[membership].collectives.issued_is_minimum = true;
     process.memberships[membership].unseen_graph_launches = true;
   }
-  for (Call& call : process.calls) {
+  for (Call& call : process.calls.Edit()) {
     if (call.membership == membership) call.stream = 0;
   }
 }

@@ -1,4 +1,5 @@
-#include <zstd.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstring>
@@ -9,6 +10,8 @@
 #include "collector/sources/pools.h"
 #include "collector/sources/snapshot/field_reader.h"
 #include "collector/sources/snapshot/snapshot.h"
+#include "collector/sources/snapshot/compression.h"
+#include "collector/sources/snapshot/process_detail.h"
 
 namespace ncclspy::snapshot {
 namespace {
@@ -18,23 +21,46 @@ struct Block {
   std::string_view stored;
 };
 
-// Takes one snapshot off the front of `bytes` and returns its verified body.
-std::string_view TakeBody(std::string_view& bytes) {
+// What follows a header.
+struct Body {
+  uint32_t format_version = 0;
+  std::string_view summary;
+  uint64_t detail_size = 0;
+  DetailPlace detail;
+};
+
+// `bytes_after`: how many the input has beyond the header.
+Header ParseHeader(std::string_view bytes, uint64_t bytes_after) {
   if (!bytes.starts_with(kMagic)) throw BadInput("it is not a snapshot");
   Header header;
   if (bytes.size() < sizeof header) throw BadInput("it is cut short");
   std::memcpy(&header, bytes.data(), sizeof header);
   if (header.format_version > kFormatVersion) {
     throw BadInput(absl::StrCat("it is a snapshot of format ", header.format_version,
-                                ", and this ncclspy reads format ", kFormatVersion,
+                                ", and this ncclspy reads up to format ", kFormatVersion,
                                 "; use a newer ncclspy"));
   }
-  const std::string_view body = bytes.substr(sizeof header, header.body_size);
-  if (body.size() < header.body_size) throw BadInput("it is cut short");
-  if (header.format_version == 0 || Checksum(body) != header.body_checksum) {
+  if (header.format_version == 1) header.detail_size = 0;
+  if (bytes_after < header.body_size) throw BadInput("it is cut short");
+  if (header.format_version == 0 || header.detail_size > header.body_size) ThrowMalformed();
+  return header;
+}
+
+Body Verified(const Header& header, std::string_view summary) {
+  if (Checksum(summary) != header.summary_checksum)
     throw BadInput("it is corrupt (its checksum is wrong)");
-  }
-  bytes.remove_prefix(sizeof header + body.size());
+  return {header.format_version, summary, header.detail_size};
+}
+
+// Takes one snapshot off the front of `bytes`, which are part of `owner` if there is one.
+Body TakeBody(std::string_view& bytes, const std::shared_ptr<const std::string>& owner) {
+  const Header header = ParseHeader(bytes, bytes.size() - std::min(bytes.size(), sizeof(Header)));
+  Body body = Verified(header, bytes.substr(sizeof header, header.body_size - header.detail_size));
+  const std::string_view detail =
+      bytes.substr(sizeof header + body.summary.size(), header.detail_size);
+  body.detail.memory = owner ? owner : std::make_shared<const std::string>(detail);
+  body.detail.offset = owner ? detail.data() - owner->data() : 0;
+  bytes.remove_prefix(sizeof header + header.body_size);
   return body;
 }
 
@@ -46,7 +72,7 @@ std::vector<Block> SplitBlocks(std::string_view body) {
     std::memcpy(&header, body.data(), sizeof header);
     body.remove_prefix(sizeof header);
     if (body.size() < header.stored_size) ThrowMalformed();
-    if (header.kind >= BlockKind::kTables && header.kind <= BlockKind::kGaps) {
+    if (header.kind >= BlockKind::kTables && header.kind <= BlockKind::kFrameIndex) {
       blocks.push_back({header.kind, body.substr(0, header.stored_size)});
     }
     body.remove_prefix(header.stored_size);
@@ -54,21 +80,39 @@ std::vector<Block> SplitBlocks(std::string_view body) {
   return blocks;
 }
 
+std::string UnpackBlock(std::string_view stored, Context& context) {
+  context.Spend(UnpackedSize(stored));
+  return Uncompress(stored);
+}
+
 template <typename Record>
 std::vector<Record> ReadRecords(std::string_view stored, Context& context) {
-  const uint64_t size = ZSTD_getFrameContentSize(stored.data(), stored.size());
-  if (size == ZSTD_CONTENTSIZE_UNKNOWN || size == ZSTD_CONTENTSIZE_ERROR) ThrowMalformed();
-  context.Spend(size);
-  const auto bytes = std::make_unique_for_overwrite<char[]>(size);
-  if (ZSTD_decompress(bytes.get(), size, stored.data(), stored.size()) != size) ThrowMalformed();
-
+  const std::string bytes = UnpackBlock(stored, context);
   std::vector<Record> records;
-  for (FieldReader reader({bytes.get(), size}, context); !reader.done();) {
+  for (FieldReader reader(bytes, context); !reader.done();) {
     context.Spend(sizeof(Record));
     reader(records.emplace_back());
     if constexpr (requires { Normalise(records.back()); }) Normalise(records.back());
   }
   return records;
+}
+
+std::vector<Process> ReadSummaries(std::string_view stored,
+                                   const std::shared_ptr<const DetailFrames>& frames,
+                                   Context& context) {
+  const std::string bytes = UnpackBlock(stored, context);
+  std::vector<Process> processes;
+  for (FieldReader reader(bytes, context); !reader.done();) {
+    context.Spend(sizeof(Process));
+    const auto detail = std::make_shared<ProcessDetail>(frames);
+    const std::shared_ptr<PackedDetail> packed = detail;
+    Process& process = processes.emplace_back(Process{.packed = packed});
+    reader.ReferTo(packed);
+    reader(process);
+    Normalise(process);
+    detail->SetBounds(BoundsOf(process));
+  }
+  return processes;
 }
 
 template <typename Value>
@@ -93,7 +137,8 @@ std::vector<Frame> BuildFrames(const Tables& tables, const std::vector<uint32_t>
 }
 
 // Nodes of one job hold the same stacks, so most are found in the pool and never built.
-void ShareTables(const Tables& tables, Pools& pools, Context& context) {
+void ShareTables(const Tables& tables, Context& context, SharedTables& shared) {
+  Pools& pools = *context.pools;
   std::vector<uint64_t> strings;
   strings.reserve(tables.strings.size());
   for (const std::string& text : tables.strings) strings.push_back(ContentHash(text));
@@ -107,7 +152,7 @@ void ShareTables(const Tables& tables, Pools& pools, Context& context) {
     uint64_t print = ContentHash(stack.site, stack.python_is_earlier, stack.python.size());
     for (const uint32_t place : stack.python) print = ContentHash(print, Entry(frames, place));
     for (const uint32_t place : stack.native) print = ContentHash(print, Entry(frames, place));
-    context.stacks.push_back(pools.stacks.Get(print, [&] {
+    shared.stacks.push_back(pools.stacks.Get(print, [&] {
       return Stack{stack.site, BuildFrames(tables, stack.python, context),
                    BuildFrames(tables, stack.native, context), stack.python_is_earlier};
     }));
@@ -116,7 +161,7 @@ void ShareTables(const Tables& tables, Pools& pools, Context& context) {
     if (std::ranges::any_of(ranks, [](int r) { return r < 0 || r >= kMostRanks; })) {
       ThrowMalformed();
     }
-    context.rank_lists.push_back(pools.rank_lists.Get(ContentHash(ranks), [&] { return ranks; }));
+    shared.rank_lists.push_back(pools.rank_lists.Get(ContentHash(ranks), [&] { return ranks; }));
   }
 }
 
@@ -141,20 +186,35 @@ void TieToOwnJobs(Evidence& evidence) {
   for (const std::string& gap : evidence.gaps) evidence.processes_by_gap[gap] = keys;
 }
 
-Evidence DecodeBody(std::string_view body, Pools& pools) {
-  Context context = {
-      static_cast<int64_t>(kFreeUnpackedBytes + body.size() * kUnpackedBytesPerByte)};
-  const std::vector<Block> blocks = SplitBlocks(body);
-  for (const auto& [kind, stored] : blocks) {
-    if (kind != BlockKind::kTables) continue;
-    for (const Tables& tables : ReadRecords<Tables>(stored, context)) {
-      ShareTables(tables, pools, context);
-    }
-  }
+std::string_view OnlyBlock(const std::vector<Block>& blocks, BlockKind kind) {
+  const auto block = std::ranges::find(blocks, kind, &Block::kind);
+  return block != blocks.end() ? block->stored : std::string_view();
+}
+
+Evidence DecodeBody(Body body, Pools& pools) {
+  const uint64_t most_unpacked = MostUnpacked(body.summary.size() + body.detail_size);
+  Context context = {static_cast<int64_t>(most_unpacked), &pools};
+  const std::vector<Block> blocks = SplitBlocks(body.summary);
+  const std::string_view stored_tables = OnlyBlock(blocks, BlockKind::kTables);
+  context.tables = pools.tables.Get(ContentHash(stored_tables), [&] {
+    SharedTables shared;
+    if (stored_tables.empty()) return shared;
+    for (const Tables& tables : ReadRecords<Tables>(stored_tables, context))
+      ShareTables(tables, context, shared);
+    return shared;
+  });
+  const std::string_view index = OnlyBlock(blocks, BlockKind::kFrameIndex);
+  const auto frames = std::make_shared<const DetailFrames>(
+      std::move(body.detail), body.detail_size, index.empty() ? "" : UnpackBlock(index, context),
+      most_unpacked, pools.frames);
+
   std::vector<Evidence> parts(blocks.size());
   ParallelFor(blocks.size(), [&](size_t i) {
     const auto& [kind, stored] = blocks[i];
-    if (kind == BlockKind::kProcesses) parts[i].processes = ReadRecords<Process>(stored, context);
+    if (kind == BlockKind::kProcesses) {
+      parts[i].processes = body.format_version == 1 ? ReadRecords<Process>(stored, context)
+                                                    : ReadSummaries(stored, frames, context);
+    }
     if (kind == BlockKind::kEvents) parts[i].events = ReadRecords<Event>(stored, context);
     if (kind == BlockKind::kGaps) parts[i].gaps = ReadRecords<std::string>(stored, context);
   });
@@ -168,20 +228,9 @@ Evidence DecodeBody(std::string_view body, Pools& pools) {
   return evidence;
 }
 
-}  // namespace
-}  // namespace ncclspy::snapshot
-
-namespace ncclspy {
-
-bool LooksLikeSnapshot(std::string_view first_bytes) {
-  // Without its line ends, so that a file which a terminal has mangled is still named as one.
-  return first_bytes.starts_with(snapshot::kMagic.substr(0, 8));
-}
-
-Evidence DecodeSnapshots(std::string_view bytes, const std::string& name, Pools* pools) {
+Evidence DecodeInARow(std::string_view bytes, const std::shared_ptr<const std::string>& owner, const std::string& name, Pools& pools) {
   // Each attempt may check the rest of the input, so their number is limited.
   constexpr size_t kMostUnreadable = 64;
-  Pools own_pools;
   Evidence evidence;
   if (LooksLikeSnapshot(bytes) && bytes.substr(8).starts_with("\r\r\n")) {
     evidence.gaps.push_back(SkippedInput(
@@ -192,11 +241,10 @@ Evidence DecodeSnapshots(std::string_view bytes, const std::string& name, Pools*
   for (size_t number = 1; !bytes.empty() || number == 1; ++number) {
     std::string_view rest = bytes;
     try {
-      evidence.Append(snapshot::DecodeBody(snapshot::TakeBody(rest), pools ? *pools : own_pools));
+      evidence.Append(DecodeBody(TakeBody(rest, owner), pools));
     } catch (const BadInput& problem) {
-      if (rest.size() == bytes.size()) {
-        rest = bytes.substr(std::min(bytes.find(snapshot::kMagic, 1), bytes.size()));
-      }
+      // One that was cut within its detail has taken the start of the next for its own.
+      rest = bytes.substr(std::min(bytes.find(kMagic, 1), bytes.size()));
       const bool give_up = ++unreadable == kMostUnreadable;
       const bool whole = number == 1 && rest.empty();
       evidence.gaps.push_back(SkippedInput(
@@ -208,6 +256,56 @@ Evidence DecodeSnapshots(std::string_view bytes, const std::string& name, Pools*
     bytes = rest;
   }
   return evidence;
+}
+
+std::string ReadAt(int fd, uint64_t offset, uint64_t size) {
+  std::string bytes(size, 0);
+  if (pread(fd, bytes.data(), size, static_cast<off_t>(offset)) != std::ssize(bytes))
+    throw BadInput("it is cut short");
+  return bytes;
+}
+
+}  // namespace
+}  // namespace ncclspy::snapshot
+
+namespace ncclspy {
+
+bool LooksLikeSnapshot(std::string_view first_bytes) {
+  // Without its line ends, so that a file which a terminal has mangled is still named as one.
+  return first_bytes.starts_with(snapshot::kMagic.substr(0, 8));
+}
+
+Evidence DecodeSnapshots(std::string_view bytes, const std::string& name, Pools* pools) {
+  Pools own_pools;
+  return snapshot::DecodeInARow(bytes, nullptr, name, pools ? *pools : own_pools);
+}
+
+Evidence DecodeSnapshots(const std::shared_ptr<const std::string>& bytes, const std::string& name,
+                         Pools& pools) {
+  return snapshot::DecodeInARow(*bytes, bytes, name, pools);
+}
+
+std::optional<Evidence> ReadSnapshotSummary(int fd, const std::string& path, Pools& pools) {
+  constexpr uint64_t kHeaderSize = sizeof(snapshot::Header);
+  struct stat about = {};
+  if (fstat(fd, &about) != 0) return std::nullopt;
+  try {
+    const uint64_t body_size = about.st_size - kHeaderSize;
+    const auto header = snapshot::ParseHeader(snapshot::ReadAt(fd, 0, kHeaderSize), body_size);
+    if (header.body_size != body_size || header.detail_size == 0) return std::nullopt;
+    const std::string summary = snapshot::ReadAt(fd, kHeaderSize, body_size - header.detail_size);
+    snapshot::Body body = snapshot::Verified(header, summary);
+    body.detail = {.path = path, .offset = kHeaderSize + summary.size()};
+    return snapshot::DecodeBody(std::move(body), pools);
+  } catch (const BadInput&) {
+    return std::nullopt;  // Reading it whole says what is wrong, and saves what can be saved.
+  }
+}
+
+void PackDetail(std::vector<Process>& processes, Pools& pools) {
+  if (std::ranges::all_of(processes, [](const Process& p) { return p.packed != nullptr; })) return;
+  const std::string bytes = EncodeSnapshot({std::move(processes)});
+  processes = DecodeSnapshots(bytes, "", &pools).processes;
 }
 
 }  // namespace ncclspy

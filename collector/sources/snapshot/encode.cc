@@ -1,14 +1,17 @@
-#include <zstd.h>
-
 #include <bit>
 #include <cstring>
-#include <new>
+#include <map>
+#include <typeindex>
+#include <stdexcept>
 #include <tuple>
 
 #include "absl/container/flat_hash_map.h"
 #include "collector/sources/snapshot/fields.h"
 #include "collector/sources/snapshot/layout.h"
 #include "collector/sources/snapshot/snapshot.h"
+#include "collector/sources/snapshot/compression.h"
+#include "collector/model/digests.h"
+#include "absl/strings/str_cat.h"
 
 namespace ncclspy::snapshot {
 namespace {
@@ -68,8 +71,62 @@ class TableBuilder {
   absl::flat_hash_map<const void*, uint32_t> list_places_;
 };
 
+template <typename Plain>
+void AppendPlain(const Plain& value, std::string& bytes) {
+  bytes.append(reinterpret_cast<const char*>(&value), sizeof value);
+}
+
+void AppendBlock(BlockKind kind, std::string_view bytes, std::string& summary) {
+  const std::string frame = Compress(bytes);
+  AppendPlain(BlockHeader{kind, static_cast<uint32_t>(frame.size())}, summary);
+  summary += frame;
+}
+
+// Gathers pieces into frames. Each frame has pieces of one type, since a pass reads only one.
+class DetailBuilder {
+ public:
+  PiecePlace Add(std::type_index type, std::string_view piece, uint64_t memory) {
+    OpenFrame& open = open_[type];
+    if (open.bytes.size() + piece.size() > PiecePlace::kFrameSize) Close(open);
+    if (open.bytes.empty()) {
+      open.number = frames_.size();
+      frames_.emplace_back();
+    }
+    const PiecePlace place = {open.number, open.bytes.size(), std::bit_width(memory / 2 | 1)};
+    open.bytes += piece;
+    return place;
+  }
+
+  // Returns the detail.
+  std::string Finish(std::string& index) {
+    for (auto& [type, open] : open_) Close(open);
+    std::string detail;
+    for (const std::string& frame : std::exchange(frames_, {})) {
+      AppendPlain(FrameEntry{static_cast<uint32_t>(frame.size()), Checksum(frame)}, index);
+      detail += frame;
+    }
+    return detail;
+  }
+
+ private:
+  struct OpenFrame {
+    uint64_t number = 0;
+    std::string bytes;
+  };
+
+  void Close(OpenFrame& open) {
+    if (!open.bytes.empty()) frames_[open.number] = Compress(open.bytes);
+    open.bytes.clear();
+  }
+
+  std::map<std::type_index, OpenFrame> open_;
+  std::vector<std::string> frames_;
+};
+
 class FieldWriter {
  public:
+  FieldWriter(TableBuilder& shared, DetailBuilder& detail) : shared_(shared), detail_(detail) {}
+
   void operator()(const auto&... fields) { (Put(fields), ...); }
 
   void Column(const auto& rows, bool as_differences, auto get, auto /*set*/) {
@@ -82,22 +139,13 @@ class FieldWriter {
   }
 
   // Compresses what was written since the last block.
-  std::string TakeBlock(BlockKind kind) {
-    std::string block(sizeof(BlockHeader) + ZSTD_compressBound(bytes_.size()), 0);
-    const size_t size =
-        ZSTD_compress(block.data() + sizeof(BlockHeader), block.size() - sizeof(BlockHeader),
-                      bytes_.data(), bytes_.size(), ZSTD_CLEVEL_DEFAULT);
-    if (ZSTD_isError(size)) throw std::bad_alloc();
-    const BlockHeader header = {kind, static_cast<uint32_t>(size)};
-    std::memcpy(block.data(), &header, sizeof header);
-    block.resize(sizeof header + size);
+  void TakeBlock(BlockKind kind, std::string& summary) {
+    AppendBlock(kind, bytes_, summary);
     memory_ += bytes_.size();
     bytes_.clear();
-    return block;
   }
 
   size_t pending() const { return bytes_.size(); }
-  const Tables& tables() const { return shared_.tables(); }
   // At least what the reader will count against its limit.
   uint64_t memory() const { return memory_ + shared_.frame_memory(); }
 
@@ -161,27 +209,75 @@ class FieldWriter {
     }
   }
 
+  template <typename Value>
+  void Put(const SharedList<Value>& values) {
+    PutNumber(values.size());
+    memory_ += values.size() * sizeof(Value);
+    for (const Value& value : values) Put(value);
+  }
+
+  template <typename Value>
+  void Put(const Deferred<Value>& value) {
+    if (value.is_unset()) return PutNumber(0);
+    FieldWriter piece(shared_, detail_);
+    if constexpr (std::is_same_v<Value, Histories>) piece(issued_);
+    piece(*value.Peek());
+    const PiecePlace place = detail_.Add(typeid(Value), piece.bytes_, piece.memory_);
+    memory_ += place.memory();
+    PutNumber(place.number());
+  }
+
+  void Put(const Sequence& sequence) {
+    issued_ = sequence.issued;
+    Put<Sequence>(sequence);
+  }
+
+  void Put(const CallList& calls) {
+    std::vector<CallList::Chunk> earlier(CallList::ChunksFor(calls.size()));
+    for (size_t number = 0; number < earlier.size(); ++number)
+      earlier[number] = calls.CutChunk(number);
+    const std::vector latest(calls.latest().begin(), calls.latest().end());
+    memory_ += calls.size() * sizeof(Call);
+    PutSized([&] { (*this)(calls.size(), latest, earlier); });
+  }
+
+  void Put(Process process) {
+    AddDigests(process);
+    Put<Process>(process);
+  }
+
   std::string bytes_;
-  TableBuilder shared_;
+  TableBuilder& shared_;
+  DetailBuilder& detail_;
+  uint64_t issued_ = 0;  // Of the sequence being written, against which its histories are checked.
   uint64_t memory_ = 0;
 };
 
-void AppendBlocks(BlockKind kind, const auto& records, FieldWriter& writer, std::string& body) {
+void AppendBlocks(BlockKind kind, const auto& records, FieldWriter& writer, std::string& summary) {
   for (const auto& record : records) {
     writer(record);
-    if (writer.pending() >= kBlockTarget || &record == &records.back()) {
-      body += writer.TakeBlock(kind);
-    }
+    if (writer.pending() >= kBlockTarget || &record == &records.back())
+      writer.TakeBlock(kind, summary);
   }
 }
 
-void PadToFit(uint64_t memory, std::string& body) {
-  const uint64_t allowed = kFreeUnpackedBytes + body.size() * kUnpackedBytesPerByte;
+void PadToFit(uint64_t memory, uint64_t detail_size, std::string& summary) {
+  const uint64_t allowed = MostUnpacked(summary.size() + detail_size);
   if (memory <= allowed) return;
-  const BlockHeader header = {BlockKind::kPadding,
-                              static_cast<uint32_t>((memory - allowed) / kUnpackedBytesPerByte)};
-  body.append(reinterpret_cast<const char*>(&header), sizeof header);
-  body.append(header.stored_size, '\0');
+  const auto size = static_cast<uint32_t>((memory - allowed) / kUnpackedBytesPerByte);
+  AppendPlain(BlockHeader{BlockKind::kPadding, size}, summary);
+  summary.append(size, '\0');
+}
+
+// For when the processes have been written, which has unpacked all their detail.
+std::vector<std::string> WithLostDetail(const Evidence& evidence) {
+  std::vector<std::string> gaps = evidence.gaps;
+  for (const Process& process : evidence.processes) {
+    if (process.packed == nullptr || process.packed->loss().empty()) continue;
+    const std::string gap = absl::StrCat("On ", process.host, ", ", process.packed->loss(), ".");
+    if (gaps.empty() || gaps.back() != gap) gaps.push_back(gap);
+  }
+  return gaps;
 }
 
 }  // namespace
@@ -191,20 +287,30 @@ namespace ncclspy {
 
 std::string EncodeSnapshot(const Evidence& evidence) {
   using snapshot::BlockKind;
-  snapshot::FieldWriter writer;
-  std::string body;
-  snapshot::AppendBlocks(BlockKind::kProcesses, evidence.processes, writer, body);
-  snapshot::AppendBlocks(BlockKind::kEvents, evidence.events, writer, body);
-  snapshot::AppendBlocks(BlockKind::kGaps, evidence.gaps, writer, body);
-  writer(writer.tables());
-  body += writer.TakeBlock(BlockKind::kTables);
-  snapshot::PadToFit(writer.memory(), body);
+  snapshot::TableBuilder tables;
+  snapshot::DetailBuilder pieces;
+  snapshot::FieldWriter writer(tables, pieces);
+  std::string summary;
+  snapshot::AppendBlocks(BlockKind::kProcesses, evidence.processes, writer, summary);
+  snapshot::AppendBlocks(BlockKind::kEvents, evidence.events, writer, summary);
+  snapshot::AppendBlocks(BlockKind::kGaps, snapshot::WithLostDetail(evidence), writer, summary);
+  writer(tables.tables());
+  writer.TakeBlock(BlockKind::kTables, summary);
+  std::string index;
+  std::string bytes = pieces.Finish(index);
+  snapshot::AppendBlock(BlockKind::kFrameIndex, index, summary);
+  snapshot::PadToFit(writer.memory() + index.size(), bytes.size(), summary);
 
   snapshot::Header header = {.format_version = snapshot::kFormatVersion,
-                             .body_size = body.size(),
-                             .body_checksum = snapshot::Checksum(body)};
+                             .body_size = summary.size() + bytes.size(),
+                             .summary_checksum = snapshot::Checksum(summary),
+                             .detail_size = static_cast<uint32_t>(bytes.size())};
+  if (header.detail_size != bytes.size())
+    throw std::length_error("the snapshot would exceed the limit of 4 GiB; keep a file per node.");
   snapshot::kMagic.copy(header.magic, sizeof header.magic);
-  return body.insert(0, reinterpret_cast<const char*>(&header), sizeof header);
+  summary.insert(0, reinterpret_cast<const char*>(&header), sizeof header);
+  bytes.insert(0, summary);
+  return bytes;
 }
 
 }  // namespace ncclspy

@@ -7,18 +7,20 @@
 #include <memory>
 #include <string_view>
 #include <vector>
+#include <algorithm>
 
 #include "collector/sources/normalise.h"
 #include "collector/sources/snapshot/fields.h"
 #include "collector/sources/snapshot/layout.h"
+#include "collector/sources/pools.h"
 
 namespace ncclspy::snapshot {
 
 // What the blocks of one snapshot share while they are read.
 struct Context {
   std::atomic<int64_t> memory_left;
-  std::vector<StackRef> stacks;
-  std::vector<std::shared_ptr<const std::vector<int>>> rank_lists;
+  Pools* pools = nullptr;
+  std::shared_ptr<const SharedTables> tables;
 
   void Spend(uint64_t bytes) {
     if (bytes > std::numeric_limits<uint32_t>::max() ||
@@ -37,6 +39,8 @@ class FieldReader {
       : next_(bytes.data()), end_(bytes.data() + bytes.size()), context_(context) {}
 
   bool done() const { return next_ == end_; }
+  // For the process that comes next, which then has pieces in place of its bulky parts.
+  void ReferTo(const std::shared_ptr<PackedDetail>& detail) { detail_ = &detail; }
 
   // Fields beyond the end of the record came with a later release, and keep their defaults.
   void operator()(auto&... fields) { ((done() ? void() : Get(fields)), ...); }
@@ -55,6 +59,8 @@ class FieldReader {
   }
 
  private:
+  static constexpr uint64_t kMostCalls = uint64_t{1} << 32;
+
   [[gnu::always_inline]] static uint64_t TakeNumber(const char*& next, const char* end) {
     if (next != end && static_cast<uint8_t>(*next) < 0x80) [[likely]] {
       return static_cast<uint8_t>(*next++);
@@ -82,10 +88,16 @@ class FieldReader {
     return {std::exchange(next_, next_ + size), size};
   }
 
+  FieldReader GetRecord() {
+    FieldReader record(GetSized(), context_);
+    record.detail_ = detail_;
+    return record;
+  }
+
   template <typename Value>
   void Get(Value& value) {
     if constexpr (std::is_class_v<Value>) {
-      FieldReader record(GetSized(), context_);
+      FieldReader record = GetRecord();
       Fields(record, value);
     } else if constexpr (std::is_floating_point_v<Value>) {
       value = std::bit_cast<Value>(GetNumber());
@@ -96,13 +108,70 @@ class FieldReader {
 
   void Get(std::string& text) { text = GetSized(); }
   void Get(Code& code) { code = CodeNamed(GetSized()); }
-  void Get(StackRef& stack) { GetShared(context_.stacks, stack); }
-  void Get(std::shared_ptr<const std::vector<int>>& list) { GetShared(context_.rank_lists, list); }
+  void Get(StackRef& stack) { stack = GetShared(context_.tables->stacks); }
+  void Get(std::shared_ptr<const std::vector<int>>& list) {
+    list = GetShared(context_.tables->rank_lists);
+  }
 
-  void GetShared(const auto& table, auto& value) {
+  template <typename Pointer>
+  const Pointer& GetShared(const std::vector<Pointer>& table) {
+    static const Pointer kNone;
     const uint64_t place = GetNumber();
     if (place > table.size()) ThrowMalformed();
-    if (place != 0) value = table[place - 1];
+    return place != 0 ? table[place - 1] : kNone;
+  }
+
+  // Twins have the same bytes here, and so only the first of them is read.
+  template <typename Value>
+  void Get(SharedList<Value>& list) {
+    FieldReader from_start = *this;
+    const size_t count = GetCount();
+    if (count == 0) return;
+    context_.Spend(count * sizeof(Value));
+    uint64_t print = count;
+    if constexpr (std::is_same_v<Value, StackRef>) {
+      for (size_t i = 0; i < count; ++i)
+        print = ContentHash(print, GetShared(context_.tables->stacks).get());
+    } else {
+      for (size_t i = 0; i < count; ++i) GetSized();
+      print = ContentHash(std::string_view(from_start.next_, next_));
+    }
+    list = *std::get<Pool<SharedList<Value>>>(context_.pools->lists).Get(print, [&] {
+      std::vector<Value> values(from_start.GetCount());
+      for (Value& value : values) from_start.Get(value);
+      return values;
+    });
+  }
+
+  template <typename Value>
+  void Get(Deferred<Value>& value) {
+    if (detail_ == nullptr) return Get(value.Edit());
+    const uint64_t piece = GetNumber();
+    if (piece == 0) return;
+    context_.Spend(PiecePlace::FromNumber(piece).memory());
+    value = {*detail_, piece};
+  }
+
+  void Get(Sequence& sequence) {
+    FieldReader record = GetRecord();
+    if (detail_ != nullptr) return Fields(record, sequence);
+    context_.Spend(sizeof(Histories));
+    Histories& histories = sequence.EditHistories();
+    record(sequence.issued, sequence.issued_is_minimum, sequence.completed, histories.arguments,
+           histories.sites);
+  }
+
+  void Get(CallList& calls) {
+    if (detail_ == nullptr) return Get(calls.Edit());
+    uint64_t size = 0;
+    std::vector<Call> latest;
+    std::vector<CallList::Chunk> earlier;
+    GetRecord()(size, latest, earlier);
+    if (latest.size() != std::min(size, CallList::kLatest) ||
+        earlier.size() != CallList::ChunksFor(size) || size > kMostCalls)
+      ThrowMalformed();
+    context_.Spend((size - latest.size()) * sizeof(Call));
+    calls = {size, std::move(latest), std::move(earlier)};
   }
 
   template <typename Value>
@@ -116,7 +185,7 @@ class FieldReader {
     if (count != 0) context_.Spend(count * sizeof(Value));
     values.resize(count);
     if constexpr (CallRow<Value>) {
-      FieldReader record(GetSized(), context_);
+      FieldReader record = GetRecord();
       Columns(record, values);
     } else {
       for (Value& value : values) Get(value);
@@ -126,6 +195,7 @@ class FieldReader {
   const char* next_;
   const char* end_;
   Context& context_;
+  const std::shared_ptr<PackedDetail>* detail_ = nullptr;  // Null in format 1.
 };
 
 }  // namespace ncclspy::snapshot

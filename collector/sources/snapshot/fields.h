@@ -56,8 +56,13 @@ void Fields(auto& walk, Is<History> auto& r) {
   walk(r.departures, r.exact_through, r.block_size, r.prefix_hashes, r.latest_hashes,
        r.hashed_through);
 }
+void Fields(auto& walk, Is<Histories> auto& r) { walk(r.arguments, r.sites); }
+void Fields(auto& walk, Is<Digests> auto& r) { walk(r.arguments, r.sites); }
 void Fields(auto& walk, Is<Sequence> auto& r) {
-  walk(r.issued, r.issued_is_minimum, r.completed, r.arguments, r.sites);
+  walk(r.issued, r.issued_is_minimum, r.completed, r.histories, r.digests, r.has_whole_histories);
+}
+void Fields(auto& walk, Is<CallList::Chunk> auto& r) {
+  walk(r.calls, r.memberships, r.has_call_under_way);
 }
 void Fields(auto& walk, Is<PeerTraffic> auto& r) { walk(r.peer, r.sends, r.receives); }
 void Fields(auto& walk, Is<SiteCount> auto& r) { walk(r.stack, r.calls); }

@@ -52,7 +52,7 @@ class Observer {
     }
     if (trace_.aborted <= until_) Abort();
     if (process_.calls.empty()) return {};
-    process_.started = process_.calls.front().entered;
+    process_.started = process_.calls[0].entered;
     DescribeLiveness();
     FillSequences();
     if (program_.real_segment_size != nullptr) {
@@ -143,7 +143,7 @@ class Observer {
   Call& AddCall(Op op, int group, Site site, const StepTimes& times) {
     const bool returned = times.returned <= until_;
     const Nanos previous = process_.calls.empty() ? 0 : process_.calls.back().entered;
-    return process_.calls.emplace_back(
+    return process_.calls.Edit().emplace_back(
         Call{.entered = std::max(Local(times.entered), previous + 1),
              .duration_us =
                  static_cast<uint32_t>(returned ? (times.returned - times.entered) / 1000 : 0),
@@ -237,7 +237,7 @@ class Observer {
   void Abort() {
     const StepTimes times = {.entered = trace_.aborted, .returned = trace_.aborted + kBeat};
     Destroy({.group = trace_.aborted_group}, times);
-    Call& call = process_.calls.back();
+    Call& call = process_.calls.Edit().back();
     call.op = Op::kAbort;
     call.stack = kNoStack;
     call.thread = 2;
@@ -271,9 +271,9 @@ class Observer {
   }
 
   void FillSequences() {
-    for (Call& call : process_.calls) {
+    for (Call& call : process_.calls.Edit()) {
       if (Sequence* sequence = SequenceOf(call)) call.index = ++sequence->issued;
-      auto& counts = process_.memberships[call.membership].site_counts;
+      auto& counts = process_.memberships[call.membership].site_counts.Edit();
       auto count = std::ranges::find(counts, call.stack, &SiteCount::stack);
       if (count == counts.end()) count = counts.insert(count, {.stack = call.stack});
       ++count->calls;
@@ -303,7 +303,7 @@ class Observer {
       return remaining[2 * call.membership + IsSendOrRecv(call.op)];
     };
     for (const Call& call : process_.calls) ++ring(call);
-    std::erase_if(process_.calls,
+    std::erase_if(process_.calls.Edit(),
                   [&](const Call& call) { return ring(call)-- > program_.ring_size; });
   }
 

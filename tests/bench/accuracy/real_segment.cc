@@ -82,7 +82,7 @@ Process ThroughRealSegment(Process modelled, const char* segment_size) {
   }
   std::ranges::sort(calls, {}, &Call::entered);
   const auto set_times_of_history = [&](Sequence& sequence) {
-    for (History* history : {&sequence.arguments, &sequence.sites}) {
+    for (History* history : {&sequence.EditHistories().arguments, &sequence.EditHistories().sites}) {
       for (Departure& departure : history->departures) set_times(departure.call);
     }
   };
@@ -99,7 +99,8 @@ Process ThroughRealSegment(Process modelled, const char* segment_size) {
     }
   }
   modelled.calls = std::move(calls);
-  modelled.stacks.insert(modelled.stacks.begin(), real.stacks.begin(), real.stacks.end());
+  std::vector<StackRef>& stacks = modelled.stacks.Edit();
+  stacks.insert(stacks.begin(), real.stacks.begin(), real.stacks.end());
   modelled.losses = std::move(real.losses);
   return modelled;
 }

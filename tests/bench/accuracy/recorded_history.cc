@@ -49,13 +49,14 @@ void RecordHistory(const std::vector<Call>& calls, size_t most_departures, size_
     return segment::Mix(segment::Mix(segment::Mix(0, call.count), call.peer), kinds);
   };
   const auto site = [](const Call& call) { return call.stack; };
-  sequence.arguments = Encode(calls, most_departures, arguments);
-  sequence.sites = Encode(calls, most_departures, site);
-  Hash(calls, sequence.sites, site);
-  const std::vector<uint64_t> hashes = Hash(calls, sequence.arguments, arguments);
-  sequence.arguments.latest_hashes.assign(hashes.end() - std::min(most_hashes + 1, hashes.size()),
+  Histories& histories = sequence.EditHistories();
+  histories.arguments = Encode(calls, most_departures, arguments);
+  histories.sites = Encode(calls, most_departures, site);
+  Hash(calls, histories.sites, site);
+  const std::vector<uint64_t> hashes = Hash(calls, histories.arguments, arguments);
+  histories.arguments.latest_hashes.assign(hashes.end() - std::min(most_hashes + 1, hashes.size()),
                                           hashes.end());
-  sequence.arguments.hashed_through = calls.size();
+  histories.arguments.hashed_through = calls.size();
 }
 
 }  // namespace ncclspy::accuracy

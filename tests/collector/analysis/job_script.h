@@ -76,7 +76,7 @@ class JobScript {
                       .thread = 1,
                       .stream = 1};
       Record(process, sequence, call);
-      auto& counts = process.memberships[m].site_counts;
+      auto& counts = process.memberships[m].site_counts.Edit();
       auto site = std::ranges::find(counts, call.stack, &SiteCount::stack);
       ++(site != counts.end() ? *site : counts.emplace_back(SiteCount{.stack = call.stack})).calls;
     }
@@ -95,7 +95,7 @@ class JobScript {
       }
     }
     for (Process& process : evidence.processes) {
-      for (Call& call : process.calls) {
+      for (Call& call : process.calls.Edit()) {
         if (!is_on_group(process, call)) continue;
         call.stream = 0;
         call.progress = call.index <= issued_by_all ? Progress::kDone : Progress::kStarted;
@@ -106,7 +106,7 @@ class JobScript {
   void WaitOnStore(const Ranks& ranks, const std::string& key, Op op = Op::kStoreWait) {
     for (const int rank : ranks) {
       Process& process = at(rank);
-      process.calls.push_back({.entered = now,
+      process.calls.Edit().push_back({.entered = now,
                                .stack = StackAt(process, 5),
                                .membership = static_cast<uint16_t>(process.memberships.size()),
                                .op = op,
@@ -128,7 +128,7 @@ class JobScript {
   void AllReduceInHandler(const Ranks& ranks, const std::string& type, int line) {
     Raise(ranks, type, PythonException::kCall);
     AllReduce(ranks, line);
-    for (const int rank : ranks) at(rank).calls.back().in_handler = true;
+    for (const int rank : ranks) at(rank).calls.Edit().back().in_handler = true;
   }
 
   // A look finds their main threads in `function` of `file`, called from `line` of train.py.
@@ -213,8 +213,8 @@ class JobScript {
 
  private:
   static void Record(Process& process, Sequence& sequence, const Call& call) {
-    process.calls.push_back(call);
-    for (History* history : {&sequence.arguments, &sequence.sites}) {
+    process.calls.Edit().push_back(call);
+    for (History* history : {&sequence.EditHistories().arguments, &sequence.EditHistories().sites}) {
       history->departures.push_back({call});
       history->exact_through = call.index;
     }
@@ -227,7 +227,7 @@ class JobScript {
     for (uint32_t i = 0; i < process.stacks.size(); ++i) {
       if (process.stacks[i]->site == stack.site) return i;
     }
-    process.stacks.push_back(std::make_shared<Stack>(stack));
+    process.stacks.Edit().push_back(std::make_shared<Stack>(stack));
     return process.stacks.size() - 1;
   }
 };

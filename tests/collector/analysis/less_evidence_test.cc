@@ -49,9 +49,9 @@ void RemoveRecords(Evidence& evidence, Random& random) {
       return remaining[{call.membership, IsSendOrRecv(call.op)}];
     };
     for (const Call& call : process.calls) ++ring(call);
-    std::erase_if(process.calls, [&](const Call& call) { return ring(call)-- > kept; });
+    std::erase_if(process.calls.Edit(), [&](const Call& call) { return ring(call)-- > kept; });
     ForEachSequence(process, [&](Sequence& sequence) {
-      std::vector<uint64_t>& hashes = sequence.arguments.latest_hashes;
+      std::vector<uint64_t>& hashes = sequence.EditHistories().arguments.latest_hashes;
       if (!hashes.empty()) hashes = {hashes.back()};
     });
   });
@@ -61,7 +61,7 @@ void RemoveHistories(Evidence& evidence, Random& random) {
   const bool keeps_hashes = random.Percent(50);
   ForSome(evidence, random, [&](Process& process) {
     ForEachSequence(process, [&](Sequence& sequence) {
-      for (History* history : {&sequence.arguments, &sequence.sites}) {
+      for (History* history : {&sequence.EditHistories().arguments, &sequence.EditHistories().sites}) {
         if (!keeps_hashes) *history = {};
         history->departures.clear();
         history->exact_through = 0;
@@ -79,7 +79,7 @@ void RemovePeerCounters(Evidence& evidence, Random& random) {
         process.losses = {"the table of peers filled up"};
       }
     }
-    for (Call& call : process.calls) {
+    for (Call& call : process.calls.Edit()) {
       if (!IsSendOrRecv(call.op)) continue;
       const SequenceKey key = SequenceKeyOf(call).value_or(SequenceKey{});
       if (!IssuedBy(process.memberships[call.membership], key).Includes(1)) call.index = 0;
@@ -89,7 +89,7 @@ void RemovePeerCounters(Evidence& evidence, Random& random) {
 
 void RemoveStacks(Evidence& evidence, Random& random) {
   ForSome(evidence, random, [&](Process& process) {
-    for (StackRef& stack : process.stacks) stack = std::make_shared<Stack>();
+    for (StackRef& stack : process.stacks.Edit()) stack = std::make_shared<Stack>();
     process.losses = {"the stack table filled up"};
   });
 }
@@ -107,7 +107,7 @@ void RemovePolls(Evidence& evidence, Random& random) {
 void RemoveGpuSources(Evidence& evidence, Random& random) {
   ForSome(evidence, random, [&](Process& process) {
     process.inspection.reset();
-    for (Call& call : process.calls) call.progress = Progress::kUnknown;
+    for (Call& call : process.calls.Edit()) call.progress = Progress::kUnknown;
     ForEachSequence(process, [](Sequence& sequence) { sequence.completed.reset(); });
   });
 }

@@ -1,1 +1,1 @@
-ncclspy_unit_test(operate_test ncclspy_operate)
+ncclspy_unit_test(operate_test ncclspy_operate generated_jobs)

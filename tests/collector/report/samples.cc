@@ -111,7 +111,7 @@ class SampleBuilder {
       diagnosis_.gaps.push_back(sentence);
       diagnosis_.suspect_hosts.push_back(job_.processes[rank].host);
       diagnosis_.timeline->columns.push_back({rank});
-      job_.processes[rank].calls.back().count = rank;
+      job_.processes[rank].calls.Edit().back().count = rank;
     }
     for (uint64_t index = 1; index <= 9; ++index) {
       diagnosis_.timeline->rows.push_back(
@@ -141,7 +141,7 @@ class SampleBuilder {
       for (uint64_t first = 16; first < 1024; first += 16) {
         const Nanos duration = (first < 512 ? 100 : 130) * kMillisecond * 16;
         const Nanos work = rank + 1 == size_ ? duration : 100 * kMillisecond * 16;
-        job_.processes[rank].timing.host.windows.push_back({.first = first,
+        job_.processes[rank].timing.Edit().host.windows.push_back({.first = first,
                                                             .steps = 16,
                                                             .work = work,
                                                             .wait = duration - work,
@@ -220,7 +220,7 @@ class SampleBuilder {
     call.duration_us = 40;
     call.membership = 0;
     call.dtype = DataType::kFloat32;
-    process.calls.push_back(call);
+    process.calls.Edit().push_back(call);
     if (IsCollective(call.op)) process.memberships[0].collectives.issued = call.index;
   }
 

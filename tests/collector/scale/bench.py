@@ -1,8 +1,10 @@
-"""The collector's benchmarks: bench.py dumps|node|scale [--quick]. See docs/benchmarks.md."""
+"""The collector's benchmarks: bench.py dumps|node|scale|round [--quick]. See docs/benchmarks.md."""
 
 import argparse
 import json
+import os
 import re
+import shutil
 import statistics
 import subprocess
 import sys
@@ -40,10 +42,6 @@ def summarise(name, runs):
     return seconds, megabytes
 
 
-def expect_missing(run, culprit):
-    assert re.match(rf"MISSING\s+[Rr]ank {culprit}\b", run.output), run.output
-
-
 def write_dumps(folder, ranks, culprit):
     """2,000 entries of 30 frames per rank, in groups of 8, across them and over the world."""
     groups = {"0": range(ranks)}
@@ -76,7 +74,7 @@ def bench_dumps(folder, quick):
     print(
         f"{peer.seconds / seconds:.0f}x faster, in 1/{peer.megabytes / megabytes:.0f} of the memory"
     )
-    expect_missing(ours[0], culprit)
+    expect_verdict(ours[0], "missing", culprit)
     assert "Not all ranks joining" in peer.output, peer.output[-2000:]
 
 
@@ -94,29 +92,112 @@ def bench_node(folder, quick):
     summarise("ncclspy-collect --node", runs)
 
 
-def bench_scale(folder, quick):
-    sizes = (1632, 16384)
-    culprits, runs = {}, {ranks: [] for ranks in sizes}
-    for ranks in sizes:
-        (folder / str(ranks)).mkdir()
-        command = [BUILD / "tests/make_snapshots", folder / str(ranks), str(ranks)]
-        culprits[ranks] = int(subprocess.check_output(command))
-    for _ in range(1 if quick else 3):
-        for ranks in sizes:
-            runs[ranks].append(Run([COLLECT, folder / str(ranks)]))
-    size = sum(path.stat().st_size for path in (folder / "16384").iterdir())
-    print(f"Snapshots of 2,000 calls per rank, a file per node, at most {size / 1e6:.0f} MB")
-    tenth, whole = (summarise(f"{ranks:,} ranks", runs[ranks]) for ranks in sizes)
-    lines = runs[16384][0].output.count("\n")
-    print(
-        f"{whole[0] / tenth[0]:.1f}x the time, {whole[1] / tenth[1]:.1f}x the memory, {lines} lines"
+def make_snapshots(folder, ranks, fault="missing"):
+    """Returns the folder that it has filled, and the culprit."""
+    path = folder / f"{fault}-{ranks}"
+    path.mkdir()
+    return path, int(subprocess.check_output([BUILD / "tests/make_snapshots", path, str(ranks), fault]))
+
+
+def megabytes_in(folder):
+    return sum(path.stat().st_size for path in folder.iterdir()) / 1e6
+
+
+def expect_verdict(run, fault, culprit):
+    start = {
+        "missing": rf"MISSING\s+Rank {culprit}\b",
+        "mismatch": rf"MISMATCH\s+Rank {culprit}\b",
+        "stall": r"STALLED\s",
+        "old-mismatch": rf"MISMATCH\s+Rank {culprit}\b",
+        "none": r"HEALTHY\s",
+        "all-to-all-missing": rf"MISSING\s+Rank {culprit}\b",
+        "all-to-all-sizes": rf"MISMATCH\s+Rank {culprit}\b",
+    }[fault]
+    assert re.match(start, run.output), run.output
+    assert "could not be read" not in run.output, run.output
+
+
+def compare_sizes(folder, fault, sizes, heading, quick):
+    """Times a job against a smaller one of its kind."""
+    jobs = [make_snapshots(folder, ranks, fault) for ranks in sizes]
+    os.sync()
+    rounds = [[Run([COLLECT, path]) for path, _ in jobs] for _ in range(1 if quick else 3)]
+    print(f"{heading}, a file per node, at most {megabytes_in(jobs[-1][0]):.0f} MB")
+    small, large = (
+        summarise(f"{ranks:,} ranks", runs) for ranks, runs in zip(sizes, zip(*rounds))
     )
-    for ranks in sizes:
-        expect_missing(runs[ranks][0], culprits[ranks])
+    lines = rounds[0][-1].output.count("\n")
+    print(
+        f"{large[0] / small[0]:.1f}x the time, {large[1] / small[1]:.1f}x the memory, {lines} lines",
+        flush=True,
+    )
+    for (path, culprit), run in zip(jobs, rounds[0]):
+        expect_verdict(run, fault, culprit)
+        shutil.rmtree(path)
+
+
+def bench_scale(folder, quick):
+    compare_sizes(folder, "missing", (1632, 16384), "Snapshots of 2,000 calls per rank", quick)
+    for fault, heading in [
+        ("missing", "A missing rank"),
+        ("mismatch", "A mismatch"),
+        ("stall", "A stall"),
+        ("old-mismatch", "A mismatch 1,000 calls before the job ended"),
+        ("none", "No fault"),
+    ]:
+        compare_sizes(folder, fault, (13120, 131072), heading, quick)
+    for fault, heading in [
+        ("all-to-all-missing", "An all-to-all that one rank misses"),
+        ("all-to-all-sizes", "An all-to-all with one rank's sizes stale"),
+    ]:
+        compare_sizes(folder, fault, (256, 2048), heading, quick)
+
+
+def peak_megabytes(pid):
+    """Of the process and its descendants that are ncclspy's."""
+    process = Path("/proc", str(pid))
+    if not (process / "comm").read_text().startswith("ncclspy"):
+        return 0
+    kibibytes = int(re.search(r"VmHWM:\s*(\d+)", (process / "status").read_text())[1])
+    children = (process / "task" / str(pid) / "children").read_text().split()
+    return kibibytes * 1024 / 1e6 + sum(map(peak_megabytes, children))
+
+
+def time_round(folder, nodes):
+    saved, go = folder / "saved", folder / "go"
+    first_node = [sys.executable, Path(__file__).with_name("first_node.py"), nodes, go]
+    with Job(folder, preload=False) as job:
+        others = subprocess.Popen(
+            [BUILD / "tests/play_nodes", saved, str(nodes)], stdout=subprocess.PIPE, text=True
+        )
+        try:
+            flags = ["--save-dir", saved, "--stall-after", 2, "--save-every", 3600]
+            leader = job.start([BUILD / "bin/ncclspy", "run", *flags, "--", *first_node])
+            _, culprit, size = others.stdout.readline().split()
+            go.touch()
+            seconds, answers, reads, opens = others.communicate(timeout=120)[0].split()
+        finally:
+            others.kill()
+        megabytes = peak_megabytes(leader.pid)
+        assert re.search(rf"MISSING\s+Rank {culprit}\b", job.output()), job.output()
+        assert "Not seen" not in job.output(), job.output()
+    print(
+        f"{nodes:>5,} nodes, {int(size) / 1e6:3.0f} MB of files: verdict after {float(seconds):.1f} s, "
+        f"leader {megabytes:.0f} MB; {int(answers):,} answers, {int(reads):,} files read, "
+        f"{int(opens):,} opened unread"
+    )
+
+
+def bench_round(folder, quick):
+    print("One round of `ncclspy run --save-dir`, 8 ranks per node with 2,000 calls each")
+    for run, nodes in enumerate([205, 2048] * (1 if quick else 3)):
+        (folder / str(run)).mkdir()
+        time_round(folder / str(run), nodes)
+        shutil.rmtree(folder / str(run))
 
 
 def main():
-    benchmarks = {"dumps": bench_dumps, "node": bench_node, "scale": bench_scale}
+    benchmarks = {"dumps": bench_dumps, "node": bench_node, "scale": bench_scale, "round": bench_round}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("name", choices=benchmarks)
     parser.add_argument("--quick", action="store_true")

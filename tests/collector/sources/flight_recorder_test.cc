@@ -60,7 +60,7 @@ std::string DumpProblem(const std::string& bytes, const std::string& path = "tra
 TEST(FlightRecorder, CountersSpeakForARankWithoutEntries) {
   const auto ranks =
       MergedRanks({TraceOf(0, 41, 40, {{90, "nccl:all_reduce", 41}}), TraceOf(1, 40, 40, {})});
-  EXPECT_EQ(Describe(ranks[0].calls.at(0)), "AllReduce 6 x float16");
+  EXPECT_EQ(Describe(ranks[0].calls[0]), "AllReduce 6 x float16");
   EXPECT_EQ(ranks[0].memberships[0].collectives, (Sequence{.issued = 41, .completed = 40}));
   EXPECT_EQ(ranks[1].memberships[0].collectives, (Sequence{.issued = 40, .completed = 40}));
   EXPECT_EQ(ranks[1].launch.torch, (RankClaim{1, 2}));
@@ -72,14 +72,14 @@ TEST(FlightRecorder, WholeNumbersMayHaveAPoint) {
                          .collective = 1,
                          .inputs = "[[2.0, 3.0]]",
                          .outputs = "[[2.0, 3.0]]"};
-  EXPECT_EQ(Describe(MergedRanks({TraceOf(0, 1, 0, {entry})})[0].calls.at(0)),
+  EXPECT_EQ(Describe(MergedRanks({TraceOf(0, 1, 0, {entry})})[0].calls[0]),
             "AllReduce 6 x float16");
 }
 
 TEST(FlightRecorder, TheHooksCountersStartAtZero) {
   const auto ranks =
       MergedRanks({TraceOf(0, 40, 39, {{90, "nccl2:barrier", 41, 0, 40}}), TraceOf(1, 39, 39, {})});
-  EXPECT_EQ(Describe(ranks[0].calls.at(0)), "AllReduce 1");
+  EXPECT_EQ(Describe(ranks[0].calls[0]), "AllReduce 1");
   EXPECT_EQ(ranks[0].memberships[0].collectives, (Sequence{.issued = 41, .completed = 40}));
   EXPECT_EQ(ranks[1].memberships[0].collectives, (Sequence{.issued = 40, .completed = 40}));
 }
@@ -90,7 +90,7 @@ TEST(FlightRecorder, CountersThatMayCountSendsAreNotTrusted) {
   EXPECT_EQ(ranks[0].memberships[0].collectives, (Sequence{.issued = 4}));
   EXPECT_EQ(ranks[1].memberships[0].collectives, (Sequence{.issued_is_minimum = true}));
   EXPECT_EQ(ranks[1].memberships[1].collectives, (Sequence{.issued_is_minimum = true}));
-  EXPECT_EQ(ranks[0].calls.at(0).index, 0);
+  EXPECT_EQ(ranks[0].calls[0].index, 0);
   EXPECT_EQ(ranks[0].calls[0].peer, 1);
   EXPECT_TRUE(ranks[0].memberships[0].peers_incomplete);
 }
@@ -101,17 +101,17 @@ TEST(FlightRecorder, PairsAreCountedOnlyWhenNoRingHasWrapped) {
   auto ranks =
       MergedRanks({sender, TraceOf(1, 1, 1, {{0, "nccl:recv 1<-0", 0, 1, 1, "completed"}})});
   EXPECT_EQ(ranks[0].memberships[0].peers.at(0).sends, (Sequence{.issued = 2, .completed = 1}));
-  EXPECT_EQ(ranks[1].calls.at(0).index, 1);
+  EXPECT_EQ(ranks[1].calls[0].index, 1);
 
   ranks = MergedRanks({sender, TraceOf(1, 9, 9, {{8, "nccl:recv 1<-0", 0, 9, 9, "completed"}})});
   EXPECT_TRUE(ranks[0].memberships[0].peers.empty());
-  EXPECT_EQ(ranks[0].calls.at(1).index, 0);
+  EXPECT_EQ(ranks[0].calls[1].index, 0);
 }
 
 TEST(FlightRecorder, ArgumentsThatMayDifferAreLeftOut) {
   const auto described = [](const char* name, const char* inputs, const char* outputs) {
     return Describe(
-        MergedRanks({TraceOf(0, 1, 0, {{0, name, 1, 0, 1, "", inputs, outputs}})})[0].calls.at(0));
+        MergedRanks({TraceOf(0, 1, 0, {{0, name, 1, 0, 1, "", inputs, outputs}})})[0].calls[0]);
   };
   EXPECT_EQ(described("nccl:all_to_all", "[[8]]", "[[5]]"), "AlltoAll float16");
   EXPECT_EQ(described("nccl2:all_gather", "[[2]]", "[[2], [3]]"), "AllGather float16");
@@ -154,8 +154,8 @@ TEST(FlightRecorder, MembersThatAFinishedBatchLeftBehindAreDone) {
 TEST(FlightRecorder, TheHooksSendsAndReceivesInARowMayBeABatch) {
   const Process process = MergedRanks(
       {TraceOf(0, 1, -1, {{0, "nccl2:send 0->1", 0, 1, 0}, {1, "nccl2:recv 0<-1", 0, 2, 1}})})[0];
-  EXPECT_NE(process.calls.at(0).group, 0);
-  EXPECT_EQ(process.calls[0].group, process.calls.at(1).group);
+  EXPECT_NE(process.calls[0].group, 0);
+  EXPECT_EQ(process.calls[0].group, process.calls[1].group);
   EXPECT_THAT(process.losses, ::testing::ElementsAre(HasSubstr("taken for one batch")));
 }
 

@@ -39,7 +39,7 @@ TEST(Segment, ShowsCallsWithTheirStacksAndHistory) {
   EXPECT_EQ(FormatLocation(stack.native.at(0)), "libtrain.so+0x1234");
   const Membership& membership = process.memberships.at(0);
   EXPECT_EQ(membership.collectives.issued, 3);
-  EXPECT_EQ(membership.collectives.arguments.At(3)->count, 256);
+  EXPECT_EQ(membership.collectives.arguments().At(3)->count, 256);
   EXPECT_THAT(membership.site_counts, ElementsAre(SiteCount{0, 3}));
 }
 
@@ -58,10 +58,10 @@ TEST(Segment, BothFormatsGiveTheSameFrames) {
   chains.stacks[1].python = 19'999;
   chains.python_frames[19'999].caller = 200;
   chains.python_frames[200].caller = 1;
-  const Stack stack = *ReadImage(lists).stacks.at(0);
+  const Stack stack = *ReadImage(lists).stacks[0];
   const auto at_line = [](int line) { return ::testing::Field(&Frame::line, line); };
   EXPECT_THAT(stack.python, ElementsAre(at_line(9), at_line(8), at_line(7)));
-  EXPECT_EQ(*ReadImage(chains).stacks.at(0), stack);
+  EXPECT_EQ(*ReadImage(chains).stacks[0], stack);
 }
 
 TEST(Segment, TheUnusedEndOfASectionIsNotRead) {
@@ -116,7 +116,7 @@ TEST(Segment, CallsAheadOfTheCountersRaiseThem) {
   image.sequences[0].issued = image.sequences[0].accepted = 3;
   const Sequence sequence = ReadImage(image).memberships[0].collectives;
   EXPECT_EQ(sequence.issued, 5);
-  EXPECT_EQ(sequence.arguments.exact_through, 3);
+  EXPECT_EQ(sequence.arguments().exact_through, 3);
 }
 
 TEST(Segment, AFailedCallGivesItsIndexBack) {
@@ -194,7 +194,7 @@ TEST(Segment, FollowsABlockSizeThatDoubledDuringTheCopy) {
   for (const uint64_t index : {16, 8, 24}) {
     image.checkpoints.push_back({.version = 2, .sequence = 1, .prefix = {{index, 0}, index}});
   }
-  const History history = ReadImage(image).memberships[0].collectives.arguments;
+  const History history = ReadImage(image).memberships[0].collectives.arguments();
   EXPECT_EQ(history.block_size, 8);
   EXPECT_THAT(history.prefix_hashes, ElementsAre(8, 16));
 }

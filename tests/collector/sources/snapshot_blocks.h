@@ -1,48 +1,76 @@
 #pragma once
 
-#include <zstd.h>
-
 #include <cstring>
 #include <string>
 #include <vector>
+#include <utility>
 
+#include "collector/sources/snapshot/compression.h"
 #include "collector/sources/snapshot/layout.h"
 
 // Takes snapshots apart and seals them again, to reach what lies behind checksum and compression.
 namespace ncclspy::testing {
 
+// The frames of the detail come as blocks of the frame index's kind.
 struct PlainBlock {
   snapshot::BlockKind kind;
   std::string bytes;
 };
 
+template <typename Plain>
+Plain TakePlain(std::string_view& bytes) {
+  Plain plain;
+  std::memcpy(&plain, bytes.data(), sizeof plain);
+  bytes.remove_prefix(sizeof plain);
+  return plain;
+}
+
+inline std::string BytesOf(const auto& plain) {
+  return {reinterpret_cast<const char*>(&plain), sizeof plain};
+}
+
 inline std::vector<PlainBlock> UnsealSnapshot(std::string_view bytes) {
+  const auto take_frame = [&](size_t size) {
+    return snapshot::Uncompress(std::exchange(bytes, bytes.substr(size)).substr(0, size));
+  };
+  const auto header = TakePlain<snapshot::Header>(bytes);
   std::vector<PlainBlock> blocks;
-  for (bytes.remove_prefix(sizeof(snapshot::Header)); !bytes.empty();) {
-    snapshot::BlockHeader header;
-    std::memcpy(&header, bytes.data(), sizeof header);
-    const std::string_view stored = bytes.substr(sizeof header, header.stored_size);
-    std::string plain(ZSTD_getFrameContentSize(stored.data(), stored.size()), '\0');
-    ZSTD_decompress(plain.data(), plain.size(), stored.data(), stored.size());
-    blocks.push_back({header.kind, plain});
-    bytes.remove_prefix(sizeof header + stored.size());
+  std::string index;
+  while (bytes.size() > header.detail_size) {
+    const auto [kind, size] = TakePlain<snapshot::BlockHeader>(bytes);
+    (kind == snapshot::BlockKind::kFrameIndex ? index : blocks.emplace_back(PlainBlock{kind}).bytes) =
+        take_frame(size);
+  }
+  for (std::string_view rest = index; !rest.empty();) {
+    blocks.push_back({snapshot::BlockKind::kFrameIndex,
+                      take_frame(TakePlain<snapshot::FrameEntry>(rest).stored_size)});
   }
   return blocks;
 }
 
-inline std::string SealSnapshot(const std::vector<PlainBlock>& blocks) {
-  std::string body;
+inline std::string SealSnapshot(const std::vector<PlainBlock>& blocks,
+                                uint32_t format_version = snapshot::kFormatVersion) {
+  std::string summary, index, detail;
+  const auto add_block = [&](snapshot::BlockKind kind, const std::string& stored) {
+    summary += BytesOf(snapshot::BlockHeader{kind, static_cast<uint32_t>(stored.size())}) + stored;
+  };
   for (const auto& [kind, plain] : blocks) {
-    std::string stored(ZSTD_compressBound(plain.size()), '\0');
-    stored.resize(ZSTD_compress(stored.data(), stored.size(), plain.data(), plain.size(), 1));
-    const snapshot::BlockHeader header = {kind, static_cast<uint32_t>(stored.size())};
-    body.append(reinterpret_cast<const char*>(&header), sizeof header).append(stored);
+    const std::string stored = snapshot::Compress(plain);
+    if (kind != snapshot::BlockKind::kFrameIndex) {
+      add_block(kind, stored);
+      continue;
+    }
+    index += BytesOf(
+        snapshot::FrameEntry{static_cast<uint32_t>(stored.size()), snapshot::Checksum(stored)});
+    detail += stored;
   }
-  snapshot::Header header = {.format_version = snapshot::kFormatVersion,
-                             .body_size = body.size(),
-                             .body_checksum = snapshot::Checksum(body)};
+  if (!index.empty()) add_block(snapshot::BlockKind::kFrameIndex, snapshot::Compress(index));
+  snapshot::Header header = {.format_version = format_version,
+                             .body_size = summary.size() + detail.size(),
+                             .summary_checksum = snapshot::Checksum(summary),
+                             .detail_size = static_cast<uint32_t>(detail.size())};
   snapshot::kMagic.copy(header.magic, sizeof header.magic);
-  return body.insert(0, reinterpret_cast<const char*>(&header), sizeof header);
+  return BytesOf(header) + summary + detail;
 }
 
 }  // namespace ncclspy::testing

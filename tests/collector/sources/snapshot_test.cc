@@ -53,8 +53,8 @@ void ExpectAllFieldsStored() {
   auto count = [&](const auto&... fields) { stored = sizeof...(fields); };
   Record record;
   snapshot::Fields(count, record);
-  // Facets follow from the source, and witnesses from the folding of events.
-  constexpr size_t kDerived = requires { record.facets; } || std::is_same_v<Record, Event> ? 1 : 0;
+  // Facets follow from the source, `packed` from the reading, and witnesses from folding events.
+  constexpr size_t kDerived = requires { record.facets; } + requires { record.packed; } + std::is_same_v<Record, Event>;
   constexpr size_t kUnused = std::is_same_v<Record, Process> ? 1 : 0;
   EXPECT_EQ(stored + kDerived, DeclaredFields<Record>() + kUnused)
       << "add the new field to snapshot/fields.h: " << typeid(Record).name();
@@ -63,7 +63,7 @@ void ExpectAllFieldsStored() {
 TEST(Snapshot, StoresEveryFieldOfTheModel) {
   []<typename... Records>(const std::tuple<Records...>&) {
     (ExpectAllFieldsStored<Records>(), ...);
-  }(std::tuple<Process, Membership, Sequence, History, PeerTraffic, SiteCount, Gpu, Launch,
+  }(std::tuple<Process, Membership, Sequence, History, Histories, Digests, CallList::Chunk, PeerTraffic, SiteCount, Gpu, Launch,
                RankClaim, NcclError, Inspection, CurrentStack, Event, Circumstances,
                PythonException, SentSignal, Training, BackwardPass, ModuleTurn, Transport, LinkEnd,
                KernelCount, Timing, Times, StepTimes, SiteTimes, LaunchTotals>());
@@ -80,7 +80,7 @@ TEST(Snapshot, GivesBackWhatWasSaved) {
   EXPECT_EQ(process.unix_offset, -5);
   EXPECT_EQ(process.exit_status, 0);
   EXPECT_EQ(process.inspection->cpu_cores, 0.25);
-  EXPECT_EQ(*process.stacks.at(0), *saved.processes[0].stacks[0]);
+  EXPECT_EQ(*process.stacks[0], *saved.processes[0].stacks[0]);
   EXPECT_EQ(process.memberships.at(0).collectives, saved.processes[0].memberships[0].collectives);
   EXPECT_EQ(process.memberships[0].peers, saved.processes[0].memberships[0].peers);
   EXPECT_THAT(*process.memberships[0].global_ranks, ElementsAre(4, 9));
@@ -113,7 +113,7 @@ TEST(Snapshot, GivesBackRandomCallsAcrossBlocks) {
                    below(256)};
       call.result = below(128);
       call.from_graph = below(2);
-      saved.processes.back().calls.push_back(call);
+      saved.processes.back().calls.Edit().push_back(call);
     }
   }
   const std::string bytes = EncodeSnapshot(saved);
@@ -126,7 +126,7 @@ TEST(Snapshot, FilesShareTheirStacks) {
   Pools pools;
   const Evidence first = DecodeSnapshots(EncodeSnapshot(SampleEvidence(0)), "a", &pools);
   const Evidence second = DecodeSnapshots(EncodeSnapshot(SampleEvidence(1)), "b", &pools);
-  EXPECT_EQ(first.processes.at(0).stacks.at(0), second.processes.at(0).stacks.at(0));
+  EXPECT_EQ(first.processes.at(0).stacks[0], second.processes.at(0).stacks[0]);
 }
 
 TEST(Snapshot, EveryTruncationAndFlippedByteIsAGap) {
@@ -134,9 +134,7 @@ TEST(Snapshot, EveryTruncationAndFlippedByteIsAGap) {
   for (size_t at = 0; at < sound.size(); ++at) {
     std::string flipped = sound;
     flipped[at] ^= 4;
-    const bool reserved =
-        at >= offsetof(snapshot::Header, reserved) && at < sizeof(snapshot::Header);
-    for (const std::string& bytes : {sound.substr(0, at), reserved ? "" : flipped}) {
+    for (const std::string& bytes : {sound.substr(0, at), flipped}) {
       const Evidence read = Reread(bytes);
       ASSERT_TRUE(read.empty()) << at;
       ASSERT_THAT(read.gaps, ElementsAre(HasSubstr("Skipped saved: ")));
@@ -149,12 +147,15 @@ TEST(Snapshot, ACutOneDoesNotHideThoseAfterIt) {
   const Evidence read = Reread(sound + sound.substr(0, 90) + sound + sound);
   EXPECT_EQ(read.processes.size(), 3);
   EXPECT_THAT(read.gaps, ElementsAre(HasSubstr("part 2 of saved")));
+  const Evidence cut_in_detail = Reread(sound.substr(0, sound.size() - 5) + sound);
+  EXPECT_EQ(cut_in_detail.processes.size(), 1);
+  EXPECT_THAT(cut_in_detail.gaps, ElementsAre(HasSubstr("part 1 of saved")));
 }
 
 TEST(Snapshot, ANewerFormatIsNamed) {
   std::string bytes = EncodeSnapshot(SampleEvidence());
-  bytes[offsetof(snapshot::Header, format_version)] = 2;
-  EXPECT_THAT(Reread(bytes).gaps, ElementsAre(AllOf(HasSubstr("format 2"), HasSubstr("format 1"))));
+  bytes[offsetof(snapshot::Header, format_version)] = 3;
+  EXPECT_THAT(Reread(bytes).gaps, ElementsAre(AllOf(HasSubstr("format 3"), HasSubstr("format 2"))));
 }
 
 TEST(Snapshot, PassesOverLaterFieldsAndBlocksAndDefaultsMissingFields) {

@@ -20,12 +20,12 @@ Process SavedAndRead(const std::string& segment) {
 
 TEST(Timing, SurvivesASnapshotWithoutItsOpenWindow) {
   const Process process = SavedAndRead(SegmentBytes(ImageWithSteps()));
-  const Times& times = process.timing.gpu;
+  const Times& times = process.timing->gpu;
   EXPECT_EQ(times.counted_by, CountedBy::kOptimizerSteps);
   ASSERT_EQ(times.latest.size(), 20);
   EXPECT_EQ(times.latest.back().wait, 100 * kMillisecond);
   EXPECT_EQ(times.sites.at(0).recent.size(), 3);
-  EXPECT_EQ(process.stacks.at(times.sites[0].stack)->site, 11);
+  EXPECT_EQ(process.stacks[times.sites[0].stack]->site, 11);
 }
 
 TEST(Timing, AWindowThatWasCopiedWhileBeingWidenedCountsOnce) {
@@ -34,7 +34,7 @@ TEST(Timing, AWindowThatWasCopiedWhileBeingWidenedCountsOnce) {
   image.step_windows.back().steps = 4;
   uint64_t steps = 0;
   const Process process = SavedAndRead(SegmentBytes(image));
-  for (const StepTimes& window : process.timing.host.windows) steps += window.steps;
+  for (const StepTimes& window : process.timing->host.windows) steps += window.steps;
   EXPECT_EQ(steps, 20);
 }
 
@@ -52,7 +52,7 @@ TEST(Timing, ASegmentFromBeforeItHasNoneAndKeepsItsShorterLinks) {
   const LinkEnd link = process.memberships[0].transport.value().sends.at(0);
   EXPECT_EQ(link.done, 5);
   EXPECT_EQ(link.in_flight, 0);
-  EXPECT_TRUE(process.timing.host.latest.empty());
+  EXPECT_TRUE(process.timing->host.latest.empty());
 }
 
 }  // namespace

@@ -4,6 +4,8 @@
 
 #include <string>
 #include <vector>
+#include <algorithm>
+#include <iterator>
 
 #include "collector/model/process.h"
 
@@ -23,7 +25,7 @@ struct LogRoster {
 inline void AddLoggedMembership(Process& process, Membership membership, std::vector<Call> calls) {
   if (process.memberships.size() >= kNoMembership) return;
   for (Call& call : calls) call.membership = process.memberships.size();
-  process.calls.insert(process.calls.end(), calls.begin(), calls.end());
+  std::ranges::copy(calls, std::back_inserter(process.calls.Edit()));
   process.memberships.push_back(std::move(membership));
 }
 

@@ -49,7 +49,7 @@ TEST(Exceptions, AHandlerInWhichTheWholeJobRunsSaysNothing) {
   job.AllReduce({1, 2}, 10, 1000);
   job.AllReduce({0}, 40);
   for (const int rank : {1, 2}) {
-    for (Call& call : job.at(rank).calls) call.in_handler = true;
+    for (Call& call : job.at(rank).calls.Edit()) call.in_handler = true;
   }
   ExpectVerdict(job.Judge(), Kind::kMismatch, {0});
 }

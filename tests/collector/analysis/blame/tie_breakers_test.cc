@@ -110,8 +110,8 @@ TEST(TieBreakers, ALineWhoseSizesComeFromTheDataStillHasItsUsualOperation) {
     JobScript job = JobWithSizesFromData();
     job.AllReduce(job.everyone, 10, 73);
     Process& process = job.at(culprit);
-    process.calls.back().op = Op::kAllGather;
-    process.memberships[0].collectives.arguments.departures.back().call.op = Op::kAllGather;
+    process.calls.Edit().back().op = Op::kAllGather;
+    process.memberships[0].collectives.EditHistories().arguments.departures.back().call.op = Op::kAllGather;
     ExpectVerdict(job.Judge(), Kind::kMismatch, {culprit});
   }
 }
@@ -126,7 +126,7 @@ TEST(TieBreakers, SizesThatVaryWithOnePeerAreNotFixedForAnother) {
       job.Transfer(0, Op::kSend, 2, 30, varies ? step : 5);
       job.Transfer(2, Op::kRecv, 0, 40, varies ? step : 5);
     }
-    for (const int rank : job.everyone) job.at(rank).calls.clear();  // Only history is left.
+    for (const int rank : job.everyone) job.at(rank).calls.Edit().clear();  // Only history is left.
     ExpectVerdict(job.Judge(), Kind::kMismatch, varies ? Ranks{} : Ranks{0});
   }
 }

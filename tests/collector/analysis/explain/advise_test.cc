@@ -103,7 +103,7 @@ TEST_F(Advising, ARankThatGetsToTheEpochsEndTooSoon) {
 
 TEST_F(Advising, JoinOnlyForAJobWithDdp) {
   for (const int rank : job_.everyone) {
-    for (StackRef& stack : job_.at(rank).stacks)
+    for (StackRef& stack : job_.at(rank).stacks.Edit())
       stack = std::make_shared<Stack>(Stack{stack->site, stack->python});
   }
   job_.AllReduce({1}, 30, 5);

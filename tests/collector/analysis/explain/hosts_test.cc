@@ -74,10 +74,10 @@ TEST_F(HostsTest, DeviceReportsAloneConvictNobody) {
               IsFault(kind));
   };
   expect_no_change(Kind::kHealthy, {}, {});
-  job_.at(0).calls.back().progress = Progress::kStarted;
+  job_.at(0).calls.Edit().back().progress = Progress::kStarted;
   job_.Wait(60);
   expect_no_change(Kind::kStalled, {}, {});
-  job_.at(0).calls.back().progress = Progress::kDone;
+  job_.at(0).calls.Edit().back().progress = Progress::kDone;
   job_.Kill({0});
   job_.AllReduce({1, 2, 3, 4, 5}, 10, 1000);
   job_.Wait(60);

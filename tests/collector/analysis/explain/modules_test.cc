@@ -15,7 +15,7 @@ class FsdpModules : public testing::Test {
   void Reduce(const Ranks& ranks, const std::vector<std::string>& modules) {
     for (const std::string& module : modules) {
       for (const int rank : ranks) {
-        Training& training = job_.at(rank).training;
+        Training& training = job_.at(rank).training.Edit();
         training.module_turns.push_back(
             {job_.now + 1, static_cast<uint32_t>(training.module_names.size()), 1});
         training.module_names.push_back(module);

@@ -53,7 +53,7 @@ TEST(Steps, AreLeftOutWhenThePassesAreNoLongerOnRecord) {
   job.AllReduce({0, 2}, 40, 6);
   job.Steps(3);
   for (const int rank : job.everyone) {
-    auto& passes = job.at(rank).training.passes;
+    auto& passes = job.at(rank).training.Edit().passes;
     passes.erase(passes.begin(), passes.end() - 2);
   }
   const Verdict verdict = job.JudgeHang();

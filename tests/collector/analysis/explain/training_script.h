@@ -18,7 +18,7 @@ class TrainingScript : public JobScript {
   void BeginBackward(const Ranks& ranks) {
     now += kMillisecond;
     for (const int rank : ranks) {
-      std::vector<BackwardPass>& passes = at(rank).training.passes;
+      std::vector<BackwardPass>& passes = at(rank).training.Edit().passes;
       const BackwardPass last = passes.empty() ? BackwardPass{} : passes.back();
       passes.push_back({last.number + 1, last.steps_before + (last.stepped != 0), now});
     }
@@ -31,7 +31,7 @@ class TrainingScript : public JobScript {
 
   void OptimizerStep(const Ranks& ranks) {
     now += kMillisecond;
-    for (const int rank : ranks) at(rank).training.passes.back().stepped = now;
+    for (const int rank : ranks) at(rank).training.Edit().passes.back().stepped = now;
   }
 
   void Steps(int count, int passes_per_step = 1) {

@@ -12,12 +12,12 @@ Process DumpOf(JobScript& job, int rank, uint64_t done) {
                .sampled = job.now,
                .calls = recorded.calls,
                .stacks = recorded.stacks};
-  for (Call& call : dump.calls) {
+  for (Call& call : dump.calls.Edit()) {
     call.entered -= 5000;
     call.thread = call.stream = 0;
     call.progress = call.index <= done ? Progress::kDone : Progress::kUnfinished;
   }
-  dump.started = dump.calls.front().entered;
+  dump.started = dump.calls[0].entered;
   dump.memberships = {{.id = "pg:0",
                        .size = recorded.launch.torch.world_size,
                        .rank = rank,
@@ -89,7 +89,7 @@ TEST(MergedSources, CallsOnGlooDoNotOutrunADumpOfNccls) {
   JobScript job = HungOn(3);
   Evidence evidence = WithDumps(job, 2, 6);
   Process& process = evidence.processes[0];
-  process.calls.push_back({.index = 1,
+  process.calls.Edit().push_back({.index = 1,
                            .entered = process.calls.back().entered + kMillisecond,
                            .membership = static_cast<uint16_t>(process.memberships.size()),
                            .op = Op::kBarrier,

@@ -38,7 +38,7 @@ void WaitToJoin(JobScript& job, int rank, const std::string& id) {
   Process& process = job.at(rank);
   process.memberships.push_back(
       {.id = id, .size = 4, .rank = rank, .state = CommState::kCreating, .created = job.now});
-  process.calls.push_back(
+  process.calls.Edit().push_back(
       {.entered = job.now, .membership = 0, .op = Op::kInit, .outcome = Outcome::kInCall});
 }
 

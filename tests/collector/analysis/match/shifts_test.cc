@@ -13,7 +13,7 @@ TEST(Shifts, TransfersWithRecordsAndNoCountersRaiseNoAlarm) {
     transfer.op = rank == 0 ? Op::kSend : Op::kRecv;
     transfer.peer = 1 - rank;
     transfer.index = 1;
-    job.at(rank).calls.push_back(transfer);
+    job.at(rank).calls.Edit().push_back(transfer);
   }
   ExpectVerdict(job.Judge(), Kind::kHealthy, {});
 }
@@ -53,8 +53,8 @@ TEST(Shifts, ARootThatRotatesBetweenTwoLinesIsNoShift) {
     job.AllReduce({root}, 1);
     job.AllReduce({1 - root}, 2);
     for (Process& process : job.evidence.processes) {
-      for (Call* call : {&process.calls.back(),
-                         &process.memberships[0].collectives.arguments.departures.back().call}) {
+      for (Call* call : {&process.calls.Edit().back(),
+                         &process.memberships[0].collectives.EditHistories().arguments.departures.back().call}) {
         call->op = Op::kBroadcast;
         call->peer = root;
       }

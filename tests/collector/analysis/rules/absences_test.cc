@@ -16,7 +16,7 @@ TEST(Absences, ARankThatMadeTheAwaitedCallOneEarlierIsNotCertainlyMissing) {
     job.at(1).liveness = Liveness::kExited;
     job.at(1).exit_status = 0;
     // Without a history of sites, one call is too little to show a shift.
-    for (const int rank : job.everyone) job.at(rank).memberships[0].collectives.sites = {};
+    for (const int rank : job.everyone) job.at(rank).memberships[0].collectives.EditHistories().sites = {};
     job.Wait(60);
     ExpectVerdict(job.Judge(), Kind::kMissing, {1});
     EXPECT_EQ(job.Judge().confidence, made_it ? Confidence::kLikely : Confidence::kCertain);
@@ -71,7 +71,7 @@ TEST(Absences, ARankWhoseLastCallWasACopyToItselfIsStillNamed) {
   job.Train(5);
   job.Transfer(1, Op::kSend, 1, 30, 8);
   job.Transfer(1, Op::kRecv, 1, 31, 8);
-  job.at(1).calls.back().group = job.at(1).calls.end()[-2].group = 1;
+  job.at(1).calls.Edit().back().group = job.at(1).calls.Edit().end()[-2].group = 1;
   job.AllReduce({0, 2}, 10, 1000);
   job.Wait(60);
   ExpectVerdict(job.Judge(), Kind::kMissing, {1});

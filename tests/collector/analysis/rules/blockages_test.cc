@@ -156,7 +156,7 @@ TEST(Blockages, AGpuThatMayBeInABroadcastWithoutEventsIsNotBlamed) {
     job.transport(2).kernels = {{0, Pattern::kRing, 9, 9, 9, job.now}};
     for (Process& process : job.evidence.processes) {
       process.nccl_version = version;
-      process.calls[8].op = Op::kBroadcast;
+      process.calls.Edit()[8].op = Op::kBroadcast;
     }
     const Diagnosis diagnosis = job.After(20);
     EXPECT_EQ(diagnosis.verdict.culprits, version == 23007 ? Ranks{} : Ranks{2});
@@ -168,7 +168,7 @@ TEST(Blockages, KernelsAreNotTrustedOnceGraphsAndDirectCallsMix) {
   StarvedRing job;
   job.transport(2).kernels = {{0, Pattern::kRing, 9, 9, 9, job.now}};
   job.at(2).nccl_version = 22809;
-  job.at(2).calls[3].from_graph = true;
+  job.at(2).calls.Edit()[3].from_graph = true;
   const Diagnosis diagnosis = job.After(20);
   ExpectNoPlace(diagnosis);
   EXPECT_THAT(diagnosis, HasGap("CUDA graphs and direct calls"));
@@ -177,7 +177,7 @@ TEST(Blockages, KernelsAreNotTrustedOnceGraphsAndDirectCallsMix) {
 TEST(Blockages, KernelsThatALeavingRankLeftUnfinishedAreAStallWithoutAPlace) {
   StarvedRing job;
   job.LoseSends(2);
-  job.at(2).calls.back().entered = ++job.now;
+  job.at(2).calls.Edit().back().entered = ++job.now;
   job.at(2).liveness = Liveness::kExited;
   job.at(2).last_alive = job.now;
   const Diagnosis diagnosis = job.After(60);
@@ -259,7 +259,7 @@ TEST(Blockages, AGpuThatIsInAnotherCommunicatorsKernelIsNotBlamedForOneItHasNotS
 TEST(Blockages, AStallWithoutCountersSaysHowToGetThem) {
   JobScript job(2);
   job.Train(5);
-  job.at(0).calls.back().progress = Progress::kStarted;
+  job.at(0).calls.Edit().back().progress = Progress::kStarted;
   job.Wait(60);
   EXPECT_THAT(job.Judge().next_step, HasSubstr("NCCLSPY_TRANSPORT=1"));
 }

@@ -62,7 +62,7 @@ class Pairs : public JobScript {
       const int first = second_rank_swaps && rank % 2 == 1 ? 2 : 1;
       for (const int stream : {first, 3 - first}) {
         AllReduce({rank}, stream, 1, IdOf(pair, stream));
-        at(rank).calls.back().stream = stream;
+        at(rank).calls.Edit().back().stream = stream;
       }
     }
   }

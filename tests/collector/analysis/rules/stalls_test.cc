@@ -8,7 +8,7 @@ namespace {
 TEST(Stalls, ARankThatFinishedItsQueueAndLeftDoesNotHideAStall) {
   JobScript job(2);
   job.Train(5);
-  job.at(0).calls.back().progress = Progress::kStarted;
+  job.at(0).calls.Edit().back().progress = Progress::kStarted;
   job.Wait(0.8);
   job.at(1).gpu_moved = job.at(1).last_alive = job.now;
   job.at(1).liveness = Liveness::kExited;
@@ -19,8 +19,8 @@ TEST(Stalls, ARankThatFinishedItsQueueAndLeftDoesNotHideAStall) {
 TEST(Stalls, TheReportSaysWhoFinishedWhoDidNotAndOfWhomThatIsNotKnown) {
   JobScript job(4);
   job.Train(5);
-  job.at(0).calls.back().progress = job.at(3).calls.back().progress = Progress::kStarted;
-  job.at(1).calls.back().progress = Progress::kDone;
+  job.at(0).calls.Edit().back().progress = job.at(3).calls.Edit().back().progress = Progress::kStarted;
+  job.at(1).calls.Edit().back().progress = Progress::kDone;
   job.at(1).memberships[0].collectives.completed = 10;
   job.Wait(60);
   const Diagnosis diagnosis = JobScript::DiagnosisOf(job.Sample());

@@ -242,7 +242,7 @@ Diagnosis DiagnosisOfBoth(const TrainingPlan& of_hosts, const TrainingPlan& of_g
   Evidence evidence = Train(of_hosts).job.Record(false);
   const Evidence gpus = Train(of_gpus).job.Record(true);
   for (size_t i = 0; i < gpus.processes.size(); ++i)
-    evidence.processes[i].timing.gpu = gpus.processes[i].timing.gpu;
+    evidence.processes[i].timing.Edit().gpu = gpus.processes[i].timing->gpu;
   return JobScript::DiagnosisOf(evidence);
 }
 

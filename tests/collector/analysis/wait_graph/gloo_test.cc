@@ -45,7 +45,7 @@ TEST(Gloo, ATimeoutBlamesTheAbsentRankWhicheverWaiterExitsFirst) {
     JobScript job = WithGloo(3);
     job.GlooAllReduce({0, 2}, 50);
     job.Wait(4);
-    for (const int rank : {0, 2}) job.at(rank).calls.back().outcome = Outcome::kFailed;
+    for (const int rank : {0, 2}) job.at(rank).calls.Edit().back().outcome = Outcome::kFailed;
     job.Kill({quickest});
     job.at(quickest).liveness = Liveness::kExited;
     job.at(quickest).exit_status = 1;
