@@ -29,6 +29,9 @@ ncclspy_layer(sources ncclspy_base PkgConfig::archive PkgConfig::dw PkgConfig::r
 # These see every line of a log, and in a large batch GCC stops inlining their small helpers.
 set_source_files_properties(sources/log/lines/line_prefix.cc sources/log/lines/line_splitter.cc
                             PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+# Likewise for every entry of a dump.
+set_source_files_properties(sources/flight_recorder/dump.cc sources/flight_recorder/pickle.cc
+                            PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 ncclspy_layer(analysis ncclspy_model)
 ncclspy_layer(report ncclspy_model nlohmann_json::nlohmann_json)
 ncclspy_layer(operate ncclspy_sources ncclspy_analysis ncclspy_report ${CMAKE_DL_LIBS})

@@ -6,9 +6,11 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
 #include "collector/sources/flight_recorder/document.h"
+#include "collector/sources/flight_recorder/entry_fields.h"
 #include "collector/sources/flight_recorder/frames.h"
 #include "collector/sources/flight_recorder/operation.h"
 #include "collector/sources/flight_recorder/own_rank.h"
+#include "collector/sources/flight_recorder/value_cache.h"
 #include "collector/sources/normalise.h"
 
 namespace ncclspy::flight_recorder {
@@ -16,20 +18,11 @@ namespace {
 
 constexpr size_t kLongestName = 256;
 
-// JSON dumps hold some numbers as text.
-int64_t NumberIn(const Value& value, int64_t otherwise = -1) {
-  if (value.kind == Value::Kind::kNumber) return value.number;
-  const std::string_view text = value.text().substr(0, 20);
-  std::from_chars(text.data(), text.data() + text.size(), otherwise);
-  return otherwise;
+int64_t NumberInText(std::string_view text) {
+  int64_t number = -1;
+  std::from_chars(text.data(), text.data() + std::min<size_t>(text.size(), 20), number);
+  return number;
 }
-
-int64_t CountIn(const Value& value, int64_t otherwise = 0) {
-  const int64_t number = NumberIn(value);
-  return number < 0 || number >= int64_t{1} << 56 ? otherwise : number;
-}
-
-std::string_view NameIn(const Value& value) { return value.text().substr(0, kLongestName); }
 
 // The numbers in a text such as "[0, 4, 8]" or "2.27.3", or none if one is too large.
 std::vector<int> NumbersIn(std::string_view text) {
@@ -43,14 +36,14 @@ std::vector<int> NumbersIn(std::string_view text) {
   return numbers;
 }
 
-int NcclVersionIn(const Value& value) {
-  const std::vector<int> parts = NumbersIn(NameIn(value));
+int NcclVersionIn(std::string_view text) {
+  const std::vector<int> parts = NumbersIn(text);
   const bool plain = parts.size() == 3 && std::ranges::max(parts) < 100;
   return plain ? parts[0] * 10000 + parts[1] * 100 + parts[2] : 0;
 }
 
-void CheckDumpVersion(const Value& version) {
-  const std::string_view text = version.text().substr(0, 16);
+void CheckDumpVersion(std::string_view version) {
+  const std::string_view text = version.substr(0, 16);
   if (text.empty()) throw BadInput("it is not a Flight Recorder dump, as it has no version");
   if (!text.starts_with("2.")) {
     throw BadInput(absl::StrCat("it is a Flight Recorder dump of version ", std::string(text),
@@ -64,31 +57,47 @@ class DumpParser {
       : document_(document),
         pools_(pools),
         dump_(dump),
+        field_finder_(document),
         stacks_(document, pools.stacks, dump.stacks) {}
 
   void Parse() {
-    Value version, config, status, entries;
-    document_.ForEachField(document_.root, [&](std::string_view key, const Value& value) {
+    Value version = {}, config = {}, status = {}, entries = {};
+    document_.ForEachField(document_.root, [&](std::string_view key, Value value) {
       if (key == "version") version = value;
       if (key == "pg_config") config = value;
       if (key == "pg_status") status = value;
       if (key == "entries") entries = value;
       if (key == "nccl_version" || key == "comm_lib_version")
-        dump_.nccl_version = NcclVersionIn(value);
+        dump_.nccl_version = NcclVersionIn(NameIn(value));
     });
-    CheckDumpVersion(version);
+    CheckDumpVersion(document_.Text(version));
     if (!config.is_container() && !entries.is_container()) {
       throw BadInput("it is not a Flight Recorder dump, as it has neither groups nor entries");
     }
-    document_.ForEachField(config, [&](auto name, const Value& fields) { AddGroup(name, fields); });
-    document_.ForEachField(status, [&](auto id, const Value& fields) { AddCounters(id, fields); });
+    document_.ForEachField(config, [&](auto name, Value fields) { AddGroup(name, fields); });
+    document_.ForEachField(status, [&](auto id, Value fields) { AddCounters(id, fields); });
     const std::span<const Value> list = document_.List(entries);
     document_.Spend(list.size() * sizeof(Entry));
     dump_.entries.reserve(list.size());
-    for (const Value& fields : list) AddEntry(fields);
+    for (const Value entry : list) AddEntry(field_finder_.Find(entry));
   }
 
  private:
+  // JSON dumps hold some numbers as text.
+  int64_t NumberIn(Value value) const {
+    if (value.kind() == Value::Kind::kText) return NumberInText(document_.Text(value));
+    return document_.Number(value, -1);
+  }
+
+  int64_t CountIn(Value value, int64_t otherwise = 0) const {
+    const int64_t number = NumberIn(value);
+    return number < 0 || number >= int64_t{1} << 56 ? otherwise : number;
+  }
+
+  std::string_view NameIn(Value value) const {
+    return document_.Text(value).substr(0, kLongestName);
+  }
+
   uint16_t GroupNamed(std::string_view name) {
     name = name.substr(0, kLongestName);
     const auto [known, is_new] = group_places_.try_emplace(name, dump_.groups.size());
@@ -100,50 +109,48 @@ class DumpParser {
     return known->second;
   }
 
-  void AddGroup(std::string_view name, const Value& fields) {
+  void AddGroup(std::string_view name, Value fields) {
     Group& group = dump_.groups[GroupNamed(name)];
-    document_.ForEachField(fields, [&](std::string_view key, const Value& value) {
+    document_.ForEachField(fields, [&](std::string_view key, Value value) {
       if (key == "desc") group.description = NameIn(value);
       if (key != "ranks") return;
       std::string listed;  // PyTorch writes text, but tools that rewrite dumps make it a list.
-      for (const Value& rank : document_.List(value)) absl::StrAppend(&listed, NumberIn(rank), ",");
-      const std::string_view text = listed.empty() ? value.text() : listed;
+      for (const Value rank : document_.List(value)) absl::StrAppend(&listed, NumberIn(rank), ",");
+      const std::string_view text = listed.empty() ? document_.Text(value) : listed;
       document_.Spend(text.size() / 4);
       group.ranks = pools_.rank_lists.Get(ContentHash(text), [&] { return NumbersIn(text); });
       if (group.ranks->empty()) group.ranks = nullptr;
     });
   }
 
-  void AddCounters(std::string_view id, const Value& fields) {
-    Counters& counters = dump_.counters[NumberIn(Value::Text(id))];
-    document_.ForEachField(fields, [&](std::string_view key, const Value& value) {
+  void AddCounters(std::string_view id, Value fields) {
+    Counters& counters = dump_.counters[NumberInText(id)];
+    document_.ForEachField(fields, [&](std::string_view key, Value value) {
       if (key == "last_enqueued_collective") counters.enqueued = CountIn(value, -1);
       if (key == "last_completed_collective") counters.completed = CountIn(value, -1);
     });
   }
 
   // Returns whether every size could be read.
-  bool ReadTensors(const Value& sizes, const Value& dtypes, std::vector<Tensor>& tensors) {
+  bool ReadTensors(Value sizes, Value dtypes, std::vector<Tensor>& tensors) {
     tensors.clear();
     const std::span<const Value> names = document_.List(dtypes);
-    for (const Value& shape : document_.List(sizes)) {
+    for (const Value shape : document_.List(sizes)) {
       document_.Spend(sizeof(Tensor));
       Tensor tensor = {.count = 1};
-      for (const Value& extent : document_.List(shape)) {
+      for (const Value extent : document_.List(shape)) {
         const int64_t length = CountIn(extent, -1);
         if (length < 0) return false;
         tensor.count *= length;
       }
-      if (tensors.size() < names.size())
-        tensor.dtype = ParseTensorType(names[tensors.size()].text());
+      if (tensors.size() < names.size()) {
+        const Value name = names[tensors.size()];
+        tensor.dtype =
+            types_by_name_.Get(name, [&] { return ParseTensorType(document_.Text(name)); });
+      }
       tensors.push_back(tensor);
     }
     return true;
-  }
-
-  std::string_view TextAt(const Value& list, size_t position) {
-    const std::span<const Value> items = document_.List(list);
-    return position < items.size() ? NameIn(items[position]) : "";
   }
 
   uint8_t ThreadNumber(std::string_view id) {
@@ -152,71 +159,50 @@ class DumpParser {
     return number <= 0xff ? number : 0;
   }
 
-  void AddEntry(const Value& fields) {
-    Entry entry;
-    Value group, name, state, local_id, input_sizes, output_sizes, input_dtypes, output_dtypes;
-    document_.ForEachField(fields, [&](std::string_view key, const Value& value) {
-      if (key == "frames")
-        entry.call.stack = stacks_.Place(value);
-      else if (key == "record_id")
-        entry.record_id = CountIn(value);
-      else if (key == "pg_id")
-        local_id = value;
-      else if (key == "process_group")
-        group = value;
-      else if (key == "thread_id")
-        entry.call.thread = ThreadNumber(NameIn(value));
-      else if (key == "collective_seq_id")
-        entry.collective_seq = CountIn(value);
-      else if (key == "p2p_seq_id")
-        entry.p2p_seq = CountIn(value);
-      else if (key == "op_id")
-        entry.op_id = CountIn(value);
-      else if (key == "profiling_name")
-        name = value;
-      else if (key == "time_created_ns")
-        entry.call.entered = std::clamp<Nanos>(NumberIn(value), 0, Nanos{1} << 62);
-      else if (key == "input_sizes")
-        input_sizes = value;
-      else if (key == "output_sizes")
-        output_sizes = value;
-      else if (key == "input_dtypes")
-        input_dtypes = value;
-      else if (key == "output_dtypes")
-        output_dtypes = value;
-      else if (key == "state")
-        state = value;
-      else if (key == "retired")
-        entry.retired = NumberIn(value) > 0;
-      else if (key == "is_p2p")
-        entry.is_p2p = NumberIn(value) > 0;
-      else if (key == "timeout_ms")
-        NoteTimeout(CountIn(value));
-    });
-    if (name.text().empty() || !group.is_container()) {
+  void AddEntry(const EntryFields& fields) {
+    const std::string_view name = NameIn(fields.profiling_name);
+    if (name.empty() || !fields.process_group.is_container()) {
       throw BadInput("it has an entry without a profiling name or a process group");
     }
-    const Operation operation = ParseOperation(NameIn(name));
-    if (!ReadTensors(input_sizes, input_dtypes, inputs_) ||
-        !ReadTensors(output_sizes, output_dtypes, outputs_)) {
+    Entry& entry = dump_.entries.emplace_back();
+    entry.call.stack = stacks_.Place(fields.frames);
+    entry.call.thread = threads_by_id_.Get(fields.thread_id,
+                                           [&] { return ThreadNumber(NameIn(fields.thread_id)); });
+    entry.call.entered = std::clamp<Nanos>(NumberIn(fields.time_created_ns), 0, Nanos{1} << 62);
+    if (fields.record_id.kind() != Value::Kind::kAbsent)
+      entry.record_id = CountIn(fields.record_id);
+    entry.collective_seq = CountIn(fields.collective_seq_id);
+    entry.p2p_seq = CountIn(fields.p2p_seq_id);
+    entry.op_id = CountIn(fields.op_id);
+    entry.retired = NumberIn(fields.retired) > 0;
+    NoteTimeout(CountIn(fields.timeout_ms));
+
+    const Operation operation =
+        operations_by_name_.Get(fields.profiling_name, [&] { return ParseOperation(name); });
+    if (!ReadTensors(fields.input_sizes, fields.input_dtypes, inputs_) ||
+        !ReadTensors(fields.output_sizes, fields.output_dtypes, outputs_)) {
       inputs_.clear();
       outputs_.clear();
     }
     entry.list = dump_.Keep(FillArguments(operation, inputs_, outputs_, entry.call));
     entry.is_share = operation.is_share;
-    entry.is_p2p |= IsSendOrRecv(operation.op);
+    entry.is_p2p = NumberIn(fields.is_p2p) > 0 || IsSendOrRecv(operation.op);
     entry.closes_batch = operation.closes_batch;
     entry.recorder = operation.recorder;
+    const std::string_view state = document_.Text(fields.state);
     // Without timing there is no start event, so "scheduled" work may have started.
-    entry.call.progress = state.text() == "completed" ? Progress::kDone
-                          : state.text() == "started" ? Progress::kStarted
-                                                      : Progress::kUnfinished;
-    entry.call.membership = GroupNamed(TextAt(group, 0));
+    entry.call.progress = state == "completed" ? Progress::kDone
+                          : state == "started" ? Progress::kStarted
+                                               : Progress::kUnfinished;
+
+    const std::span<const Value> group = document_.List(fields.process_group);
+    const Value group_name = group.empty() ? Value{} : group[0];
+    entry.call.membership =
+        groups_by_name_.Get(group_name, [&] { return GroupNamed(NameIn(group_name)); });
     Group& owner = dump_.groups[entry.call.membership];
-    if (owner.description.empty()) owner.description = TextAt(group, 1);
+    if (owner.description.empty() && group.size() > 1) owner.description = NameIn(group[1]);
     if (operation.own_rank >= 0) owner.own_rank = operation.own_rank;
-    owner.local_id = NumberIn(local_id);
-    dump_.entries.push_back(entry);
+    owner.local_id = NumberIn(fields.pg_id);
   }
 
   void NoteTimeout(uint64_t milliseconds) {
@@ -227,10 +213,15 @@ class DumpParser {
   Document& document_;
   Pools& pools_;
   Dump& dump_;
+  EntryFieldFinder field_finder_;
   StackCollector stacks_;
   std::vector<Tensor> inputs_, outputs_;  // Of the entry being read.
   absl::flat_hash_map<std::string_view, uint16_t> group_places_;
   absl::flat_hash_map<std::string_view, size_t> thread_numbers_;
+  ValueCache<Operation> operations_by_name_;
+  ValueCache<DataType> types_by_name_;
+  ValueCache<uint16_t> groups_by_name_;
+  ValueCache<uint8_t> threads_by_id_;
 };
 
 }  // namespace

@@ -36,34 +36,41 @@ StackCollector::StackCollector(Document& document, Pool<Stack>& pool, std::vecto
       stacks_(stacks),
       frame_prints_(document.container_count()) {}
 
-uint32_t StackCollector::Place(const Value& frames) {
+uint32_t StackCollector::Place(Value frames) {
   constexpr size_t kMostFrames = 1024;
   std::span<const Value> list = document_.List(frames);
   list = list.first(std::min(list.size(), kMostFrames));
   if (list.empty()) return kNoStack;
+  // A pickle stores each frame once, so a stack that recurs is the same values again.
+  const absl::string_view values(reinterpret_cast<const char*>(list.data()), list.size_bytes());
+  const auto [known, is_new] = places_by_values_.try_emplace(values);
+  if (is_new) known->second = PlaceByContent(list);
+  return known->second;
+}
+
+uint32_t StackCollector::PlaceByContent(std::span<const Value> frames) {
   uint64_t print = 0;
-  for (const Value& frame : list) {
+  for (const Value frame : frames) {
     if (!frame.is_container()) return kNoStack;
-    uint64_t& frame_print = frame_prints_[frame.container];
+    uint64_t& frame_print = frame_prints_[frame.payload()];
     if (frame_print == 0) {
       const FrameView view = View(frame);
       frame_print = ContentHash(view.function, view.file, view.line);
     }
     print = segment::Mix(print, frame_print);
   }
-  const auto [known, is_new] = places_.try_emplace(print, stacks_.size());
-  if (is_new) stacks_.push_back(pool_.Get(print, [&] { return Build(list); }));
+  const auto [known, is_new] = places_by_print_.try_emplace(print, stacks_.size());
+  if (is_new) stacks_.push_back(pool_.Get(print, [&] { return Build(frames); }));
   return known->second;
 }
 
-StackCollector::FrameView StackCollector::View(const Value& frame) {
+StackCollector::FrameView StackCollector::View(Value frame) {
   constexpr size_t kLongestText = 4096;
   FrameView view;
-  document_.ForEachField(frame, [&](std::string_view key, const Value& value) {
-    if (key == "name") view.function = value.text().substr(0, kLongestText);
-    if (key == "filename") view.file = value.text().substr(0, kLongestText);
-    if (key == "line" && value.kind == Value::Kind::kNumber)
-      view.line = static_cast<int>(value.number);
+  document_.ForEachField(frame, [&](std::string_view key, Value value) {
+    if (key == "name") view.function = document_.Text(value).substr(0, kLongestText);
+    if (key == "filename") view.file = document_.Text(value).substr(0, kLongestText);
+    if (key == "line") view.line = static_cast<int>(document_.Number(value, view.line));
   });
   document_.Spend((view.function.size() + view.file.size()) / 8);
   return view;
@@ -71,7 +78,7 @@ StackCollector::FrameView StackCollector::View(const Value& frame) {
 
 Stack StackCollector::Build(std::span<const Value> frames) {
   Stack stack;
-  for (const Value& value : frames) {
+  for (const Value value : frames) {
     const FrameView view = View(value);
     Frame frame = {std::string(view.function), std::string(view.file), view.line};
     if (IsNativeFile(view.file)) frame.module = frame.file;

@@ -1,9 +1,12 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
+#include <string_view>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/strings/string_view.h"
 #include "collector/sources/flight_recorder/document.h"
 #include "collector/sources/pools.h"
 
@@ -15,7 +18,7 @@ class StackCollector {
   StackCollector(Document& document, Pool<Stack>& pool, std::vector<StackRef>& stacks);
 
   // The place in `stacks` of a list of frames, or kNoStack.
-  uint32_t Place(const Value& frames);
+  uint32_t Place(Value frames);
 
  private:
   struct FrameView {
@@ -23,14 +26,16 @@ class StackCollector {
     std::string_view file;
     int line = 0;
   };
-  FrameView View(const Value& frame);
+  uint32_t PlaceByContent(std::span<const Value> frames);
+  FrameView View(Value frame);
   Stack Build(std::span<const Value> frames);
 
   Document& document_;
   Pool<Stack>& pool_;
   std::vector<StackRef>& stacks_;
   std::vector<uint64_t> frame_prints_;  // By container: a pickle stores each frame once.
-  absl::flat_hash_map<uint64_t, uint32_t> places_;
+  absl::flat_hash_map<uint64_t, uint32_t> places_by_print_;
+  absl::flat_hash_map<absl::string_view, uint32_t> places_by_values_;
 };
 
 }  // namespace ncclspy::flight_recorder

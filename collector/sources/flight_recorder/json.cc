@@ -14,9 +14,9 @@ class JsonEvents {
   JsonEvents(Document& document, size_t input_size)
       : document_(document), input_size_(input_size) {}
 
-  bool null() { return Push({}); }
-  bool boolean(bool value) { return Push(Value::Number(value)); }
-  bool number_integer(int64_t value) { return Push(Value::Number(value)); }
+  bool null() { return Push(Value(Value::Kind::kOther)); }
+  bool boolean(bool value) { return Push(document_.NewNumber(value)); }
+  bool number_integer(int64_t value) { return Push(document_.NewNumber(value)); }
   bool number_unsigned(uint64_t value) { return number_integer(static_cast<int64_t>(value)); }
   // Some tools write every number as 12.0. No fraction in a dump is of use.
   bool number_float(double value, const std::string& /*text*/) {
@@ -24,7 +24,7 @@ class JsonEvents {
     return is_whole ? number_integer(static_cast<int64_t>(value)) : null();
   }
   bool binary(const nlohmann::json::binary_t& /*bytes*/) { return null(); }
-  bool string(const std::string& text) { return Push(document_.KeepText(text)); }
+  bool string(const std::string& text) { return Push(document_.CopyText(text)); }
   bool key(const std::string& text) { return string(text); }
   bool start_object(size_t /*size*/) { return Open(); }
   bool start_array(size_t /*size*/) { return Open(); }
@@ -38,7 +38,7 @@ class JsonEvents {
   Value root() const { return values_.back(); }
 
  private:
-  bool Push(const Value& value) {
+  bool Push(Value value) {
     CheckValueCount(values_.size());
     values_.push_back(value);
     return true;
@@ -51,8 +51,8 @@ class JsonEvents {
   }
 
   bool Close(Value::Kind kind) {
-    const Value container =
-        document_.NewContainer(kind, std::span(values_).subspan(starts_.back()));
+    const Value container = document_.NewContainer(kind);
+    document_.Append(container, std::span(values_).subspan(starts_.back()));
     values_.resize(starts_.back());
     starts_.pop_back();
     return Push(container);

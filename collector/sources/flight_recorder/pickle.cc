@@ -1,4 +1,6 @@
+#include <algorithm>
 #include <cstring>
+#include <memory>
 
 #include "absl/strings/str_format.h"
 #include "collector/sources/flight_recorder/document.h"
@@ -47,86 +49,110 @@ enum Opcode : uint8_t {
   kFrame = 0x95,
 };
 
+[[noreturn, gnu::noinline]] void ThrowBadPickle(const char* problem) { throw BadInput(problem); }
+
+[[noreturn, gnu::noinline]] void ThrowNotData(uint8_t opcode) {
+  throw BadInput(absl::StrFormat(
+      "its pickle holds more than plain data (opcode 0x%02x), and nothing in it was run", opcode));
+}
+
+// Its arrays never grow, so that the compiler can keep its state in registers. They have room for a
+// value per byte of input, and only the part in use takes memory.
 class Unpickler {
  public:
   Unpickler(std::string_view bytes, Document& document)
-      : rest_(bytes), input_size_(bytes.size()), document_(document) {}
+      : next_(bytes.data()),
+        end_(bytes.data() + bytes.size()),
+        input_size_(bytes.size()),
+        capacity_(std::min(bytes.size(), kMostValues) + 1),
+        document_(document) {}
 
   Value Run() {
     for (;;) {
       const auto opcode = Take<uint8_t>();
-      if (opcode == kStop) return Top();
-      Step(opcode);
+      // Every key and frame is one of these, which makes them most of a dump.
+      if (opcode == kBinGet) {
+        Recall(Take<uint8_t>());
+      } else if (opcode == kLongBinGet) {
+        Recall(Take<uint32_t>());
+      } else if (opcode == kStop) {
+        return Top();
+      } else {
+        Step(opcode);
+      }
     }
   }
 
  private:
-  [[noreturn]] static void ThrowCorrupt() { throw BadInput("its pickle is corrupt"); }
-  [[noreturn]] static void ThrowCutShort() { throw BadInput("it is cut short"); }
+  static constexpr size_t kDeepest = 1000;
+
+  [[noreturn]] static void ThrowCorrupt() { ThrowBadPickle("its pickle is corrupt"); }
 
   std::string_view TakeBytes(size_t size) {
-    if (size > rest_.size()) ThrowCutShort();
-    const std::string_view bytes = rest_.substr(0, size);
-    rest_.remove_prefix(size);
-    return bytes;
+    if (size > static_cast<size_t>(end_ - next_)) ThrowBadPickle("it is cut short");
+    next_ += size;
+    return {next_ - size, size};
   }
 
   template <typename Number>
   Number Take() {
     Number number;
-    const std::string_view bytes = TakeBytes(sizeof number);
-    std::memcpy(&number, bytes.data(), bytes.size());
+    std::memcpy(&number, TakeBytes(sizeof number).data(), sizeof number);
     return number;
   }
 
   Value TakeLong() {
-    const std::string_view bytes = TakeBytes(Take<uint8_t>());
-    if (bytes.size() > sizeof(int64_t)) return {};
-    int64_t number = !bytes.empty() && (bytes.back() & 0x80) ? -1 : 0;
-    std::memcpy(&number, bytes.data(), bytes.size());
-    return Value::Number(number);
+    const size_t size = Take<uint8_t>();
+    if (size == sizeof(int64_t)) return document_.NewNumber(Take<int64_t>());  // As times are.
+    const std::string_view bytes = TakeBytes(size);
+    if (size > sizeof(int64_t)) return Value(Value::Kind::kOther);
+    int64_t number = size != 0 && (bytes.back() & 0x80) ? -1 : 0;
+    std::memcpy(&number, bytes.data(), size);
+    return document_.NewNumber(number);
   }
 
-  void Push(const Value& value) {
-    if (stack_.size() == stack_.capacity()) CheckValueCount(stack_.size());
-    stack_.push_back(value);
+  void Push(Value value) {
+    CheckValueCount(height_);
+    stack_[height_++] = value;
   }
 
-  const Value& Top() {
-    if (stack_.empty()) ThrowCorrupt();
-    return stack_.back();
+  Value Top() const {
+    if (height_ == 0) ThrowCorrupt();
+    return stack_[height_ - 1];
   }
 
   size_t TakeMark() {
-    if (marks_.empty() || marks_.back() > stack_.size()) ThrowCorrupt();
-    const size_t count = stack_.size() - marks_.back();
-    marks_.pop_back();
-    return count;
+    if (depth_ == 0 || marks_[depth_ - 1] > height_) ThrowCorrupt();
+    return height_ - marks_[--depth_];
+  }
+
+  void PopInto(Value container, size_t count) {
+    height_ -= count;
+    document_.Append(container, {&stack_[height_], count});
   }
 
   void Gather(Value::Kind kind, size_t count) {
-    if (count > stack_.size()) ThrowCorrupt();
-    const Value container = document_.NewContainer(kind, std::span(stack_).last(count));
-    stack_.resize(stack_.size() - count);
+    if (count > height_) ThrowCorrupt();
+    const Value container = document_.NewContainer(kind);
+    PopInto(container, count);
     Push(container);
   }
 
   void Extend(Value::Kind kind, size_t count) {
-    if (count >= stack_.size()) ThrowCorrupt();
-    const Value& container = stack_[stack_.size() - count - 1];
-    if (container.kind != kind) ThrowCorrupt();
-    document_.Append(container, std::span(stack_).last(count));
-    stack_.resize(stack_.size() - count);
+    if (count >= height_) ThrowCorrupt();
+    const Value container = stack_[height_ - count - 1];
+    if (container.kind() != kind) ThrowCorrupt();
+    PopInto(container, count);
   }
 
   void Remember(size_t slot) {
-    if (slot >= memo_.size()) {
+    if (slot >= remembered_) {
       if (slot > input_size_) ThrowCorrupt();
       CheckValueCount(slot);
-      memo_.resize(2 * slot + 1);
+      while (remembered_ < slot) memo_[remembered_++] = Value(Value::Kind::kOther);
+      ++remembered_;
     }
     memo_[slot] = Top();
-    remembered_ = std::max(remembered_, slot + 1);
   }
 
   void Recall(size_t slot) {
@@ -134,8 +160,7 @@ class Unpickler {
     Push(memo_[slot]);
   }
 
-  [[gnu::always_inline]] void Step(uint8_t opcode) {
-    constexpr size_t kDeepest = 1000;
+  void Step(uint8_t opcode) {
     switch (opcode) {
       case kProto:
         Take<uint8_t>();
@@ -144,33 +169,34 @@ class Unpickler {
         Take<uint64_t>();
         return;
       case kMark:
-        if (marks_.size() == kDeepest) throw BadInput("it nests deeper than the limit of 1,000");
-        return marks_.push_back(stack_.size());
+        if (depth_ == kDeepest) ThrowBadPickle("it nests deeper than the limit of 1,000");
+        marks_[depth_++] = height_;
+        return;
 
       case kNone:
-        return Push({});
+        return Push(Value(Value::Kind::kOther));
       case kBinFloat:
         Take<double>();
-        return Push({});
+        return Push(Value(Value::Kind::kOther));
       case kNewTrue:
       case kNewFalse:
-        return Push(Value::Number(opcode == kNewTrue));
+        return Push(document_.NewNumber(opcode == kNewTrue));
       case kBinInt:
-        return Push(Value::Number(Take<int32_t>()));
+        return Push(document_.NewNumber(Take<int32_t>()));
       case kBinInt1:
-        return Push(Value::Number(Take<uint8_t>()));
+        return Push(document_.NewNumber(Take<uint8_t>()));
       case kBinInt2:
-        return Push(Value::Number(Take<uint16_t>()));
+        return Push(document_.NewNumber(Take<uint16_t>()));
       case kLong1:
         return Push(TakeLong());
       case kBinBytes:
       case kBinString:
       case kBinUnicode:
-        return Push(Value::Text(TakeBytes(Take<uint32_t>())));
+        return Push(document_.NewText(TakeBytes(Take<uint32_t>())));
       case kShortBinBytes:
       case kShortBinString:
       case kShortBinUnicode:
-        return Push(Value::Text(TakeBytes(Take<uint8_t>())));
+        return Push(document_.NewText(TakeBytes(Take<uint8_t>())));
 
       case kEmptyList:
       case kEmptyTuple:
@@ -201,29 +227,27 @@ class Unpickler {
         return Remember(Take<uint32_t>());
       case kMemoize:
         return Remember(remembered_);
-      case kBinGet:
-        return Recall(Take<uint8_t>());
-      case kLongBinGet:
-        return Recall(Take<uint32_t>());
       default:
-        throw BadInput(absl::StrFormat(
-            "its pickle holds more than plain data (opcode 0x%02x), and nothing in it was run",
-            opcode));
+        ThrowNotData(opcode);
     }
   }
 
-  std::string_view rest_;
+  const char* next_;
+  const char* end_;
   size_t input_size_;
+  size_t capacity_;
   Document& document_;
-  std::vector<Value> stack_;
-  std::vector<size_t> marks_;
-  std::vector<Value> memo_;
-  size_t remembered_ = 0;
+  std::unique_ptr<Value[]> stack_ = std::make_unique_for_overwrite<Value[]>(capacity_);
+  std::unique_ptr<Value[]> memo_ = std::make_unique_for_overwrite<Value[]>(capacity_);
+  std::unique_ptr<size_t[]> marks_ = std::make_unique_for_overwrite<size_t[]>(kDeepest);
+  size_t height_ = 0;      // Of `stack_`.
+  size_t remembered_ = 0;  // In `memo_`.
+  size_t depth_ = 0;       // Of `marks_`.
 };
 
 }  // namespace
 
-Document ParsePickle(std::string_view bytes) {
+[[gnu::flatten]] Document ParsePickle(std::string_view bytes) {
   Document document(bytes.size());
   document.root = Unpickler(bytes, document).Run();
   return document;
