@@ -5,11 +5,13 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/string_view.h"
 #include "collector/sources/flight_recorder/document.h"
 #include "collector/sources/flight_recorder/entry_fields.h"
 #include "collector/sources/flight_recorder/frames.h"
 #include "collector/sources/flight_recorder/operation.h"
 #include "collector/sources/flight_recorder/own_rank.h"
+#include "collector/sources/flight_recorder/settle.h"
 #include "collector/sources/flight_recorder/value_cache.h"
 #include "collector/sources/normalise.h"
 
@@ -137,20 +139,30 @@ class DumpParser {
     const std::span<const Value> names = document_.List(dtypes);
     for (const Value shape : document_.List(sizes)) {
       document_.Spend(sizeof(Tensor));
-      Tensor tensor = {.count = 1};
+      const size_t place = tensors.size();
+      Tensor& tensor = tensors.emplace_back();
+      tensor.count = 1;
       for (const Value extent : document_.List(shape)) {
         const int64_t length = CountIn(extent, -1);
         if (length < 0) return false;
         tensor.count *= length;
       }
-      if (tensors.size() < names.size()) {
-        const Value name = names[tensors.size()];
+      if (place < names.size()) {
+        const Value name = names[place];
         tensor.dtype =
             types_by_name_.Get(name, [&] { return ParseTensorType(document_.Text(name)); });
       }
-      tensors.push_back(tensor);
     }
     return true;
+  }
+
+  // For JSON, and pickles that Python has rewritten, in which each entry has its own copy of a
+  // name.
+  const Operation& OperationNamed(std::string_view name) {
+    const auto [known, is_new] =
+        operations_.try_emplace(absl::string_view(name.data(), name.size()));
+    if (is_new) known->second = ParseOperation(name);
+    return known->second;
   }
 
   uint8_t ThreadNumber(std::string_view id) {
@@ -178,7 +190,7 @@ class DumpParser {
     NoteTimeout(CountIn(fields.timeout_ms));
 
     const Operation operation =
-        operations_by_name_.Get(fields.profiling_name, [&] { return ParseOperation(name); });
+        operations_by_name_.Get(fields.profiling_name, [&] { return OperationNamed(name); });
     if (!ReadTensors(fields.input_sizes, fields.input_dtypes, inputs_) ||
         !ReadTensors(fields.output_sizes, fields.output_dtypes, outputs_)) {
       inputs_.clear();
@@ -218,6 +230,7 @@ class DumpParser {
   std::vector<Tensor> inputs_, outputs_;  // Of the entry being read.
   absl::flat_hash_map<std::string_view, uint16_t> group_places_;
   absl::flat_hash_map<std::string_view, size_t> thread_numbers_;
+  absl::flat_hash_map<absl::string_view, Operation> operations_;  // Hashes faster than std's view.
   ValueCache<Operation> operations_by_name_;
   ValueCache<DataType> types_by_name_;
   ValueCache<uint16_t> groups_by_name_;
@@ -253,6 +266,7 @@ Dump ParseDump(std::string_view bytes, const std::string& path, Pools& pools) {
   Dump dump = {.path = path};
   DumpParser(document, pools, dump).Parse();
   FindOwnRank(dump);
+  SettleEntries(dump);
   return dump;
 }
 

@@ -10,6 +10,7 @@
 #include "collector/model/call.h"
 #include "collector/model/stack.h"
 #include "collector/model/tensor_list.h"
+#include "collector/sources/flight_recorder/coverage.h"
 
 namespace ncclspy {
 struct Pools;
@@ -61,6 +62,14 @@ struct Entry {
   }
 };
 
+// A collective, a send or a receive, with its true progress: what merging needs of an Entry.
+struct SettledEntry {
+  Call call;  // Its index is the entry's `collective_seq`.
+  int32_t list = -1;
+  bool is_p2p = false;
+  bool retired = false;
+};
+
 struct Dump {
   std::string path;
   int rank = -1;
@@ -70,7 +79,10 @@ struct Dump {
   Nanos timeout = 0;  // The longest of its entries'.
   std::vector<Group> groups;
   std::map<int64_t, Counters> counters;  // By pg_id.
-  std::vector<Entry> entries;
+  std::vector<Entry> entries;            // Only while it is parsed.
+  std::vector<SettledEntry> settled;
+  Coverage coverage;
+  bool is_hooked = false;         // By its last entry.
   std::vector<TensorList> lists;  // Without their indices.
   std::vector<StackRef> stacks;
 
@@ -85,7 +97,7 @@ struct Dump {
 bool LooksLikePickle(std::string_view first_bytes);
 bool LooksLikeDump(std::string_view first_bytes);
 
-// Parses a pickle or JSON dump. Throws BadInput.
+// Parses a pickle or JSON dump, and settles its entries. Throws BadInput.
 Dump ParseDump(std::string_view bytes, const std::string& path, Pools& pools);
 
 }  // namespace ncclspy::flight_recorder

@@ -1,6 +1,8 @@
 #include "collector/sources/flight_recorder/frames.h"
 
 #include <algorithm>
+#include <bit>
+#include <cstring>
 
 #include "collector/model/call.h"
 #include "interpose/segment_format.h"
@@ -28,13 +30,27 @@ uint64_t SiteOf(const std::vector<Frame>& frames) {
   return site;
 }
 
+constexpr int kRecentListBits = 11;
+
+// A weak hash will do, as a collision costs only the slower look-up.
+size_t RecentListSlot(std::span<const Value> frames) {
+  uint64_t hash = frames.back().payload();
+  for (size_t i = 0; i + 1 < frames.size(); i += 2) {
+    uint64_t pair;
+    std::memcpy(&pair, &frames[i], sizeof pair);
+    hash = std::rotl(hash, 7) + pair;
+  }
+  return segment::Mix(0, hash) >> (64 - kRecentListBits);
+}
+
 }  // namespace
 
 StackCollector::StackCollector(Document& document, Pool<Stack>& pool, std::vector<StackRef>& stacks)
     : document_(document),
       pool_(pool),
       stacks_(stacks),
-      frame_prints_(document.container_count()) {}
+      frame_prints_(document.container_count()),
+      recent_lists_(1 << kRecentListBits) {}
 
 uint32_t StackCollector::Place(Value frames) {
   constexpr size_t kMostFrames = 1024;
@@ -42,10 +58,12 @@ uint32_t StackCollector::Place(Value frames) {
   list = list.first(std::min(list.size(), kMostFrames));
   if (list.empty()) return kNoStack;
   // A pickle stores each frame once, so a stack that recurs is the same values again.
-  const absl::string_view values(reinterpret_cast<const char*>(list.data()), list.size_bytes());
-  const auto [known, is_new] = places_by_values_.try_emplace(values);
-  if (is_new) known->second = PlaceByContent(list);
-  return known->second;
+  RecentList& recent = recent_lists_[RecentListSlot(list)];
+  if (recent.size != list.size() ||
+      std::memcmp(recent.frames, list.data(), list.size_bytes()) != 0) {
+    recent = {list.data(), static_cast<uint32_t>(list.size()), PlaceByContent(list)};
+  }
+  return recent.place;
 }
 
 uint32_t StackCollector::PlaceByContent(std::span<const Value> frames) {
@@ -59,7 +77,7 @@ uint32_t StackCollector::PlaceByContent(std::span<const Value> frames) {
     }
     print = segment::Mix(print, frame_print);
   }
-  const auto [known, is_new] = places_by_print_.try_emplace(print, stacks_.size());
+  const auto [known, is_new] = places_.try_emplace(print, stacks_.size());
   if (is_new) stacks_.push_back(pool_.Get(print, [&] { return Build(frames); }));
   return known->second;
 }

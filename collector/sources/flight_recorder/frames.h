@@ -6,7 +6,6 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
-#include "absl/strings/string_view.h"
 #include "collector/sources/flight_recorder/document.h"
 #include "collector/sources/pools.h"
 
@@ -26,6 +25,11 @@ class StackCollector {
     std::string_view file;
     int line = 0;
   };
+  struct RecentList {
+    const Value* frames = nullptr;
+    uint32_t size = 0;
+    uint32_t place = 0;
+  };
   uint32_t PlaceByContent(std::span<const Value> frames);
   FrameView View(Value frame);
   Stack Build(std::span<const Value> frames);
@@ -34,8 +38,8 @@ class StackCollector {
   Pool<Stack>& pool_;
   std::vector<StackRef>& stacks_;
   std::vector<uint64_t> frame_prints_;  // By container: a pickle stores each frame once.
-  absl::flat_hash_map<uint64_t, uint32_t> places_by_print_;
-  absl::flat_hash_map<absl::string_view, uint32_t> places_by_values_;
+  absl::flat_hash_map<uint64_t, uint32_t> places_;
+  std::vector<RecentList> recent_lists_;  // By a hash of their values.
 };
 
 }  // namespace ncclspy::flight_recorder

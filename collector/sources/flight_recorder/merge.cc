@@ -7,7 +7,6 @@
 
 #include "absl/strings/str_cat.h"
 #include "collector/sources/flight_recorder/mixed_groups.h"
-#include "collector/sources/flight_recorder/settle.h"
 #include "collector/sources/group_label.h"
 #include "collector/sources/normalise.h"
 #include "collector/sources/pools.h"
@@ -67,9 +66,8 @@ class JobMerger {
  public:
   explicit JobMerger(std::span<Dump> dumps) : dumps_(dumps) {
     for (Dump& dump : dumps_) {
-      hooked_ |= !dump.entries.empty() && dump.entries.back().recorder == Recorder::kHook;
-      coverages_.push_back(SettleEntries(dump));
-      Share(dump, coverages_.back());
+      hooked_ |= dump.is_hooked;
+      Share(dump, dump.coverage);
       PairCountersInOrder(dump);
     }
     for (Dump& dump : dumps_) BorrowLocalIds(dump);
@@ -80,8 +78,8 @@ class JobMerger {
     evidence.processes.resize(first + dumps_.size());
     const std::span<Process> processes = std::span(evidence.processes).subspan(first);
     for (size_t i = 0; i < dumps_.size(); ++i) {
-      processes[i] = Convert(dumps_[i], coverages_[i]);
-      NoteMixedMembers(dumps_[i], coverages_[i], processes[i]);
+      processes[i] = Convert(dumps_[i], dumps_[i].coverage);
+      NoteMixedMembers(dumps_[i], dumps_[i].coverage, processes[i]);
       dumps_[i] = {};
     }
     for (const auto& [name, parts] : shared_) {
@@ -245,16 +243,17 @@ class JobMerger {
     for (const Group& group : dump.groups) shared.push_back(&SharedOf(group));
     std::map<std::pair<uint16_t, int>, PeerTraffic> traffic;
     std::vector<bool> seen_unfinished(dump.groups.size());
-    process.calls.Edit().reserve(dump.entries.size());
-    for (const Entry& entry : dump.entries) {
+    process.calls.Edit().reserve(dump.settled.size());
+    for (const SettledEntry& entry : dump.settled) {
       Call call = entry.call;
+      call.index = 0;
       Membership& membership = process.memberships[call.membership];
       const bool unfinished =
           call.progress != Progress::kDone && call.progress != Progress::kUnknown;
       Sequence* sequence = nullptr;
       if (!entry.is_p2p && !shared[call.membership]->numbering_is_skewed) {
         sequence = &membership.collectives;
-        call.index = entry.collective_seq;
+        call.index = entry.call.index;
         if (entry.list >= 0) {
           membership.tensor_lists.push_back(std::move(dump.lists[entry.list]));
           membership.tensor_lists.back().index = call.index;
@@ -296,11 +295,11 @@ class JobMerger {
                        .launch = {.torch = {dump.rank, world_size_}},
                        .nccl_version = dump.nccl_version};
     // A dump has no time of its own. Its file's will do, unless that is the time of a later copy.
-    const Nanos last = dump.entries.empty() ? 0 : dump.entries.back().call.entered;
+    const Nanos last = dump.settled.empty() ? 0 : dump.settled.back().call.entered;
     process.sampled =
         last == 0 ? dump.written : std::clamp(dump.written, last, last + dump.timeout);
     process.last_alive = process.sampled;
-    if (!dump.entries.empty()) process.started = dump.entries.front().call.entered;
+    if (!dump.settled.empty()) process.started = dump.settled.front().call.entered;
     process.stacks = std::move(dump.stacks);
     AddMemberships(dump, coverage, process);
     AddCalls(dump, coverage, process);
@@ -314,7 +313,6 @@ class JobMerger {
   }
 
   std::span<Dump> dumps_;
-  std::vector<Coverage> coverages_;
   SharedGroups shared_;
   int world_size_ = 0;
   bool hooked_ = false;

@@ -71,7 +71,7 @@ class Unpickler {
     for (;;) {
       const auto opcode = Take<uint8_t>();
       // Every key and frame is one of these, which makes them most of a dump.
-      if (opcode == kBinGet) {
+      if (opcode == kBinGet) [[likely]] {
         Recall(Take<uint8_t>());
       } else if (opcode == kLongBinGet) {
         Recall(Take<uint32_t>());
@@ -237,8 +237,10 @@ class Unpickler {
   size_t input_size_;
   size_t capacity_;
   Document& document_;
-  std::unique_ptr<Value[]> stack_ = std::make_unique_for_overwrite<Value[]>(capacity_);
-  std::unique_ptr<Value[]> memo_ = std::make_unique_for_overwrite<Value[]>(capacity_);
+  // One block, as glibc keeps up to twice the largest for reuse, which then covers a whole dump.
+  std::unique_ptr<Value[]> values_ = std::make_unique_for_overwrite<Value[]>(2 * capacity_);
+  Value* stack_ = values_.get();
+  Value* memo_ = stack_ + capacity_;
   std::unique_ptr<size_t[]> marks_ = std::make_unique_for_overwrite<size_t[]>(kDeepest);
   size_t height_ = 0;      // Of `stack_`.
   size_t remembered_ = 0;  // In `memo_`.

@@ -147,7 +147,6 @@ void FoldBatches(Dump& dump, const Coverage& coverage) {
     const Progress progress = left_behind ? Progress::kDone : last.call.progress;
     if (!batch.front().is_p2p) {
       Entry whole = last;
-      whole.call.progress = progress;
       // Part of a batch would differ from the whole on another rank. The ring may have lost its
       // start, the dump may precede its end, and another thread's entries may divide it.
       Entry*& previous = latest_collective[last.call.membership];
@@ -159,6 +158,7 @@ void FoldBatches(Dump& dump, const Coverage& coverage) {
       if (batch.size() > 1 && last.closes_batch && !is_divided && !lacks_start)
         TakeArguments(batch.first(batch.size() - 1), dump, whole);
       previous = &(dump.entries[kept++] = whole);
+      previous->call.progress = progress;
       continue;
     }
     const uint16_t group = batch.size() > 1 ? 1 + batches++ % 0xffff : 0;
@@ -213,14 +213,26 @@ void DoubtUnfinished(Dump& dump) {
 
 }  // namespace
 
-Coverage SettleEntries(Dump& dump) {
-  DropCpuEntriesOfGpuGroups(dump);
-  MarkGlooGroups(dump);
-  Coverage coverage = MeasureCoverage(dump);
-  FoldBatches(dump, coverage);
-  GroupHookedBatches(dump, coverage);
+void SettleEntries(Dump& dump) {
+  dump.is_hooked = !dump.entries.empty() && dump.entries.back().recorder == Recorder::kHook;
+  if (std::ranges::find(dump.entries, Recorder::kGloo, &Entry::recorder) != dump.entries.end()) {
+    DropCpuEntriesOfGpuGroups(dump);
+    MarkGlooGroups(dump);
+  }
+  dump.coverage = MeasureCoverage(dump);
+  FoldBatches(dump, dump.coverage);
+  GroupHookedBatches(dump, dump.coverage);
   DoubtUnfinished(dump);
-  return coverage;
+  dump.settled.reserve(dump.entries.size());
+  for (const Entry& entry : dump.entries) {
+    SettledEntry& settled = dump.settled.emplace_back();
+    settled.call = entry.call;
+    settled.call.index = entry.collective_seq;
+    settled.list = entry.list;
+    settled.is_p2p = entry.is_p2p;
+    settled.retired = entry.retired;
+  }
+  dump.entries = std::vector<Entry>();  // The next dump reuses the memory.
 }
 
 }  // namespace ncclspy::flight_recorder

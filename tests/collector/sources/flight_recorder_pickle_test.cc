@@ -36,7 +36,8 @@ std::string PickledFrame(const std::string& function, int line) {
                      PickledField("line", PickledNumber(line)));
 }
 
-std::string PickledEntry(const std::string& fields, const std::string& name = "nccl:all_reduce") {
+// A send by default, as those are not folded into one call when they share a number.
+std::string PickledEntry(const std::string& fields, const std::string& name = "nccl:send 0->1") {
   return PickledDict(fields + PickledField("profiling_name", PickledText(name)) +
                      PickledField("process_group", PickledList(PickledText("0"))));
 }
@@ -106,15 +107,22 @@ TEST(FlightRecorderPickle, ItsStackIsLimited) {
 }
 
 TEST(FlightRecorderPickle, EntriesMayDifferInTheirFields) {
-  const std::string record = PickledField("record_id", PickledNumber(5));
-  const std::string op = PickledField("op_id", PickledNumber(9));
-  const Dump dump = DumpOfPickled(PickledEntry(record + op) + PickledEntry(op + record) +
-                                  PickledEntry(PickledField("new_field", PickledNumber(3))));
-  ASSERT_EQ(dump.entries.size(), 3);
-  EXPECT_EQ(dump.entries[1].record_id, 5);
-  EXPECT_EQ(dump.entries[1].op_id, 9);
-  EXPECT_EQ(dump.entries[2].record_id, -1);
-  EXPECT_EQ(dump.entries[2].op_id, 0);
+  const std::string number = PickledField("collective_seq_id", PickledNumber(5));
+  const std::string time = PickledField("time_created_ns", PickledNumber(9));
+  const Dump dump = DumpOfPickled(PickledEntry(number + time) +
+                                  PickledEntry(PickledField("new_field", PickledNumber(3))) +
+                                  PickledEntry(time + number));
+  ASSERT_EQ(dump.settled.size(), 3);
+  EXPECT_EQ(dump.settled[1].call.index, 0);
+  EXPECT_EQ(dump.settled[1].call.entered, 0);
+  EXPECT_EQ(dump.settled[2].call.index, 5);
+  EXPECT_EQ(dump.settled[2].call.entered, 9);
+}
+
+TEST(FlightRecorderPickle, AnEntryWithoutARecordIdIsNotTakenForTheFirst) {
+  const std::string first = PickledField("record_id", PickledNumber(0));
+  EXPECT_TRUE(DumpOfPickled(PickledEntry(first)).coverage.shows_everything);
+  EXPECT_FALSE(DumpOfPickled(PickledEntry("")).coverage.shows_everything);
 }
 
 TEST(FlightRecorderPickle, ManyNamesAreNotConfused) {
@@ -124,7 +132,7 @@ TEST(FlightRecorderPickle, ManyNamesAreNotConfused) {
     entries += PickledEntry("", absl::StrCat("nccl:send 0->", peer));
   }
   const Dump dump = DumpOfPickled(entries);
-  for (int peer = 0; peer < kPeers; ++peer) ASSERT_EQ(dump.entries.at(peer).call.peer, peer);
+  for (int peer = 0; peer < kPeers; ++peer) ASSERT_EQ(dump.settled.at(peer).call.peer, peer);
 }
 
 TEST(FlightRecorderPickle, EqualFramesMakeOneStackWhetherSharedOrNot) {
@@ -138,10 +146,22 @@ TEST(FlightRecorderPickle, EqualFramesMakeOneStackWhetherSharedOrNot) {
       entry(GetFromMemo(0) + PickledFrame("main", 21)) + entry(GetFromMemo(0)) +
       entry(GetFromMemo(0) + "N") + entry(GetFromMemo(0) + "N"));
   std::vector<uint32_t> places;
-  places.reserve(dump.entries.size());
-  for (const auto& each : dump.entries) places.push_back(each.call.stack);
+  places.reserve(dump.settled.size());
+  for (const auto& each : dump.settled) places.push_back(each.call.stack);
   EXPECT_THAT(places, ::testing::ElementsAre(0, 0, 0, 1, 2, kNoStack, kNoStack));
   EXPECT_EQ(dump.stacks.at(1)->python.at(1).line, 21);
+}
+
+TEST(FlightRecorderPickle, ManyStacksAreNotConfused) {
+  constexpr int kStacks = 5000;
+  std::string entries;
+  for (int i = 0; i < 2 * kStacks; ++i) {
+    const std::string frame =
+        i < kStacks ? PickledFrame("step", i) + PutInMemo(i) : GetFromMemo(i - kStacks);
+    entries += PickledEntry(PickledField("frames", PickledList(frame)));
+  }
+  const Dump dump = DumpOfPickled(entries);
+  for (int i = 0; i < 2 * kStacks; ++i) ASSERT_EQ(dump.settled.at(i).call.stack, i % kStacks);
 }
 
 }  // namespace
