@@ -22,7 +22,8 @@ constexpr size_t kLongestName = 256;
 
 int64_t NumberInText(std::string_view text) {
   int64_t number = -1;
-  std::from_chars(text.data(), text.data() + std::min<size_t>(text.size(), 20), number);
+  text = text.substr(0, 20);
+  std::from_chars(text.data(), text.data() + text.size(), number);
   return number;
 }
 

@@ -97,7 +97,8 @@ class Unpickler {
   template <typename Number>
   Number Take() {
     Number number;
-    std::memcpy(&number, TakeBytes(sizeof number).data(), sizeof number);
+    const std::string_view bytes = TakeBytes(sizeof number);
+    std::memcpy(&number, bytes.data(), bytes.size());
     return number;
   }
 
