@@ -34,7 +34,7 @@ class CallIterator {
   CallIterator(const CallList& list, size_t position)
       : list_(&list), position_(static_cast<ptrdiff_t>(position)) {}
 
-  const Call& operator*() const ;
+  const Call& operator*() const;
   const Call* operator->() const { return &**this; }
   const Call& operator[](ptrdiff_t steps) const { return *(*this + steps); }
 
@@ -64,14 +64,15 @@ class CallIterator {
 //
 //   oldest  | the rest |      512      |  256  |128|128|  latest
 //
-// Iterators and [] keep what they unpack, so pointers last. A loop over all ranks should use a Scan.
+// Iterators and [] keep what they unpack, so pointers last. A loop over all ranks should use a
+// Scan.
 class CallList {
  public:
   static constexpr size_t kLatest = 128;
 
   struct Chunk {
     Deferred<std::vector<Call>> calls;
-    uint64_t memberships = 0;     // A bit for each, modulo 64.
+    uint64_t memberships = 0;  // A bit for each, modulo 64.
     bool has_call_under_way = false;
   };
   using Iterator = CallIterator;
@@ -131,8 +132,8 @@ class CallList {
   size_t earlier_size_ = 0;
 };
 
-// One pass over a list that keeps nothing unpacked: a call lasts only until the next is taken. It is
-// its own iterator.
+// One pass over a list that keeps nothing unpacked: a call lasts only until the next is taken. It
+// is its own iterator.
 class CallList::Scan {
  public:
   using value_type = Call;

@@ -13,8 +13,8 @@ struct Histories;
 struct Timing;
 struct Training;
 
-// The bulky parts of one process, which a snapshot keeps packed. A piece that cannot be read is left
-// at its default, as if it had not been recorded.
+// The bulky parts of one process, which a snapshot keeps packed. A piece that cannot be read is
+// left at its default, as if it had not been recorded.
 class PackedDetail {
  public:
   PackedDetail() = default;
@@ -79,7 +79,8 @@ class Deferred {
     return value;
   }
 
-  // The PackedDetail while there is a piece, and then the Value. An all-to-all has millions of these.
+  // The PackedDetail while there is a piece, and then the Value. An all-to-all has millions of
+  // these.
   mutable std::shared_ptr<void> held_;
   mutable uint64_t piece_ = 0;
 };

@@ -26,12 +26,13 @@ struct ArgumentsSoFar {
   bool is_of_departures = false;
 };
 
-// Where sizes come from the data, one end of a pair may have had room for all its departures and the
-// other not. Only the running hash is then the same on both.
+// Where sizes come from the data, one end of a pair may have had room for all its departures and
+// the other not. Only the running hash is then the same on both.
 ArgumentsSoFar HashHistory(const History& history, bool is_of_transfers) {
   constexpr uint64_t kFewestCallsPerDeparture = 4;
   const bool is_irregular =
-      is_of_transfers && history.departures.size() * kFewestCallsPerDeparture > history.exact_through;
+      is_of_transfers &&
+      history.departures.size() * kFewestCallsPerDeparture > history.exact_through;
   uint64_t hash = 0;
   if (history.latest_hashes.empty() ||
       (history.exact_through >= history.hashed_through && !is_irregular)) {

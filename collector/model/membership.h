@@ -9,8 +9,8 @@
 
 #include "collector/model/deferred.h"
 #include "collector/model/facet.h"
-#include "collector/model/shared_list.h"
 #include "collector/model/history.h"
+#include "collector/model/shared_list.h"
 #include "collector/model/tensor_list.h"
 #include "collector/model/time.h"
 #include "collector/model/transport.h"

@@ -105,7 +105,7 @@ struct Process {
   uint64_t start_ticks = 0;  // As in /proc/PID/stat. With `clock` and the pid, names the process.
   std::string program;       // Never its arguments, which may hold secrets.
   Launch launch;
-  int nccl_version = 0;                                       // As ncclGetVersion gives it.
+  int nccl_version = 0;                                      // As ncclGetVersion gives it.
   SharedList<std::pair<std::string, std::string>> settings;  // NCCL_* variables, by name.
 
   // Instants are comparable only between processes with the same non-empty `clock`: a boot id.

@@ -13,8 +13,7 @@ CallList::Scan ScanToRecord(const Job& job, const Member& member, SequenceKey ke
   const bool is_unbroken = job.MembershipOf(member).has(Facet::kEveryCall);
   const CallList& calls = job.ProcessOf(member).calls;
   const Sequence* sequence = SequenceOf(job.MembershipOf(member), key);
-  if (is_unbroken && sequence != nullptr && sequence->issued > index + calls.size())
-    return {};
+  if (is_unbroken && sequence != nullptr && sequence->issued > index + calls.size()) return {};
   for (auto call = calls.BackwardsOn(member.membership); call != std::default_sentinel; ++call) {
     if ((key.kind == SequenceKey::kStore && IsStoreWait(call->op)) ||
         (key.kind == SequenceKey::kShrink && call->op == Op::kShrink) ||
@@ -63,7 +62,8 @@ const Sequence& SequenceOrEmpty(const Membership& membership, SequenceKey key) {
 const Call* LatestCallOn(const Job& job, const Member& member,
                          absl::FunctionRef<bool(const Call&)> accept) {
   const CallList& calls = job.ProcessOf(member).calls;
-  const auto call = std::ranges::find_if(calls.BackwardsOn(member.membership), std::default_sentinel, accept);
+  const auto call =
+      std::ranges::find_if(calls.BackwardsOn(member.membership), std::default_sentinel, accept);
   return call != std::default_sentinel ? &calls[call.position()] : nullptr;
 }
 
@@ -88,7 +88,8 @@ uint64_t SiteOf(const Process& process, const Call* call) {
 
 const Call* FindRecord(const Job& job, const Member& member, SequenceKey key, uint64_t index) {
   const CallList::Scan record = ScanToRecord(job, member, key, index);
-  return record != std::default_sentinel ? &job.ProcessOf(member).calls[record.position()] : nullptr;
+  return record != std::default_sentinel ? &job.ProcessOf(member).calls[record.position()]
+                                         : nullptr;
 }
 
 std::optional<CallView> CallAt(const Job& job, const Member& member, SequenceKey key,

@@ -131,7 +131,8 @@ class InputReader {
     if (paths.size() <= kMostUnpacked) return segments_.Read(paths, options_.segment_detail);
     Evidence evidence;
     for (size_t first = 0; first < paths.size(); first += kMostUnpacked) {
-      const auto some = std::span(paths).subspan(first, std::min(kMostUnpacked, paths.size() - first));
+      const auto some =
+          std::span(paths).subspan(first, std::min(kMostUnpacked, paths.size() - first));
       Evidence more = segments_.Read({some.begin(), some.end()}, options_.segment_detail);
       PackDetail(more.processes, pools_);
       evidence.Append(std::move(more));

@@ -1,7 +1,7 @@
 #pragma once
 
-#include <stdexcept>
 #include <span>
+#include <stdexcept>
 #include <vector>
 
 #include "collector/model/event.h"

@@ -55,7 +55,8 @@ Evidence FuzzSnapshot(const Parts& parts) {
       blocks.push_back({static_cast<snapshot::BlockKind>(part[0]), part.substr(1)});
   }
   // An empty first part asks for format 1.
-  return DecodeSnapshots(SealSnapshot(blocks, parts[0].empty() ? 1 : snapshot::kFormatVersion), "input");
+  return DecodeSnapshots(SealSnapshot(blocks, parts[0].empty() ? 1 : snapshot::kFormatVersion),
+                         "input");
 }
 
 template <bool kPickles>

@@ -160,8 +160,7 @@ Nanos Context::Patience(int process, bool is_over) const {
 }
 
 Nanos Context::PatienceWithLinks(int process) const {
-  return IsOver(process) ? PatienceOnceOver(process)
-                         : options.stall_after;
+  return IsOver(process) ? PatienceOnceOver(process) : options.stall_after;
 }
 
 bool Context::WentOnWithout(int process, const Transport& transport) const {

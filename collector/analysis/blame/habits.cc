@@ -106,9 +106,8 @@ bool SizesVary(const Process& process, const Call& call, uint64_t site) {
       }
     }
   }
-  return std::ranges::any_of(process.calls.ForwardsOn(call.membership), [&](const Call& other) {
-    return varies(other, &other);
-  });
+  return std::ranges::any_of(process.calls.ForwardsOn(call.membership),
+                             [&](const Call& other) { return varies(other, &other); });
 }
 
 }  // namespace
@@ -141,8 +140,7 @@ std::optional<uint64_t> EarlierCallsFromSite(const Job& job, const Participant& 
   uint64_t since = 0;
   uint64_t kept_before = 0;
   for (const Call& call : process.calls.ForwardsOn(member.membership)) {
-    if (SequenceKeyOf(call) != key || !WasIssued(call))
-      continue;
+    if (SequenceKeyOf(call) != key || !WasIssued(call)) continue;
     kept_before += call.index < index;
     if (SiteOf(process, &call) == site) ++(call.index < index ? before : since);
   }

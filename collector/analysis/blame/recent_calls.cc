@@ -63,11 +63,11 @@ RecentCalls RecentCallsOf(const Process& process, size_t most,
   const auto is_wanted = [&](const Call& call) {
     return IsCounted(call) && (!includes || includes(call.membership));
   };
-  const auto horizon = process.calls.rend() - static_cast<ptrdiff_t>(Horizon(process, most, is_wanted));
+  const auto horizon =
+      process.calls.rend() - static_cast<ptrdiff_t>(Horizon(process, most, is_wanted));
   absl::flat_hash_map<std::tuple<int, int, int>, uint64_t> later_index;
   RecentCalls recent;
-  for (auto call = process.calls.rbegin(); call != horizon && recent.size() < most;
-       ++call) {
+  for (auto call = process.calls.rbegin(); call != horizon && recent.size() < most; ++call) {
     if (!is_wanted(*call)) continue;
     const SequenceKey key = SequenceKeyOf(*call).value_or(SequenceKey{});
     uint64_t& later = later_index[{call->membership, key.kind, key.peer}];

@@ -56,11 +56,13 @@ CallList::Iterator EndOfSchedule(const Process& process, const Transfers& transf
   const auto steps_by = [&](const Call& call) {
     return passes_by(call).steps_before + (passes_by(call).stepped != 0);
   };
-  return std::find_if(process.calls.IteratorTo(*transfers.front()), process.calls.end(), [&](auto& call) {
-    const Stack* stack = process.StackOf(call);
-    return steps_by(call) > steps_by(*transfers.front()) ||
-           (stack != nullptr && !stack->python_is_earlier && SharedDepth(first, *stack) < depth);
-  });
+  return std::find_if(process.calls.IteratorTo(*transfers.front()), process.calls.end(),
+                      [&](auto& call) {
+                        const Stack* stack = process.StackOf(call);
+                        return steps_by(call) > steps_by(*transfers.front()) ||
+                               (stack != nullptr && !stack->python_is_earlier &&
+                                SharedDepth(first, *stack) < depth);
+                      });
 }
 
 // It is over too where a link comes back to a line that it had left, such as the warm-up's.

@@ -47,8 +47,7 @@ SideState StateOfSide(const Job& job, const Verdict& verdict, const Side& side) 
   }
   const std::vector<int> asked = RanksToAsk(state.ranks);
   state.moments = MomentsOf(job, state, asked, communicator);
-  if (state.moments.size() == asked.size())
-    state.backward_passes = AgreedPasses(state.moments);
+  if (state.moments.size() == asked.size()) state.backward_passes = AgreedPasses(state.moments);
   return state;
 }
 

@@ -64,7 +64,8 @@ std::optional<Step> StepByPeriod(const Job& job, const Member& member, uint64_t 
   constexpr uint64_t kLongestPeriod = 256, kLongestStartUp = 1024;
   const Process& process = job.ProcessOf(member);
   const Sequence& calls = job.MembershipOf(member).collectives;
-  if (index < 2 || std::min(calls.sites().exact_through, calls.arguments().exact_through) < index - 1)
+  if (index < 2 ||
+      std::min(calls.sites().exact_through, calls.arguments().exact_through) < index - 1)
     return std::nullopt;
   const auto kind_at = [&](uint64_t i) {
     const Call* call = calls.arguments().At(i);

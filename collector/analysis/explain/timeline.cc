@@ -5,9 +5,9 @@
 #include <string>
 
 #include "absl/strings/str_cat.h"
+#include "collector/analysis/match/twin_calls.h"
 #include "collector/model/queries.h"
 #include "collector/model/wording.h"
-#include "collector/analysis/match/twin_calls.h"
 
 namespace ncclspy {
 namespace {

@@ -15,7 +15,8 @@ Nanos Median(std::vector<Nanos> values) {
 }
 
 // How much later the member typically enters the same collectives as `anchor`, by their clocks.
-std::optional<Nanos> Lag(const Job& job, const std::map<uint64_t, Nanos>& anchor, const Member& member) {
+std::optional<Nanos> Lag(const Job& job, const std::map<uint64_t, Nanos>& anchor,
+                         const Member& member) {
   std::vector<Nanos> lags;
   for (const Call& call : LatestCollectives(job, member)) {
     if (const auto at = anchor.find(call.index); at != anchor.end())
@@ -52,7 +53,9 @@ std::vector<Nanos> AlignClocks(const Job& job) {
     for (const Communicator& communicator : job.communicators) {
       const auto is_aligned = [&](const Member& m) { return offsets.contains(clock_of(m)); };
       const auto anchor = std::ranges::find_if(communicator.members, is_aligned);
-      if (anchor == communicator.members.end() || std::ranges::all_of(communicator.members, is_aligned)) continue;
+      if (anchor == communicator.members.end() ||
+          std::ranges::all_of(communicator.members, is_aligned))
+        continue;
       std::map<uint64_t, Nanos> entered;
       for (const Call& call : LatestCollectives(job, *anchor)) entered[call.index] = call.entered;
       for (const Member& member : communicator.members) {

@@ -6,10 +6,10 @@
 #include <optional>
 #include <ranges>
 
-#include "collector/model/queries.h"
+#include "absl/container/flat_hash_set.h"
 #include "collector/model/digests.h"
 #include "collector/model/hash.h"
-#include "absl/container/flat_hash_set.h"
+#include "collector/model/queries.h"
 
 namespace ncclspy {
 namespace {
@@ -34,7 +34,8 @@ std::vector<Call> DistinctCalls(const Job& job, const Member& member, SequenceKe
   const Sequence* sequence = SequenceOf(job.MembershipOf(member), key);
   if (sequence == nullptr) return calls;
   const std::shared_ptr<const Histories> histories = sequence->histories.Peek();
-  for (const Departure& departure : histories->arguments.departures) calls.push_back(departure.call);
+  for (const Departure& departure : histories->arguments.departures)
+    calls.push_back(departure.call);
   for (const Call& call : job.ProcessOf(member).calls.BackwardsOn(member.membership)) {
     if (SequenceKeyOf(call) != key) continue;
     calls.push_back(call);
@@ -114,9 +115,12 @@ bool MixesBothForms(const Job& job, const Communicator& communicator) {
     collectives = std::move(calls);
   }
   return caller != nullptr && std::ranges::any_of(members, [&](const Member& other) {
-    return !HaveSameArguments(job.MembershipOf(other).collectives, job.MembershipOf(*caller).collectives) &&
-           std::ranges::any_of(collectives, [&](const Call& call) { return WritesOut(job, other, *caller, call); });
-  });
+           return !HaveSameArguments(job.MembershipOf(other).collectives,
+                                     job.MembershipOf(*caller).collectives) &&
+                  std::ranges::any_of(collectives, [&](const Call& call) {
+                    return WritesOut(job, other, *caller, call);
+                  });
+         });
 }
 
 // Renumbers the records from the latest back, as far as both of the member's rings reach.

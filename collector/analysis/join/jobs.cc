@@ -16,8 +16,8 @@
 #include "collector/analysis/join/ranks.h"
 #include "collector/analysis/join/silence.h"
 #include "collector/analysis/join/weigh_events.h"
-#include "collector/model/queries.h"
 #include "collector/model/digests.h"
+#include "collector/model/queries.h"
 
 namespace ncclspy {
 namespace {

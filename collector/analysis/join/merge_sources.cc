@@ -45,7 +45,8 @@ const Call* LastDataCall(const Process& process) {
 bool HasOutrun(const Process& recorded, const Process& dump) {
   const Call* last = LastDataCall(dump);
   if (last == nullptr || last->entered == 0) return false;
-  const auto launch = recorded.calls.begin() + static_cast<ptrdiff_t>(LaunchOf(recorded, dump, *last));
+  const auto launch =
+      recorded.calls.begin() + static_cast<ptrdiff_t>(LaunchOf(recorded, dump, *last));
   return std::any_of(launch, recorded.calls.end(), [&](const Call& call) {
     return MovesDataOn(dump.BackendOf(last->membership), recorded, call) && &call != &*launch &&
            !IsOfSameLaunch(call, *launch);

@@ -6,12 +6,12 @@
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
 #include "collector/analysis/match/comparison.h"
-#include "collector/model/wording.h"
-#include "collector/model/digests.h"
 #include "collector/analysis/match/twin_calls.h"
-#include "absl/container/flat_hash_set.h"
+#include "collector/model/digests.h"
+#include "collector/model/wording.h"
 
 namespace ncclspy {
 namespace {
@@ -33,8 +33,8 @@ std::shared_ptr<const History> ArgumentsOf(const Job& job, const Participant* pa
   return {both, &both->arguments};
 }
 
-// Leaves one of each set of twins. Where histories are not whole, each rank may add to what is known
-// of a difference, so those stay unless there is none.
+// Leaves one of each set of twins. Where histories are not whole, each rank may add to what is
+// known of a difference, so those stay unless there is none.
 void FoldTwins(const Job& job, CallGroup& participants) {
   const auto is_as_counted = [&](const Participant* p) {
     return SequenceOfPart(job, p).issued == p->issued.at_least;
@@ -100,7 +100,8 @@ class PairingComparison {
     const Membership& membership = job_.MembershipOf(*participant.member);
     const bool has_lists =
         participant.key.kind == SequenceKey::kCollectives && !membership.tensor_lists.empty();
-    for (const Call& call : job_.ProcessOf(*participant.member).calls.ForwardsOn(participant.member->membership)) {
+    for (const Call& call :
+         job_.ProcessOf(*participant.member).calls.ForwardsOn(participant.member->membership)) {
       if (call.index <= after || !WasIssued(call) || SequenceKeyOf(call) != participant.key)
         continue;
       if (previous == 0 || call.index != previous + 1) run_began = call.index;

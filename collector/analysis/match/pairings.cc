@@ -30,7 +30,8 @@ class PairingBuilder {
     ReservePairings();
     for (int c = 0; c < std::ssize(job_.communicators); ++c) AddCommunicator(c);
     first_needed_.assign(job_.processes.size(), std::numeric_limits<size_t>::max());
-    for (const Process& process : job_.processes) has_only_queued_.push_back(HasOnlyQueuedCalls(process));
+    for (const Process& process : job_.processes)
+      has_only_queued_.push_back(HasOnlyQueuedCalls(process));
     issued_by_all_.resize(paired_.pairings.size());
     for (int t = 0; t < std::ssize(paired_.pairings); ++t) KeepUnmatched(t);
     for (int p = 0; p < std::ssize(job_.processes); ++p) {
@@ -130,7 +131,8 @@ class PairingBuilder {
 
   // The very last calls may be aborts, or may not have returned.
   static bool HasOnlyQueuedCalls(const Process& process) {
-    const auto latest = process.calls.latest() | std::views::reverse | std::views::take(kFewestCalls / 4);
+    const auto latest =
+        process.calls.latest() | std::views::reverse | std::views::take(kFewestCalls / 4);
     return std::ranges::count(latest, Progress::kQueued, &Call::progress) > 0 &&
            std::ranges::count(process.calls.UnderWay(), Progress::kStarted, &Call::progress) == 0;
   }
@@ -199,11 +201,13 @@ class PairingBuilder {
     const size_t share = std::max(kFewestCalls, kReplayBudget / job_.processes.size());
     const size_t size = process.calls.size();
     const size_t first = process.has(Facet::kEveryCall)
-                             ? std::min(first_needed_[p], size - std::min(share, size)) : 0;
+                             ? std::min(first_needed_[p], size - std::min(share, size))
+                             : 0;
     if (seats_[p].empty()) return;
     std::vector<ReplayStep>& steps = paired_.steps[seats_[p].front().rank_index];
     steps.reserve(steps.size() + size - first);
-    for (auto call = process.calls.UnderWay(); call != std::default_sentinel && call.position() < first; ++call) {
+    for (auto call = process.calls.UnderWay();
+         call != std::default_sentinel && call.position() < first; ++call) {
       if (call->outcome == Outcome::kInCall) AddStepOf(p, process.calls[call.position()]);
     }
     for (size_t i = first; i < size; ++i) AddStepOf(p, process.calls[i]);
@@ -317,7 +321,7 @@ class PairingBuilder {
   Pairings paired_;
   std::vector<std::vector<SeatPairings>> seats_;
   std::vector<size_t> first_needed_;
-  std::vector<bool> has_only_queued_;  // Per process.
+  std::vector<bool> has_only_queued_;    // Per process.
   std::vector<uint64_t> issued_by_all_;  // Per pairing.
   absl::flat_hash_map<std::tuple<int, int, int>, int> pairs_;
 };

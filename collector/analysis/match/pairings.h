@@ -3,9 +3,9 @@
 #include <cstdint>
 #include <vector>
 
+#include "absl/container/inlined_vector.h"
 #include "collector/analysis/activity/activity.h"
 #include "collector/model/queries.h"
-#include "absl/container/inlined_vector.h"
 
 // A job's latest calls, laid out for replay. A rank index is a position in Job::ranks.
 namespace ncclspy {
@@ -30,7 +30,7 @@ struct Pairing {
   bool is_uncounted = false;  // Its indices number only the unfinished calls.
   bool is_guessed = false;    // Who is absent was inferred rather than counted.
   bool is_ordered = true;     // Calls pair by their order. Gloo's transfers pair by their tags.
-  int sender = -1;  // With `receiver`, ranks of the communicator.
+  int sender = -1;            // With `receiver`, ranks of the communicator.
   int receiver = -1;
   absl::InlinedVector<Participant, 2> participants;
 

@@ -45,12 +45,13 @@ std::optional<uint64_t> FindParting(const Job& job, const std::vector<CallGroup>
   const Lines b = LinesOf(job, groups[1]);
   std::set<std::pair<uint64_t, uint64_t>> harmless;  // Different lines that reach one collective.
   const auto next_difference = [&](uint64_t from) {
-    return FirstDifference(
-        a.sequence.sites(), b.sequence.sites(), from, index - 1, 0, [&](const Call& x, const Call& y) {
-          const uint64_t site_a = SiteOf(a.process, &x), site_b = SiteOf(b.process, &y);
-          return site_a == site_b || site_a == 0 || site_b == 0 ||
-                 harmless.contains(std::minmax(site_a, site_b));
-        });
+    return FirstDifference(a.sequence.sites(), b.sequence.sites(), from, index - 1, 0,
+                           [&](const Call& x, const Call& y) {
+                             const uint64_t site_a = SiteOf(a.process, &x),
+                                            site_b = SiteOf(b.process, &y);
+                             return site_a == site_b || site_a == 0 || site_b == 0 ||
+                                    harmless.contains(std::minmax(site_a, site_b));
+                           });
   };
   std::optional<uint64_t> at = next_difference(1);
   for (int pairs = 0; at && pairs < kMostPairsOfLines; ++pairs) {

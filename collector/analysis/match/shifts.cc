@@ -6,8 +6,8 @@
 #include <map>
 #include <set>
 
-#include "absl/strings/str_cat.h"
 #include "absl/container/flat_hash_set.h"
+#include "absl/strings/str_cat.h"
 #include "collector/analysis/match/comparison.h"
 
 namespace ncclspy {
@@ -237,7 +237,8 @@ std::optional<bool> GoesWithShifted(const SiteStream& own, const SiteStream& ste
 // The digests of a sender's and a receiver's sites, where no shift was found between them.
 using PairsInStep = absl::flat_hash_set<std::pair<uint64_t, uint64_t>>;
 
-std::optional<Shift> ShiftBetweenPeers(const Job& job, const Pairing& pairing, PairsInStep& in_step, Notes& notes) {
+std::optional<Shift> ShiftBetweenPeers(const Job& job, const Pairing& pairing, PairsInStep& in_step,
+                                       Notes& notes) {
   if (pairing.has_unseen || pairing.is_uncounted ||
       std::ranges::any_of(pairing.participants, [&](const Participant& p) {
         return !p.issued.is_exact || !p.issued.Includes(1);
@@ -249,8 +250,10 @@ std::optional<Shift> ShiftBetweenPeers(const Job& job, const Pairing& pairing, P
   const std::pair digests(sends.sequence.digests.sites, receives.sequence.digests.sites);
   if (in_step.contains(digests)) return std::nullopt;
   const std::optional<PairShift> found =
-      sends.sequence.sites().departures.size() < 2 || receives.sequence.sites().departures.size() < 2
-          ? std::nullopt : SiteComparison(sends, receives, notes).FindAmongTransfers();
+      sends.sequence.sites().departures.size() < 2 ||
+              receives.sequence.sites().departures.size() < 2
+          ? std::nullopt
+          : SiteComparison(sends, receives, notes).FindAmongTransfers();
   if (!found) in_step.insert(digests);
   if (!found || pairing.sender == pairing.receiver) return std::nullopt;
   return Shift{.index = found->index,
@@ -324,8 +327,9 @@ std::vector<Shift> FindShifts(const Job& job, const Pairings& pairings, Notes& n
   for (int t = 0; t < std::ssize(pairings.pairings); ++t) {
     const Pairing& pairing = pairings.pairings[t];
     if (!pairing.can_be_compared()) continue;
-    if (auto shift = pairing.kind == SequenceKey::kSends ? ShiftBetweenPeers(job, pairing, in_step, notes)
-                                                         : ShiftOn(job, pairing, notes)) {
+    if (auto shift = pairing.kind == SequenceKey::kSends
+                         ? ShiftBetweenPeers(job, pairing, in_step, notes)
+                         : ShiftOn(job, pairing, notes)) {
       shift->pairing = t;
       shifts.push_back(std::move(*shift));
     }

@@ -23,7 +23,8 @@ bool LiesFarBack(const CallList& calls, int membership, uint64_t index) {
 std::optional<CallView> TwinCalls::At(const Member& member, SequenceKey key, uint64_t index) {
   const Sequence& sequence = job_.MembershipOf(member).collectives;
   if (key.kind != SequenceKey::kCollectives || !sequence.has_whole_histories ||
-      index > sequence.issued || !LiesFarBack(job_.ProcessOf(member).calls, member.membership, index))
+      index > sequence.issued ||
+      !LiesFarBack(job_.ProcessOf(member).calls, member.membership, index))
     return CallAt(job_, member, key, index);
   Twins& twins = twins_[{index, sequence.digests.arguments, sequence.digests.sites,
                          sequence.completed >= index}];

@@ -9,8 +9,8 @@
 
 namespace ncclspy {
 
-// CallAt, for a loop over a communicator's members. A call that lies far back has to be unpacked, so
-// beyond the first 256 of a set of twins it is taken from one of those, and has no time.
+// CallAt, for a loop over a communicator's members. A call that lies far back has to be unpacked,
+// so beyond the first 256 of a set of twins it is taken from one of those, and has no time.
 class TwinCalls {
  public:
   explicit TwinCalls(const Job& job) : job_(job) {}

@@ -22,7 +22,8 @@ bool HasDestroyed(const Job& job, const Pairing& pairing, int rank_index) {
 const Call* UnlaunchedCall(const ReplayedJob& replayed, int rank_index,
                            const BlockedCall& blocked) {
   const CallList& calls = replayed.ProcessOfIndex(rank_index).calls;
-  const auto open = std::ranges::find(calls.Forwards(), std::default_sentinel, Outcome::kInOpenGroup, &Call::outcome);
+  const auto open = std::ranges::find(calls.Forwards(), std::default_sentinel,
+                                      Outcome::kInOpenGroup, &Call::outcome);
   if (open != std::default_sentinel) return &calls[open.position()];
   const Participant& own = *FindParticipant(replayed.PairingOf(blocked), rank_index);
   const Call* awaited = blocked.waiters.front().step.call;

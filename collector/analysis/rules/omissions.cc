@@ -75,8 +75,7 @@ void ProposeEndlessGroup(const Facts& facts, Proposals& proposals) {
             communicator.members,
             [&](const Member& m) { return facts.context.HasStopped(m.process); }) ||
         std::ranges::any_of(process.calls.BackwardsOn(call.membership), [&](const Call& other) {
-          return SequenceKeyOf(other) == key &&
-                 WasIssued(other);
+          return SequenceKeyOf(other) == key && WasIssued(other);
         }))
       continue;
     proposals.Add(Rule::kOmission,

@@ -47,8 +47,8 @@ std::vector<StepTable::Row> TimedRanks(const Job& job, TimedBy timed_by) {
     if (rank.process < 0 || ranks_of_process[rank.process] != 1) continue;
     const Process& process = job.processes[rank.process];
     const Times& times = process.timing->by(timed_by);
-    if (times.latest.size() >= kFewestSteps && !process.timing->lacks_threads && IsMainLoop(times) &&
-        IsCurrent(times, process.timing->host))
+    if (times.latest.size() >= kFewestSteps && !process.timing->lacks_threads &&
+        IsMainLoop(times) && IsCurrent(times, process.timing->host))
       rows.push_back({rank.rank, &process, &times, job.seats[rank.process]});
   }
   return rows;

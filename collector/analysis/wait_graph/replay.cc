@@ -7,10 +7,10 @@
 #include <span>
 #include <utility>
 
-#include "collector/model/hash.h"
+#include "absl/container/flat_hash_map.h"
 #include "collector/analysis/wait_graph/components.h"
 #include "collector/analysis/wait_graph/cycles.h"
-#include "absl/container/flat_hash_map.h"
+#include "collector/model/hash.h"
 
 namespace ncclspy {
 namespace {
@@ -63,7 +63,7 @@ class Replayer {
     uint64_t open_through = 0;  // Every seen participant has started the calls up to this.
     int holding = 0;            // How many participants have started no more.
     bool has_sleepers = false;
-    uint64_t completed = 0;     // The most that any participant has finished.
+    uint64_t completed = 0;  // The most that any participant has finished.
     uint64_t mismatch = 0;
   };
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <map>
 
-#include "collector/model/wording.h"
 #include "collector/analysis/match/twin_calls.h"
+#include "collector/model/wording.h"
 
 namespace ncclspy {
 
@@ -85,8 +85,9 @@ Divergence ReplayedJob::DivergenceAt(const BlockedCall& blocked,
       continue;
     }
     auto call =
-        calls.At(*participant.member, participant.key,
-               pairing.kind >= SequenceKey::kCreation || pairing.is_uncounted ? 0 : blocked.index)
+        calls
+            .At(*participant.member, participant.key,
+                pairing.kind >= SequenceKey::kCreation || pairing.is_uncounted ? 0 : blocked.index)
             .value_or(CallView{});
     const auto [at, is_new] = side_of_site.try_emplace(
         (call.stack ? call.stack->site : 0) * 2 + diverged, present.size());

@@ -221,7 +221,8 @@ bool JobWatch::TryFullLook(bool ended_well) {
   Decision decision = tracker_.Decide(began, Assess(job), ended_well);
   const bool begins_kill = decision.standing.kill && !tracker_.standing().kill;
   if (decision.notice == Notice::kVerdict || begins_kill) {
-    const Assessment first = Assess(std::exchange(job, std::nullopt));  // Not to hold the job twice.
+    const Assessment first =
+        Assess(std::exchange(job, std::nullopt));  // Not to hold the job twice.
     std::optional<DiagnosedJob> explained = look(Phase::kSaveInDepth, Depth::kExplanation);
     // A round takes seconds. If an unseen rank has started meanwhile, every sample is out of date.
     if (FollowNewProcesses()) {

@@ -7,9 +7,9 @@
 #include "absl/strings/str_cat.h"
 #include "collector/analysis/join/jobs.h"
 #include "collector/base/clock.h"
+#include "collector/base/parallel.h"
 #include "collector/operate/activity.h"
 #include "collector/sources/snapshot/snapshot.h"
-#include "collector/base/parallel.h"
 
 namespace ncclspy {
 namespace {
@@ -17,7 +17,8 @@ namespace {
 constexpr Nanos kWaitForKnownPeer = 15 * kSecond;
 // Nodes save once when they start, so one that never has probably does not share the folder.
 constexpr Nanos kWaitForUnknownPeer = 3 * kSecond / 2;
-// A file's inode may stay the same, as on a mounted bucket. So those of silent nodes are also opened.
+// A file's inode may stay the same, as on a mounted bucket. So those of silent nodes are also
+// opened.
 constexpr Nanos kOpeningPeriod = kSecond;
 constexpr size_t kFirstSample = 8;
 constexpr size_t kReadTogether = 16;
@@ -59,8 +60,8 @@ bool IsOtherSnapshot(const std::string& name, const LocalJob& job) {
   return name != job.snapshot_name && name.ends_with(kSnapshotExtension);
 }
 
-Evidence DecodeOtherSnapshot(const std::shared_ptr<const std::string>& bytes, const std::string& name,
-                             const LocalJob& job, Pools& pools) {
+Evidence DecodeOtherSnapshot(const std::shared_ptr<const std::string>& bytes,
+                             const std::string& name, const LocalJob& job, Pools& pools) {
   Evidence evidence = DecodeSnapshots(bytes, name, pools);
   // This node's own, under the name that it had before.
   std::erase_if(evidence.processes,
@@ -98,7 +99,8 @@ size_t PeerSnapshots::Load(size_t most, absl::FunctionRef<bool(const File&)> is_
     if (file.bytes == nullptr) unread.push_back(name);
   }
   for (size_t first = 0; first < unread.size(); first += kReadTogether) {
-    const auto names = std::span(unread).subspan(first, std::min(kReadTogether, unread.size() - first));
+    const auto names =
+        std::span(unread).subspan(first, std::min(kReadTogether, unread.size() - first));
     const auto contents = folder_.ReadEach({names.begin(), names.end()});
     for (size_t i = 0; i < names.size(); ++i) files_[names[i]].bytes = contents[i];
   }
@@ -109,7 +111,8 @@ size_t PeerSnapshots::Load(size_t most, absl::FunctionRef<bool(const File&)> is_
       return;
     }
     const auto& processes =
-        file.evidence.emplace(DecodeOtherSnapshot(file.bytes, *loading[i].first, job_, pools_)).processes;
+        file.evidence.emplace(DecodeOtherSnapshot(file.bytes, *loading[i].first, job_, pools_))
+            .processes;
     file.ended = std::ranges::all_of(processes, &Process::ended);
     if (!processes.empty()) file.host = processes.front().host;
   });
@@ -184,8 +187,8 @@ Evidence PeerSnapshots::Await(const Evidence& own) {
       merged.Append(std::move(evidence));
     } else {
       merged.gaps.push_back(absl::StrCat(
-          "Node ", file.host,
-          " did not save when asked, so it may be down. Its last snapshot is ", name, "."));
+          "Node ", file.host, " did not save when asked, so it may be down. Its last snapshot is ",
+          name, "."));
     }
   }
   return merged;

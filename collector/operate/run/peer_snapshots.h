@@ -1,24 +1,24 @@
 #pragma once
 
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
-#include <memory>
 
+#include "absl/functional/function_ref.h"
 #include "collector/model/evidence.h"
 #include "collector/operate/run/own_segments.h"
 #include "collector/operate/run/save_folder.h"
 #include "collector/sources/pools.h"
-#include "absl/functional/function_ref.h"
 
 namespace ncclspy {
 
 // Whether a file with the job's key is a snapshot, and not this node's.
 bool IsOtherSnapshot(const std::string& name, const LocalJob& job);
 // Without this node's processes.
-Evidence DecodeOtherSnapshot(const std::shared_ptr<const std::string>& bytes, const std::string& name,
-                             const LocalJob& job, Pools& pools);
+Evidence DecodeOtherSnapshot(const std::shared_ptr<const std::string>& bytes,
+                             const std::string& name, const LocalJob& job, Pools& pools);
 
 // The other nodes' snapshots of a job, for the leader of one round. Names cannot tell one attempt's
 // from another's, so all with the job's key are read, and the peers are those that join its ranks.

@@ -5,13 +5,13 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <cerrno>
 #include <algorithm>
+#include <cerrno>
 
 #include "absl/strings/str_cat.h"
 #include "collector/base/files.h"
-#include "collector/operate/own_folder.h"
 #include "collector/base/parallel.h"
+#include "collector/operate/own_folder.h"
 
 namespace ncclspy {
 namespace {
@@ -152,11 +152,13 @@ absl::StatusOr<SaveFolder::Listing> SaveFolder::ListNew(const std::string& prefi
 }
 
 absl::StatusOr<SaveFolder::Listing> SaveFolder::ListInodes(const std::string& prefix) {
-  return guard_.Run(kFilesystemTimeout, [folder = path_, prefix] { return ListNames(folder, prefix); });
+  return guard_.Run(kFilesystemTimeout,
+                    [folder = path_, prefix] { return ListNames(folder, prefix); });
 }
 
 absl::StatusOr<SaveFolder::Listing> SaveFolder::StampNew(const Listing& names) {
-  auto listing = guard_.Run(kFilesystemTimeout, [folder = path_, names] { return WithStamps(folder, names); });
+  auto listing =
+      guard_.Run(kFilesystemTimeout, [folder = path_, names] { return WithStamps(folder, names); });
   if (listing.ok()) {
     std::erase_if(*listing, [&](const auto& file) { return !HasChanged(at_start_, file); });
   }

@@ -88,17 +88,20 @@ void AddOtherBackend(const MixedMember& member, uint64_t issued, uint64_t comple
   const Membership& dumped = MembershipOf(member);
   const Backend backend = dumped.backend == Backend::kGloo ? Backend::kNccl : Backend::kGloo;
   if (completed < issued) {
-    process.calls.Edit().push_back({.index = completed + 1,
-                             .entered = process.calls.empty() ? 0 : process.calls.back().entered,
-                             .membership = static_cast<uint16_t>(process.memberships.size()),
-                             .progress = Progress::kUnfinished});
+    process.calls.Edit().push_back(
+        {.index = completed + 1,
+         .entered = process.calls.empty() ? 0 : process.calls.back().entered,
+         .membership = static_cast<uint16_t>(process.memberships.size()),
+         .progress = Progress::kUnfinished});
   }
   Membership other = {.id = absl::StrCat(dumped.id, " on ", Name(backend)),
                       .name = absl::StrCat(dumped.name, " on ", Name(backend)),
                       .size = dumped.size,
                       .rank = dumped.rank,
                       .global_ranks = dumped.global_ranks,
-                      .collectives = {.issued = issued, .issued_is_minimum = dumped.collectives.issued_is_minimum, .completed = completed},
+                      .collectives = {.issued = issued,
+                                      .issued_is_minimum = dumped.collectives.issued_is_minimum,
+                                      .completed = completed},
                       .backend = backend};
   process.memberships.push_back(std::move(other));
 }

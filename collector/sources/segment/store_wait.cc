@@ -27,17 +27,16 @@ void AddStoreWait(const segment::Image& image, SegmentStacks& stacks, Process& p
   const auto later = std::ranges::upper_bound(calls, entered, {}, &Call::entered);
   if (end < wait->entered || end - wait->entered < kShortestStoreWait ||
       process.memberships.size() >= kNoMembership ||
-      std::any_of(
-          later, calls.end(), [](const Call& call) { return !IsTeardown(call.op); }))
+      std::any_of(later, calls.end(), [](const Call& call) { return !IsTeardown(call.op); }))
     return;
   const uint64_t microseconds = failed ? (end - wait->entered) / 1000 : 0;
   calls.insert(later, {.entered = entered,
-                               .duration_us = static_cast<uint32_t>(std::min<uint64_t>(
-                                   microseconds, std::numeric_limits<uint32_t>::max())),
-                               .stack = stacks.Place(wait->stack, 0),
-                               .membership = static_cast<uint16_t>(process.memberships.size()),
-                               .op = wait->connects != 0 ? Op::kStoreConnect : Op::kStoreWait,
-                               .outcome = failed ? Outcome::kFailed : Outcome::kInCall});
+                       .duration_us = static_cast<uint32_t>(
+                           std::min<uint64_t>(microseconds, std::numeric_limits<uint32_t>::max())),
+                       .stack = stacks.Place(wait->stack, 0),
+                       .membership = static_cast<uint16_t>(process.memberships.size()),
+                       .op = wait->connects != 0 ? Op::kStoreConnect : Op::kStoreWait,
+                       .outcome = failed ? Outcome::kFailed : Outcome::kInCall});
   process.memberships.push_back({.id = std::string(kStoreId),
                                  .name = segment::TextOf(wait->key),
                                  .created = entered,

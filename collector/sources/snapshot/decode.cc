@@ -8,10 +8,10 @@
 #include "absl/strings/str_cat.h"
 #include "collector/base/parallel.h"
 #include "collector/sources/pools.h"
-#include "collector/sources/snapshot/field_reader.h"
-#include "collector/sources/snapshot/snapshot.h"
 #include "collector/sources/snapshot/compression.h"
+#include "collector/sources/snapshot/field_reader.h"
 #include "collector/sources/snapshot/process_detail.h"
+#include "collector/sources/snapshot/snapshot.h"
 
 namespace ncclspy::snapshot {
 namespace {
@@ -228,7 +228,8 @@ Evidence DecodeBody(Body body, Pools& pools) {
   return evidence;
 }
 
-Evidence DecodeInARow(std::string_view bytes, const std::shared_ptr<const std::string>& owner, const std::string& name, Pools& pools) {
+Evidence DecodeInARow(std::string_view bytes, const std::shared_ptr<const std::string>& owner,
+                      const std::string& name, Pools& pools) {
   // Each attempt may check the rest of the input, so their number is limited.
   constexpr size_t kMostUnreadable = 64;
   Evidence evidence;

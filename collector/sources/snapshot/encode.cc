@@ -1,17 +1,17 @@
 #include <bit>
 #include <cstring>
 #include <map>
-#include <typeindex>
 #include <stdexcept>
 #include <tuple>
+#include <typeindex>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/strings/str_cat.h"
+#include "collector/model/digests.h"
+#include "collector/sources/snapshot/compression.h"
 #include "collector/sources/snapshot/fields.h"
 #include "collector/sources/snapshot/layout.h"
 #include "collector/sources/snapshot/snapshot.h"
-#include "collector/sources/snapshot/compression.h"
-#include "collector/model/digests.h"
-#include "absl/strings/str_cat.h"
 
 namespace ncclspy::snapshot {
 namespace {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <bit>
 #include <cstdint>
@@ -7,12 +8,11 @@
 #include <memory>
 #include <string_view>
 #include <vector>
-#include <algorithm>
 
 #include "collector/sources/normalise.h"
+#include "collector/sources/pools.h"
 #include "collector/sources/snapshot/fields.h"
 #include "collector/sources/snapshot/layout.h"
-#include "collector/sources/pools.h"
 
 namespace ncclspy::snapshot {
 

@@ -82,7 +82,8 @@ Process ThroughRealSegment(Process modelled, const char* segment_size) {
   }
   std::ranges::sort(calls, {}, &Call::entered);
   const auto set_times_of_history = [&](Sequence& sequence) {
-    for (History* history : {&sequence.EditHistories().arguments, &sequence.EditHistories().sites}) {
+    for (History* history :
+         {&sequence.EditHistories().arguments, &sequence.EditHistories().sites}) {
       for (Departure& departure : history->departures) set_times(departure.call);
     }
   };

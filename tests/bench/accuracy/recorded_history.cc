@@ -55,7 +55,7 @@ void RecordHistory(const std::vector<Call>& calls, size_t most_departures, size_
   Hash(calls, histories.sites, site);
   const std::vector<uint64_t> hashes = Hash(calls, histories.arguments, arguments);
   histories.arguments.latest_hashes.assign(hashes.end() - std::min(most_hashes + 1, hashes.size()),
-                                          hashes.end());
+                                           hashes.end());
   histories.arguments.hashed_through = calls.size();
 }
 

@@ -106,11 +106,12 @@ class JobScript {
   void WaitOnStore(const Ranks& ranks, const std::string& key, Op op = Op::kStoreWait) {
     for (const int rank : ranks) {
       Process& process = at(rank);
-      process.calls.Edit().push_back({.entered = now,
-                               .stack = StackAt(process, 5),
-                               .membership = static_cast<uint16_t>(process.memberships.size()),
-                               .op = op,
-                               .outcome = Outcome::kInCall});
+      process.calls.Edit().push_back(
+          {.entered = now,
+           .stack = StackAt(process, 5),
+           .membership = static_cast<uint16_t>(process.memberships.size()),
+           .op = op,
+           .outcome = Outcome::kInCall});
       process.memberships.push_back(
           {.id = std::string(kStoreId), .name = key, .backend = Backend::kStore});
     }
@@ -214,7 +215,8 @@ class JobScript {
  private:
   static void Record(Process& process, Sequence& sequence, const Call& call) {
     process.calls.Edit().push_back(call);
-    for (History* history : {&sequence.EditHistories().arguments, &sequence.EditHistories().sites}) {
+    for (History* history :
+         {&sequence.EditHistories().arguments, &sequence.EditHistories().sites}) {
       history->departures.push_back({call});
       history->exact_through = call.index;
     }

@@ -61,7 +61,8 @@ void RemoveHistories(Evidence& evidence, Random& random) {
   const bool keeps_hashes = random.Percent(50);
   ForSome(evidence, random, [&](Process& process) {
     ForEachSequence(process, [&](Sequence& sequence) {
-      for (History* history : {&sequence.EditHistories().arguments, &sequence.EditHistories().sites}) {
+      for (History* history :
+           {&sequence.EditHistories().arguments, &sequence.EditHistories().sites}) {
         if (!keeps_hashes) *history = {};
         history->departures.clear();
         history->exact_through = 0;

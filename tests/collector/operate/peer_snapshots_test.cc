@@ -26,7 +26,9 @@ class PeersTest : public ::testing::Test {
   PeersTest() { SaveAll(); }
   ~PeersTest() override { std::filesystem::remove_all(path_); }
 
-  std::string PathOf(int node) const { return absl::StrCat(path_, "/job.", node, kSnapshotExtension); }
+  std::string PathOf(int node) const {
+    return absl::StrCat(path_, "/job.", node, kSnapshotExtension);
+  }
   void SaveAll(const SyntheticJob& job, int until) {
     for (int node = 1; node < until; ++node)
       ASSERT_TRUE(WriteOutput(PathOf(node), EncodeSnapshot({{job.MakeProcess(node)}})).ok());

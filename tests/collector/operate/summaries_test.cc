@@ -137,7 +137,8 @@ TEST_F(Summaries, AFileThatIsReplacedMeanwhileIsAGapAndBlamesNobodyElse) {
   EXPECT_THAT(saved.gaps, ElementsAre(HasSubstr("On node1, earlier calls could not be read")));
   const Diagnosis diagnosis = DiagnoseJobs(std::move(read)).at(0).diagnosis;
   EXPECT_THAT(diagnosis.verdict.culprits, ElementsAre(job.culprit()));
-  EXPECT_THAT(diagnosis.gaps, Contains(HasSubstr("On ranks 8-15, earlier calls could not be read")));
+  EXPECT_THAT(diagnosis.gaps,
+              Contains(HasSubstr("On ranks 8-15, earlier calls could not be read")));
 }
 
 TEST_F(Summaries, ALargeJobsSnapshotsOfFormat1ArePackedAsTheyAreRead) {

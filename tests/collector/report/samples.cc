@@ -142,10 +142,10 @@ class SampleBuilder {
         const Nanos duration = (first < 512 ? 100 : 130) * kMillisecond * 16;
         const Nanos work = rank + 1 == size_ ? duration : 100 * kMillisecond * 16;
         job_.processes[rank].timing.Edit().host.windows.push_back({.first = first,
-                                                            .steps = 16,
-                                                            .work = work,
-                                                            .wait = duration - work,
-                                                            .has_waited = true});
+                                                                   .steps = 16,
+                                                                   .work = work,
+                                                                   .wait = duration - work,
+                                                                   .has_waited = true});
       }
     }
     const std::string summary = "The last rank spends 130 ms where the others spend 100." + text_;

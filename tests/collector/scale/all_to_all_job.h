@@ -35,7 +35,8 @@ class AllToAllJob {
       for (int peer = 0; peer < ranks_; ++peer) {
         AddTransfer(round, Op::kSend, peer, Size(round, rank, peer), process);
         const bool is_stale = rank == culprit() && round == kRounds;
-        AddTransfer(round, Op::kRecv, peer, Size(is_stale ? round - 2 : round, peer, rank), process);
+        AddTransfer(round, Op::kRecv, peer, Size(is_stale ? round - 2 : round, peer, rank),
+                    process);
       }
     }
     process.sampled = process.last_alive = (kRounds + 60) * kSecond;

@@ -96,7 +96,9 @@ def make_snapshots(folder, ranks, fault="missing"):
     """Returns the folder that it has filled, and the culprit."""
     path = folder / f"{fault}-{ranks}"
     path.mkdir()
-    return path, int(subprocess.check_output([BUILD / "tests/make_snapshots", path, str(ranks), fault]))
+    return path, int(
+        subprocess.check_output([BUILD / "tests/make_snapshots", path, str(ranks), fault])
+    )
 
 
 def megabytes_in(folder):
@@ -123,9 +125,7 @@ def compare_sizes(folder, fault, sizes, heading, quick):
     os.sync()
     rounds = [[Run([COLLECT, path]) for path, _ in jobs] for _ in range(1 if quick else 3)]
     print(f"{heading}, a file per node, at most {megabytes_in(jobs[-1][0]):.0f} MB")
-    small, large = (
-        summarise(f"{ranks:,} ranks", runs) for ranks, runs in zip(sizes, zip(*rounds))
-    )
+    small, large = (summarise(f"{ranks:,} ranks", runs) for ranks, runs in zip(sizes, zip(*rounds)))
     lines = rounds[0][-1].output.count("\n")
     print(
         f"{large[0] / small[0]:.1f}x the time, {large[1] / small[1]:.1f}x the memory, {lines} lines",
@@ -197,7 +197,12 @@ def bench_round(folder, quick):
 
 
 def main():
-    benchmarks = {"dumps": bench_dumps, "node": bench_node, "scale": bench_scale, "round": bench_round}
+    benchmarks = {
+        "dumps": bench_dumps,
+        "node": bench_node,
+        "scale": bench_scale,
+        "round": bench_round,
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("name", choices=benchmarks)
     parser.add_argument("--quick", action="store_true")

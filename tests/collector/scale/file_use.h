@@ -16,7 +16,8 @@ namespace ncclspy::testing {
 // Counts how often a folder's files with this suffix are opened, and how often they are then read.
 class FileUse {
  public:
-  FileUse(const std::string& folder, std::string_view suffix) : suffix_(suffix), events_(inotify_init1(IN_NONBLOCK)) {
+  FileUse(const std::string& folder, std::string_view suffix)
+      : suffix_(suffix), events_(inotify_init1(IN_NONBLOCK)) {
     inotify_add_watch(events_.get(), folder.c_str(), IN_ACCESS | IN_CLOSE_NOWRITE);
   }
 

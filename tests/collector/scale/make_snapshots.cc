@@ -32,9 +32,11 @@ int WriteSnapshots(const std::string& folder, int ranks, const auto& job) {
 
 int Main(const std::string& folder, int ranks, const std::string& fault) {
   using enum SyntheticJob::Fault;
-  const std::map<std::string, SyntheticJob::Fault> mixed = {
-      {"missing", kMissing}, {"mismatch", kMismatch}, {"stall", kStall},
-      {"old-mismatch", kOldMismatch}, {"none", kNone}};
+  const std::map<std::string, SyntheticJob::Fault> mixed = {{"missing", kMissing},
+                                                            {"mismatch", kMismatch},
+                                                            {"stall", kStall},
+                                                            {"old-mismatch", kOldMismatch},
+                                                            {"none", kNone}};
   const std::map<std::string, AllToAllJob::Fault> all_to_all = {
       {"all-to-all-missing", AllToAllJob::Fault::kMissing},
       {"all-to-all-sizes", AllToAllJob::Fault::kStaleSizes}};
@@ -47,7 +49,8 @@ int Main(const std::string& folder, int ranks, const std::string& fault) {
                                          /*stack_depth=*/30, mixed.at(fault)));
     }
   }
-  std::fputs("usage: make_snapshots FOLDER RANKS [FAULT], where RANKS is a multiple of 32\n", stderr);
+  std::fputs("usage: make_snapshots FOLDER RANKS [FAULT], where RANKS is a multiple of 32\n",
+             stderr);
   return 2;
 }
 

@@ -1,10 +1,10 @@
-// play_nodes FOLDER NODES: stands in for all but the first node of a job under `ncclspy run`. Copies
-// of that node's snapshot answer each of its requests, and one of their ranks lacks the last call.
-// Prints "ready CULPRIT BYTES" and, after the verdict, how the files were used.
+// play_nodes FOLDER NODES: stands in for all but the first node of a job under `ncclspy run`.
+// Copies of that node's snapshot answer each of its requests, and one of their ranks lacks the last
+// call. Prints "ready CULPRIT BYTES" and, after the verdict, how the files were used.
+#include <algorithm>
 #include <cstdio>
 #include <cstdlib>
 #include <filesystem>
-#include <algorithm>
 
 #include "absl/strings/str_cat.h"
 #include "collector/base/clock.h"
@@ -56,7 +56,9 @@ void Play(const std::string& folder, int nodes) {
   }
   // The answers are written beforehand, since real nodes would each have cores of their own.
   const int culprit = nodes * 5 + 1;
-  const auto staged = [&](int node, int answer) { return absl::StrCat(folder, ".staged/", node, ".", answer); };
+  const auto staged = [&](int node, int answer) {
+    return absl::StrCat(folder, ".staged/", node, ".", answer);
+  };
   const auto answer = [&](int number, FileUse* use) {
     for (int node = 1; node < nodes; ++node) {
       std::filesystem::rename(staged(node, number), absl::StrCat(path, ".", node, kPlayed));
@@ -68,7 +70,8 @@ void Play(const std::string& folder, int nodes) {
   for (int node = 1; node < nodes; ++node) {
     const std::string bytes = CopyForNode(first, node, culprit);
     size += bytes.size();
-    for (int number = 0; number <= 2; ++number) WriteOutput(staged(node, number), bytes).IgnoreError();
+    for (int number = 0; number <= 2; ++number)
+      WriteOutput(staged(node, number), bytes).IgnoreError();
   }
   answer(0, nullptr);
   std::printf("ready %d %zu\n", culprit, size);
@@ -82,12 +85,14 @@ void Play(const std::string& folder, int nodes) {
     SleepFor(10 * kMillisecond);
     use.Count();
     const auto posting = ParsePosting(ReadFileStart(FileEndingIn(folder, ".board")).value_or(""));
-    if (!posting || std::exchange(latest, *posting) == *posting || posting->phase == Phase::kClosed) continue;
+    if (!posting || std::exchange(latest, *posting) == *posting || posting->phase == Phase::kClosed)
+      continue;
     if (answers == 0) asked = SteadyNow();
     answer(++answers, &use);
   }
   use.Count();
-  std::printf("%.3f %d %d %d\n", ToSeconds(SteadyNow() - asked), answers * (nodes - 1), use.reads, use.other_opens);
+  std::printf("%.3f %d %d %d\n", ToSeconds(SteadyNow() - asked), answers * (nodes - 1), use.reads,
+              use.other_opens);
 }
 
 }  // namespace

@@ -4,15 +4,15 @@
 #include <memory>
 #include <random>
 #include <string>
-#include <vector>
 #include <utility>
+#include <vector>
 
 #include "collector/model/process.h"
 
 namespace ncclspy::testing {
 
-// A job with tensor, pipeline and data parallelism, as its segments would show it a minute after its
-// last call.
+// A job with tensor, pipeline and data parallelism, as its segments would show it a minute after
+// its last call.
 class SyntheticJob {
  public:
   static constexpr int kStages = 4;
@@ -28,7 +28,11 @@ class SyntheticJob {
   // `ranks` is a multiple of tensor_size * kStages. A step has layers * 4 + 10 calls.
   SyntheticJob(int ranks, int tensor_size, int layers, size_t kept_calls, int stack_depth,
                Fault fault = Fault::kMissing)
-      : ranks_(ranks), tensor_size_(tensor_size), layers_(layers), kept_calls_(kept_calls), fault_(fault) {
+      : ranks_(ranks),
+        tensor_size_(tensor_size),
+        layers_(layers),
+        kept_calls_(kept_calls),
+        fault_(fault) {
     for (int site = 0; site < layers * 4 + 10; ++site)
       stacks_.push_back(MakeStack(site, stack_depth));
   }
@@ -44,7 +48,9 @@ class SyntheticJob {
         .program = "/usr/bin/python3",
         .launch = {.job_id = "81234", .master = "node0:29500", .torch = {rank, ranks_}},
         .nccl_version = 22803,
-        .settings = {{"NCCL_DEBUG", "WARN"}, {"NCCL_IB_HCA", "mlx5"}, {"NCCL_SOCKET_IFNAME", "eth0"}},
+        .settings = {{"NCCL_DEBUG", "WARN"},
+                     {"NCCL_IB_HCA", "mlx5"},
+                     {"NCCL_SOCKET_IFNAME", "eth0"}},
         .clock = host,
         .unix_offset = 1'700'000'000 * kSecond,
         .started = kSecond,
@@ -62,8 +68,8 @@ class SyntheticJob {
     for (size_t i = 0; i < total; ++i) {
       Call call = step[i % step.size()];
       Sequence& sequence = SequenceOf(call, process);
-      call.index = sequence.EditHistories().arguments.exact_through = sequence.EditHistories().sites.exact_through =
-          ++sequence.issued;
+      call.index = sequence.EditHistories().arguments.exact_through =
+          sequence.EditHistories().sites.exact_through = ++sequence.issued;
       const Nanos step_start = static_cast<Nanos>(skipped_steps + i / step.size()) * kSecond;
       call.entered = step_start + static_cast<Nanos>(i % step.size() * 5 * kMillisecond +
                                                      jitter() % kMillisecond);
@@ -179,28 +185,46 @@ class SyntheticJob {
   // As many totals and backward passes as a segment keeps.
   static void AddSteps(const std::vector<Call>& step, uint64_t steps, std::minstd_rand& jitter,
                        Process& process) {
-    const auto about = [&](Nanos time) { return time + static_cast<Nanos>(jitter()) % (time / 50); };
+    const auto about = [&](Nanos time) {
+      return time + static_cast<Nanos>(jitter()) % (time / 50);
+    };
     const auto totals = [&](uint64_t first, int count) {
-      return StepTimes{first, static_cast<uint64_t>(count), about(count * 800 * kMillisecond), about(count * 200 * kMillisecond),
-                       about(100 * kMillisecond), 0, 1U << 30, true};
+      return StepTimes{first,
+                       static_cast<uint64_t>(count),
+                       about(count * 800 * kMillisecond),
+                       about(count * 200 * kMillisecond),
+                       about(100 * kMillisecond),
+                       0,
+                       1U << 30,
+                       true};
     };
     Times& times = process.timing.Edit().host;
     times.counted_by = CountedBy::kOptimizerSteps;
     for (uint64_t number = steps - 128; number < steps; ++number) {
       times.latest.push_back(totals(number, 1));
       const Nanos began = static_cast<Nanos>(number) * kSecond + about(110 * kMillisecond);
-      process.training.Edit().passes.push_back({static_cast<uint32_t>(number), static_cast<uint32_t>(number - 1),
-                                                began, began + about(500 * kMillisecond)});
+      process.training.Edit().passes.push_back({static_cast<uint32_t>(number),
+                                                static_cast<uint32_t>(number - 1), began,
+                                                began + about(500 * kMillisecond)});
     }
-    for (uint64_t first = 1; first + 16 < steps; first += 16) times.windows.push_back(totals(first, 16));
+    for (uint64_t first = 1; first + 16 < steps; first += 16)
+      times.windows.push_back(totals(first, 16));
     uint32_t previous = step.back().stack;
     for (const Call& call : step) {
       const auto launches = [&](int count) {
-        return LaunchTotals{static_cast<uint64_t>(count), about(count * 16 * kMillisecond), about(count * 4 * kMillisecond)};
+        return LaunchTotals{static_cast<uint64_t>(count), about(count * 16 * kMillisecond),
+                            about(count * 4 * kMillisecond)};
       };
-      times.sites.push_back({call.stack, std::exchange(previous, call.stack), call.membership, call.op, call.count,
-                             &call == step.data(), false, launches(static_cast<int>(steps)),
-                             {launches(kStepsPerSiteWindow), launches(kStepsPerSiteWindow), launches(kStepsPerSiteWindow)}});
+      times.sites.push_back({call.stack,
+                             std::exchange(previous, call.stack),
+                             call.membership,
+                             call.op,
+                             call.count,
+                             &call == step.data(),
+                             false,
+                             launches(static_cast<int>(steps)),
+                             {launches(kStepsPerSiteWindow), launches(kStepsPerSiteWindow),
+                              launches(kStepsPerSiteWindow)}});
     }
   }
 
@@ -209,7 +233,8 @@ class SyntheticJob {
     Sequence& sequence = SequenceOf(call, process);
     call.index = sequence.EditHistories().sites.departures.size() + 1;
     call.entered = 2 * kSecond + call.stack;
-    sequence.EditHistories().arguments.departures.push_back({call, static_cast<uint32_t>(call.index)});
+    sequence.EditHistories().arguments.departures.push_back(
+        {call, static_cast<uint32_t>(call.index)});
     sequence.EditHistories().sites.departures.push_back({call, static_cast<uint32_t>(call.index)});
   }
 

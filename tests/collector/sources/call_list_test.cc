@@ -15,7 +15,8 @@ std::vector<Call> RandomCalls(size_t size, std::mt19937& random) {
   std::vector<Call> calls;
   for (size_t i = 0; i < size; ++i) {
     calls.push_back({.index = i + 1,
-                     .membership = static_cast<uint16_t>(random() % 200 == 0 ? kRareMembership : random() % 200 == 0),
+                     .membership = static_cast<uint16_t>(random() % 200 == 0 ? kRareMembership
+                                                                             : random() % 200 == 0),
                      .op = Op::kAllReduce,
                      .progress = random() % 200 == 0 ? Progress::kQueued : Progress::kDone});
   }
@@ -23,7 +24,8 @@ std::vector<Call> RandomCalls(size_t size, std::mt19937& random) {
 }
 
 CallList Packed(const std::vector<Call>& calls) {
-  const Process process = {.memberships = std::vector<Membership>(kRareMembership + 1), .calls = calls};
+  const Process process = {.memberships = std::vector<Membership>(kRareMembership + 1),
+                           .calls = calls};
   return DecodeSnapshots(EncodeSnapshot({{process}}), "saved").processes.at(0).calls;
 }
 

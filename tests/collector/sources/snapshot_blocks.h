@@ -2,8 +2,8 @@
 
 #include <cstring>
 #include <string>
-#include <vector>
 #include <utility>
+#include <vector>
 
 #include "collector/sources/snapshot/compression.h"
 #include "collector/sources/snapshot/layout.h"
@@ -38,7 +38,8 @@ inline std::vector<PlainBlock> UnsealSnapshot(std::string_view bytes) {
   std::string index;
   while (bytes.size() > header.detail_size) {
     const auto [kind, size] = TakePlain<snapshot::BlockHeader>(bytes);
-    (kind == snapshot::BlockKind::kFrameIndex ? index : blocks.emplace_back(PlainBlock{kind}).bytes) =
+    (kind == snapshot::BlockKind::kFrameIndex ? index
+                                              : blocks.emplace_back(PlainBlock{kind}).bytes) =
         take_frame(size);
   }
   for (std::string_view rest = index; !rest.empty();) {

@@ -54,7 +54,8 @@ void ExpectAllFieldsStored() {
   Record record;
   snapshot::Fields(count, record);
   // Facets follow from the source, `packed` from the reading, and witnesses from folding events.
-  constexpr size_t kDerived = requires { record.facets; } + requires { record.packed; } + std::is_same_v<Record, Event>;
+  constexpr size_t kDerived =
+      requires { record.facets; } + requires { record.packed; } + std::is_same_v<Record, Event>;
   constexpr size_t kUnused = std::is_same_v<Record, Process> ? 1 : 0;
   EXPECT_EQ(stored + kDerived, DeclaredFields<Record>() + kUnused)
       << "add the new field to snapshot/fields.h: " << typeid(Record).name();
@@ -63,10 +64,11 @@ void ExpectAllFieldsStored() {
 TEST(Snapshot, StoresEveryFieldOfTheModel) {
   []<typename... Records>(const std::tuple<Records...>&) {
     (ExpectAllFieldsStored<Records>(), ...);
-  }(std::tuple<Process, Membership, Sequence, History, Histories, Digests, CallList::Chunk, PeerTraffic, SiteCount, Gpu, Launch,
-               RankClaim, NcclError, Inspection, CurrentStack, Event, Circumstances,
-               PythonException, SentSignal, Training, BackwardPass, ModuleTurn, Transport, LinkEnd,
-               KernelCount, Timing, Times, StepTimes, SiteTimes, LaunchTotals>());
+  }(std::tuple<Process, Membership, Sequence, History, Histories, Digests, CallList::Chunk,
+               PeerTraffic, SiteCount, Gpu, Launch, RankClaim, NcclError, Inspection, CurrentStack,
+               Event, Circumstances, PythonException, SentSignal, Training, BackwardPass,
+               ModuleTurn, Transport, LinkEnd, KernelCount, Timing, Times, StepTimes, SiteTimes,
+               LaunchTotals>());
   EXPECT_EQ(DeclaredFields<Stack>(), DeclaredFields<snapshot::StoredStack>());
   EXPECT_EQ(DeclaredFields<Frame>(), DeclaredFields<snapshot::StoredFrame>());
 }

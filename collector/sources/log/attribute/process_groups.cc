@@ -141,7 +141,8 @@ void ProcessGroups::AddMembership(const std::string& id, const View& view, int s
       calls.back().stack = process.stacks.size();
       process.stacks.Edit().push_back(work.stack);
     }
-    if (index > sequence.issued) sequence = {.issued = index, .issued_is_minimum = true, .completed = sequence.completed};
+    if (index > sequence.issued)
+      sequence = {.issued = index, .issued_is_minimum = true, .completed = sequence.completed};
     if (sequence.completed >= index) sequence.completed = index - 1;
   }
   AddLoggedMembership(process, std::move(membership), std::move(calls));

@@ -2,10 +2,10 @@
 
 #include <map>
 
-#include <string>
-#include <vector>
 #include <algorithm>
 #include <iterator>
+#include <string>
+#include <vector>
 
 #include "collector/model/process.h"
 

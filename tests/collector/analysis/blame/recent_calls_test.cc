@@ -13,7 +13,8 @@ TEST(RecentCalls, EndWhereARingHasLostCallsUnlessItIsLeftOut) {
     job.AllReduce({0}, 1);
     job.AllReduce({0}, 2, 1, "busy");
   }
-  std::erase_if(job.at(0).calls.Edit(), [](const Call& c) { return c.membership == 1 && c.index < 3; });
+  std::erase_if(job.at(0).calls.Edit(),
+                [](const Call& c) { return c.membership == 1 && c.index < 3; });
   EXPECT_EQ(RecentCallsOf(job.at(0), 100).size(), 3U);
   EXPECT_EQ(RecentCallsOf(job.at(0), 100, [](int membership) { return membership == 0; }).size(),
             4U);

@@ -111,7 +111,8 @@ TEST(TieBreakers, ALineWhoseSizesComeFromTheDataStillHasItsUsualOperation) {
     job.AllReduce(job.everyone, 10, 73);
     Process& process = job.at(culprit);
     process.calls.Edit().back().op = Op::kAllGather;
-    process.memberships[0].collectives.EditHistories().arguments.departures.back().call.op = Op::kAllGather;
+    process.memberships[0].collectives.EditHistories().arguments.departures.back().call.op =
+        Op::kAllGather;
     ExpectVerdict(job.Judge(), Kind::kMismatch, {culprit});
   }
 }

@@ -90,10 +90,10 @@ TEST(MergedSources, CallsOnGlooDoNotOutrunADumpOfNccls) {
   Evidence evidence = WithDumps(job, 2, 6);
   Process& process = evidence.processes[0];
   process.calls.Edit().push_back({.index = 1,
-                           .entered = process.calls.back().entered + kMillisecond,
-                           .membership = static_cast<uint16_t>(process.memberships.size()),
-                           .op = Op::kBarrier,
-                           .progress = Progress::kDone});
+                                  .entered = process.calls.back().entered + kMillisecond,
+                                  .membership = static_cast<uint16_t>(process.memberships.size()),
+                                  .op = Op::kBarrier,
+                                  .progress = Progress::kDone});
   process.memberships.push_back({.id = "gloo",
                                  .size = 1,
                                  .rank = 0,

@@ -53,8 +53,9 @@ TEST(Shifts, ARootThatRotatesBetweenTwoLinesIsNoShift) {
     job.AllReduce({root}, 1);
     job.AllReduce({1 - root}, 2);
     for (Process& process : job.evidence.processes) {
-      for (Call* call : {&process.calls.Edit().back(),
-                         &process.memberships[0].collectives.EditHistories().arguments.departures.back().call}) {
+      for (Call* call :
+           {&process.calls.Edit().back(),
+            &process.memberships[0].collectives.EditHistories().arguments.departures.back().call}) {
         call->op = Op::kBroadcast;
         call->peer = root;
       }

@@ -16,7 +16,8 @@ TEST(Absences, ARankThatMadeTheAwaitedCallOneEarlierIsNotCertainlyMissing) {
     job.at(1).liveness = Liveness::kExited;
     job.at(1).exit_status = 0;
     // Without a history of sites, one call is too little to show a shift.
-    for (const int rank : job.everyone) job.at(rank).memberships[0].collectives.EditHistories().sites = {};
+    for (const int rank : job.everyone)
+      job.at(rank).memberships[0].collectives.EditHistories().sites = {};
     job.Wait(60);
     ExpectVerdict(job.Judge(), Kind::kMissing, {1});
     EXPECT_EQ(job.Judge().confidence, made_it ? Confidence::kLikely : Confidence::kCertain);

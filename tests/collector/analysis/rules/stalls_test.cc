@@ -19,7 +19,8 @@ TEST(Stalls, ARankThatFinishedItsQueueAndLeftDoesNotHideAStall) {
 TEST(Stalls, TheReportSaysWhoFinishedWhoDidNotAndOfWhomThatIsNotKnown) {
   JobScript job(4);
   job.Train(5);
-  job.at(0).calls.Edit().back().progress = job.at(3).calls.Edit().back().progress = Progress::kStarted;
+  job.at(0).calls.Edit().back().progress = job.at(3).calls.Edit().back().progress =
+      Progress::kStarted;
   job.at(1).calls.Edit().back().progress = Progress::kDone;
   job.at(1).memberships[0].collectives.completed = 10;
   job.Wait(60);
