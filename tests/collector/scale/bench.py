@@ -164,17 +164,20 @@ def peak_megabytes(pid):
 
 
 def time_round(folder, nodes):
-    saved, go = folder / "saved", folder / "go"
-    first_node = [sys.executable, Path(__file__).with_name("first_node.py"), nodes, go]
+    saved, template = folder / "saved", folder / "template.ncclspy"
+    first_node = [sys.executable, Path(__file__).with_name("first_node.py"), nodes]
+    (folder / "rehearsal").mkdir()
+    with Job(folder / "rehearsal") as job:
+        job.start(first_node)
+        job.wait_for(lambda: job.output().count("waiting") == 8, "the first node's ranks")
+        Run([COLLECT, "--node", "--save", template], job.environment({"LD_PRELOAD": None}))
     with Job(folder, preload=False) as job:
-        others = subprocess.Popen(
-            [BUILD / "tests/play_nodes", saved, str(nodes)], stdout=subprocess.PIPE, text=True
-        )
+        play = [BUILD / "tests/play_nodes", saved, str(nodes), template]
+        others = subprocess.Popen(play, stdout=subprocess.PIPE, text=True)
         try:
-            flags = ["--save-dir", saved, "--stall-after", 2, "--save-every", 3600]
-            leader = job.start([BUILD / "bin/ncclspy", "run", *flags, "--", *first_node])
             _, culprit, size = others.stdout.readline().split()
-            go.touch()
+            flags = ["--save-dir", saved, "--stall-after", 3]
+            leader = job.start([BUILD / "bin/ncclspy", "run", *flags, "--", *first_node])
             seconds, answers, reads, opens = others.communicate(timeout=120)[0].split()
         finally:
             others.kill()

@@ -1,5 +1,5 @@
-// play_nodes FOLDER NODES: stands in for all but the first node of a job under `ncclspy run`.
-// Copies of that node's snapshot answer each of its requests, and one of their ranks lacks the last
+// play_nodes FOLDER NODES SNAPSHOT: stands in for all but the first node of a job under `ncclspy
+// run`. Copies of that node's SNAPSHOT answer each request, and one of their ranks lacks the last
 // call. Prints "ready CULPRIT BYTES" and, after the verdict, how the files were used.
 #include <algorithm>
 #include <cstdio>
@@ -45,15 +45,9 @@ std::string CopyForNode(Evidence evidence, int node, int culprit) {
   return EncodeSnapshot(evidence);
 }
 
-void Play(const std::string& folder, int nodes) {
-  Evidence first;
-  std::string path;
-  const auto is_full = [](const Process& process) { return process.calls.size() >= 2000; };
-  while (std::ranges::count_if(first.processes, is_full) != kRanksPerNode) {
-    SleepFor(50 * kMillisecond);
-    path = FileEndingIn(folder, kSnapshotExtension);
-    first = DecodeSnapshots(ReadFileStart(path, 1 << 30).value_or(""), path);
-  }
+void Play(const std::string& folder, int nodes, const std::string& snapshot) {
+  const Evidence first = DecodeSnapshots(ReadFileStart(snapshot, 1 << 30).value_or(""), snapshot);
+  std::string path;  // Of the first node's file in the folder, whose name has the job's key.
   // The answers are written beforehand, since real nodes would each have cores of their own.
   const int culprit = nodes * 5 + 1;
   const auto staged = [&](int node, int answer) {
@@ -73,10 +67,11 @@ void Play(const std::string& folder, int nodes) {
     for (int number = 0; number <= 2; ++number)
       WriteOutput(staged(node, number), bytes).IgnoreError();
   }
-  answer(0, nullptr);
   std::printf("ready %d %zu\n", culprit, size);
   std::fflush(stdout);
 
+  while ((path = FileEndingIn(folder, kSnapshotExtension)).empty()) SleepFor(10 * kMillisecond);
+  answer(0, nullptr);
   FileUse use(folder, kPlayed);
   Posting latest;
   int answers = 0;
@@ -99,6 +94,6 @@ void Play(const std::string& folder, int nodes) {
 }  // namespace ncclspy::testing
 
 int main(int argc, char** argv) {
-  if (argc != 3) return 2;
-  ncclspy::testing::Play(argv[1], static_cast<int>(std::strtol(argv[2], nullptr, 10)));
+  if (argc != 4) return 2;
+  ncclspy::testing::Play(argv[1], static_cast<int>(std::strtol(argv[2], nullptr, 10)), argv[3]);
 }
