@@ -35,7 +35,18 @@ CallList::Chunk CallList::CutChunk(size_t number) const {
     chunk.memberships |= BitOfMembership(call.membership);
     chunk.has_call_under_way |= IsUnderWay(call);
   }
+  for (size_t i = StartOfChunk(number); i < EndOfChunk(number); ++i)
+    chunk.longest_pause =
+        std::max(chunk.longest_pause, latest_[i + 1].entered - latest_[i].entered);
   return chunk;
+}
+
+bool CallList::MayHavePaused(size_t position, Nanos pause) const {
+  if (position > earlier_size_) return true;
+  for (size_t number = 0; number < earlier_.size(); ++number) {
+    if (StartOfChunk(number) < position && earlier_[number].longest_pause > pause) return true;
+  }
+  return false;
 }
 
 const Call& CallList::EarlierAt(size_t position) const {

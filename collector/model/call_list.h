@@ -74,6 +74,7 @@ class CallList {
     Deferred<std::vector<Call>> calls;
     uint64_t memberships = 0;  // A bit for each, modulo 64.
     bool has_call_under_way = false;
+    Nanos longest_pause = 0;  // From the entry of one of its calls to that of the next.
   };
   using Iterator = CallIterator;
   class Scan;
@@ -114,6 +115,10 @@ class CallList {
   Scan ForwardsOn(int membership) const;
   Scan BackwardsOn(int membership) const;
   Scan UnderWay() const;  // Forwards.
+
+  // Whether the next call may have been entered more than `pause` after one of those before this
+  // position. Where it says no, a search for such a pause need not unpack them.
+  bool MayHavePaused(size_t position, Nanos pause) const;
 
   // Unpacks them all.
   std::vector<Call>& Edit();

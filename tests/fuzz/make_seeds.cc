@@ -1,4 +1,5 @@
-// make_seeds FOLDER: writes the fuzzer's first inputs to FOLDER/segment and FOLDER/snapshot.
+// make_seeds FOLDER SNAPSHOT_OF_FORMAT_1: writes the fuzzer's first inputs to FOLDER/segment and
+// FOLDER/snapshot.
 #include <cstdlib>
 
 #include "collector/base/files.h"
@@ -31,15 +32,19 @@ std::string FullSegment(int rank, uint64_t calls) {
   return SegmentBytes(image);
 }
 
-std::string UnpackedSnapshot(const Evidence& evidence) {
+std::string Unpacked(const std::string& snapshot) {
   std::string input;
-  for (const PlainBlock& block : UnsealSnapshot(EncodeSnapshot(evidence))) {
+  for (const PlainBlock& block : UnsealSnapshot(snapshot)) {
     input.append(1, static_cast<char>(block.kind)).append(block.bytes).append(kPartSeparator);
   }
   return input;
 }
 
-void WriteSeeds(const std::string& folder) {
+std::string UnpackedSnapshot(const Evidence& evidence) {
+  return Unpacked(EncodeSnapshot(evidence));
+}
+
+void WriteSeeds(const std::string& folder, const std::string& snapshot_of_format_1) {
   const auto write = [&](const std::string& name, const std::string& bytes) {
     if (!WriteOutput(Path(folder) / name, bytes).ok()) std::abort();
   };
@@ -89,12 +94,21 @@ void WriteSeeds(const std::string& folder) {
   Evidence mixed;
   for (int rank = 0; rank < 8; ++rank) mixed.processes.push_back(job.MakeProcess(rank));
   write("snapshot/mixed", UnpackedSnapshot(mixed));
+
+  const SyntheticJob longer(4, /*tensor_size=*/1, /*layers=*/1, /*kept_calls=*/300,
+                            /*stack_depth=*/1, SyntheticJob::Fault::kOldMismatch);
+  Evidence chunked;
+  for (int rank = 0; rank < 4; ++rank) chunked.processes.push_back(longer.MakeProcess(rank));
+  write("snapshot/chunked", UnpackedSnapshot(chunked));
+
+  const std::string format_1 = ReadFileStart(snapshot_of_format_1, 1 << 20).value();
+  write("snapshot/format1", separator + Unpacked(format_1));
 }
 
 }  // namespace
 }  // namespace ncclspy::testing
 
 int main(int argc, char** argv) {
-  if (argc != 2) return 2;
-  ncclspy::testing::WriteSeeds(argv[1]);
+  if (argc != 3) return 2;
+  ncclspy::testing::WriteSeeds(argv[1], argv[2]);
 }

@@ -102,23 +102,28 @@ Activity ActivityOf(const Process& process, Nanos stall_after) {
   return activity;
 }
 
-// The longest that it paused before, after a call from the site of its last one.
-Nanos UsualPause(const Process& process) {
+// The longest that it paused before, after a call from the site of its last one. A search may stop
+// short of that if it is not beyond `least`, or once it has found one that is beyond `most`.
+Nanos UsualPause(const Process& process, Nanos least, Nanos most) {
   std::optional<uint32_t> stack;
   Nanos next_entered = 0;
   Nanos longest = 0;
-  for (const Call& call : process.calls.Backwards()) {
-    if (call.stack == stack) longest = std::max(longest, next_entered - ReturnTime(call));
-    if (!stack && !IsCleanup(call.op)) stack = call.stack;
-    next_entered = call.entered;
+  for (auto at = process.calls.Backwards(); at != std::default_sentinel; ++at) {
+    if (at->stack == stack) longest = std::max(longest, next_entered - ReturnTime(*at));
+    if (!stack && !IsCleanup(at->op)) stack = at->stack;
+    if (longest > most || !process.calls.MayHavePaused(at.position(), std::max(longest, least)))
+      break;
+    next_entered = at->entered;
   }
   return longest;
 }
 
+Nanos PauseThatEarns(Nanos patience) { return patience / 3 * 2; }
+
 }  // namespace
 
 Context::Context(const Job& job, const DiagnosisOptions& options)
-    : job(job), options(options), recovery(FindRecovery(job)), usual_pauses_(job.processes.size()) {
+    : job(job), options(options), recovery(FindRecovery(job)) {
   activities.reserve(job.processes.size());
   for (const Process& process : job.processes)
     activities.push_back(ActivityOf(process, options.stall_after));
@@ -147,20 +152,19 @@ Context::Context(const Job& job, const DiagnosisOptions& options)
   }
 }
 
-Nanos Context::PatienceOnceOver(int process) const {
-  std::optional<Nanos>& usual = usual_pauses_[process];
-  if (!usual) usual = UsualPause(job.processes[process]);
-  return std::min(options.stall_after, std::max(kShortestHang, *usual / 2 * 3));
-}
-
-Nanos Context::Patience(int process, bool is_over) const {
-  if (activities[process].is_final) return 0;
-  if (!is_over || activities[process].quiet() >= options.stall_after) return options.stall_after;
-  return PatienceOnceOver(process);
+bool Context::OutlastsPatience(int process, Nanos time, bool is_over) const {
+  if (time >= (activities[process].is_final ? 0 : options.stall_after)) return true;
+  if (!is_over || activities[process].quiet() >= options.stall_after || time < kShortestHang)
+    return false;
+  const Nanos pause = PauseThatEarns(time);
+  return UsualPause(job.processes[process], pause, pause) <= pause;
 }
 
 Nanos Context::PatienceWithLinks(int process) const {
-  return IsOver(process) ? PatienceOnceOver(process) : options.stall_after;
+  if (!IsOver(process)) return options.stall_after;
+  const Nanos usual =
+      UsualPause(job.processes[process], PauseThatEarns(kShortestHang), options.stall_after);
+  return std::min(options.stall_after, std::max(kShortestHang, usual / 2 * 3));
 }
 
 bool Context::WentOnWithout(int process, const Transport& transport) const {
@@ -182,7 +186,7 @@ bool Context::FinishedNormally(int process) const {
 
 bool Context::HasStopped(int process) const {
   return activities[process].is_final ||
-         activities[process].quiet() >= Patience(process, IsOver(process));
+         OutlastsPatience(process, activities[process].quiet(), IsOver(process));
 }
 
 bool Context::IsDraining(int process) const {
@@ -190,7 +194,7 @@ bool Context::IsDraining(int process) const {
   if (activity.in_kernel)
     return activity.still() < std::max(PatienceWithLinks(process), kShortestHang);
   return activity.last_move - activity.last_call >= kShortestDrain &&
-         activity.still() < Patience(process, IsOver(process));
+         !OutlastsPatience(process, activity.still(), IsOver(process));
 }
 
 bool Context::AwaitsWatchdog(int process) const {
@@ -262,14 +266,19 @@ bool Context::IsFrozen(int process) const {
          subject.sampled - subject.last_alive >= std::max(options.stall_after, kShortestHang);
 }
 
-std::optional<Nanos> LongestPauseAfter(const Process& process, const Call& call) {
-  std::optional<Nanos> longest;
-  const auto until = process.calls.IteratorTo(call);
-  for (auto earlier = process.calls.begin(); earlier < until; ++earlier) {
-    if (earlier->stack == call.stack)
-      longest = std::max(longest.value_or(0), (earlier + 1)->entered - earlier->entered);
+bool NeverPausedLonger(const Process& process, const Call& call, Nanos pause) {
+  const size_t until = process.calls.Before(call).size();
+  bool has_precedent = false;
+  Nanos next_entered = 0;
+  for (auto at = process.calls.Backwards(); at != std::default_sentinel; ++at) {
+    if (at.position() < until && at->stack == call.stack) {
+      if (next_entered - at->entered > pause) return false;
+      has_precedent = true;
+    }
+    if (has_precedent && !process.calls.MayHavePaused(at.position(), pause)) break;
+    next_entered = at->entered;
   }
-  return longest;
+  return has_precedent;
 }
 
 }  // namespace ncclspy

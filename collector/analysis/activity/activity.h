@@ -38,10 +38,10 @@ struct Activity {
 struct Context {
   Context(const Job& job, const DiagnosisOptions& options);
 
-  // How long the process must have been quiet to count as stopped: --stall-after while the job
-  // lives, and once that is over, clearly longer than it used to pause at the same place.
-  Nanos Patience(int process, bool is_over) const;
-  // The same for its transport counters, which may stand still from later than its last call.
+  // Whether a process that is quiet for this time counts as stopped. That takes --stall-after while
+  // the job lives, and once that is over, half as long again as it used to pause at the same place.
+  bool OutlastsPatience(int process, Nanos time, bool is_over) const;
+  // That limit for its transport counters, which may stand still from later than its last call.
   Nanos PatienceWithLinks(int process) const;
   // Whether it has made calls since that communicator ended.
   bool WentOnWithout(int process, const Transport& transport) const;
@@ -78,15 +78,10 @@ struct Context {
   bool is_polled = false;            // Somewhere, so that more polls may yet show unfinished work.
 
   std::vector<int> last_to_call;  // Per communicator: its process that fell quiet last.
-
- private:
-  Nanos PatienceOnceOver(int process) const;
-
-  mutable std::vector<std::optional<Nanos>> usual_pauses_;  // Each takes a scan of all calls.
 };
 
-// The longest time from an earlier call at the line of `call`, one of the process's records, to the
-// next call. Empty if there is no such record.
-std::optional<Nanos> LongestPauseAfter(const Process& process, const Call& call);
+// Whether the process has earlier records from the line of `call`, which is one of its own, and the
+// next call came within `pause` of each.
+bool NeverPausedLonger(const Process& process, const Call& call, Nanos pause);
 
 }  // namespace ncclspy

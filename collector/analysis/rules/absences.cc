@@ -144,8 +144,8 @@ bool MayBePlanned(const ReplayedJob& replayed, int rank_index, const Root& root)
     if (waiter.step.call == nullptr || !process.has(Facet::kHeartbeat) ||
         replayed.ActivityOf(waiter.rank_index).aborted != 0)
       return false;
-    const std::optional<Nanos> longest = LongestPauseAfter(process, *waiter.step.call);
-    return !longest || 2 * *longest >= replayed.context.options.stall_after;
+    return !NeverPausedLonger(process, *waiter.step.call,
+                              replayed.context.options.stall_after / 2 - 1);
   };
   return root.waited < kLongestPlannedWait && !IsLeaving(replayed, rank_index) &&
          std::ranges::all_of(

@@ -24,18 +24,33 @@ struct Routine {
   uint64_t round_trips = 0;  // With one partner, in the whole run.
 };
 
-Routine RoutineOf(const Job& job, const StepTable::Row& row) {
+// What the names in a stack's frames say. Ranks share their stacks, so each is searched once.
+struct StackUse {
+  explicit StackUse(const Stack& stack)
+      : reduces_gradients(ReducesGradientsMeanwhile(stack)),
+        is_by_schedule(IsPipelineTransfer(stack)) {}
+
+  bool reduces_gradients;
+  bool is_by_schedule;
+};
+using StackUses = absl::flat_hash_map<const Stack*, StackUse>;
+
+Routine RoutineOf(const Job& job, const StepTable::Row& row, StackUses& uses) {
   const Process& process = *row.process;
+  const auto use_of = [&](const SiteTimes& site) {
+    const Stack& stack = *process.stacks[site.stack];
+    return uses.try_emplace(&stack, stack).first->second;
+  };
   Routine routine;
   std::map<uint16_t, bool> transfers;  // By membership: whether a known schedule makes them.
   for (const SiteTimes& site : row.times->sites) {
     if (site.recent.empty() || site.membership == kNoMembership) continue;
     if (IsCollective(site.op)) {
       routine.collectives.insert(row.CommunicatorOf(site));
-      if (site.stack != kNoStack && ReducesGradientsMeanwhile(*process.stacks[site.stack]))
+      if (site.stack != kNoStack && use_of(site).reduces_gradients)
         routine.gradient_reductions.insert(row.CommunicatorOf(site));
     } else if (site.stack != kNoStack) {
-      transfers[site.membership] |= IsPipelineTransfer(*process.stacks[site.stack]);
+      transfers[site.membership] |= use_of(site).is_by_schedule;
       routine.transfer_sites.insert(process.stacks[site.stack]->site);
     }
   }
@@ -107,7 +122,8 @@ double BubbleOf(const StepTable& table, const Routine& first,
 Stages FindStages(const Job& job, const StepTable& table) {
   std::vector<Routine> routines;
   routines.reserve(table.rows.size());
-  for (const StepTable::Row& row : table.rows) routines.push_back(RoutineOf(job, row));
+  StackUses uses;
+  for (const StepTable::Row& row : table.rows) routines.push_back(RoutineOf(job, row, uses));
   const std::vector<size_t> pipeline_of = FindPipelines(table, routines);
   if (pipeline_of.empty()) {
     std::vector<size_t> all(routines.size());

@@ -226,7 +226,8 @@ class RootFinder {
         !ShareClock(process, context_.job.processes[absent]))
       return waited >= context_.options.stall_after;
     const bool is_telling = IsUnusuallyLong(process, waited) && !MayBeInAFirstSlowCall(absent);
-    return waited >= context_.Patience(absent, has_broken || GaveUp(waiter, absent) || is_telling);
+    return context_.OutlastsPatience(absent, waited,
+                                     has_broken || GaveUp(waiter, absent) || is_telling);
   }
 
   // A first step is slow on the GPU. A rank that has called from its last line only once may be
@@ -242,9 +243,8 @@ class RootFinder {
   // A job killed 3 s into a wait may have been in a checkpoint. It was not if the waiter had always
   // gone on from that line within 2 s.
   static bool IsUnusuallyLong(const Process& process, Nanos waited) {
-    if (process.calls.empty()) return false;
-    const std::optional<Nanos> longest = LongestPauseAfter(process, process.calls.back());
-    return longest && waited > *longest + *longest / 2;
+    return !process.calls.empty() &&
+           NeverPausedLonger(process, process.calls.back(), waited / 3 * 2 - 1);
   }
 
   const ReplayedJob& replayed_;

@@ -27,7 +27,6 @@ std::optional<UnfinishedCall> UnfinishedAt(const ReplayedJob& replayed, int rank
     return std::nullopt;
   const Activity& activity = context.activities[p];
   if (context.FinishedNormally(p) || context.recovery.is_left_behind[p]) return std::nullopt;
-  const Nanos patience = context.Patience(p, context.IsOver(p));
 
   if (stop.state != StopPoint::kFree) {
     const Pairing& pairing = replayed.pairings.pairings[stop.step.pairing];
@@ -46,7 +45,8 @@ std::optional<UnfinishedCall> UnfinishedAt(const ReplayedJob& replayed, int rank
   }
   // The watchdog looks only now and then, so it sees a little less than the whole wait.
   if (const Nanos time = replayed.TimeUnfinished(p);
-      time >= kShortestHang && time >= patience - kOnePollRound) {
+      time >= kShortestHang &&
+      context.OutlastsPatience(p, time + kOnePollRound, context.IsOver(p))) {
     const int communicator = context.job.seats[p][activity.unfinished_membership].communicator;
     const ReplayStep* step = LastStep(replayed, rank_index, communicator);
     if (step != nullptr && context.HasStopped(context.last_to_call[communicator])) {

@@ -62,7 +62,7 @@ void Fields(auto& walk, Is<Sequence> auto& r) {
   walk(r.issued, r.issued_is_minimum, r.completed, r.histories, r.digests, r.has_whole_histories);
 }
 void Fields(auto& walk, Is<CallList::Chunk> auto& r) {
-  walk(r.calls, r.memberships, r.has_call_under_way);
+  walk(r.calls, r.memberships, r.has_call_under_way, r.longest_pause);
 }
 void Fields(auto& walk, Is<PeerTraffic> auto& r) { walk(r.peer, r.sends, r.receives); }
 void Fields(auto& walk, Is<SiteCount> auto& r) { walk(r.stack, r.calls); }

@@ -49,7 +49,7 @@ TEST(DiagnoseJobs, KeepsASnapshotsEventsWithItsJobAlthoughTheyNameNone) {
   first.events = {{.code = Code::kPythonException}};
   const std::string both = EncodeSnapshot(first) + EncodeSnapshot(EndedStart(1, 0, false));
   const std::vector<DiagnosedJob> jobs = DiagnoseJobs(DecodeSnapshots(both, "saved"), {});
-  EXPECT_THAT(jobs.at(0).job.events, testing::IsEmpty());
+  EXPECT_THAT(jobs.at(0).job.events, ::testing::IsEmpty());
   EXPECT_EQ(jobs.at(1).job.events.size(), 1U);
 }
 

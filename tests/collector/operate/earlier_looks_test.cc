@@ -7,7 +7,7 @@
 namespace ncclspy {
 namespace {
 
-class EarlierLooks : public testing::Test {
+class EarlierLooks : public ::testing::Test {
  protected:
   EarlierLooks() {
     now_ = {.pid = 7, .start_ticks = 900, .clock = "boot", .sampled = 100 * kSecond};

@@ -10,10 +10,10 @@ TEST(HostChecks, InterfacesAreMatchedAsNcclDoes) {
   const auto check = [](const char* setting) {
     return CheckInterfaces(setting, {"docker0", "eth0", "eth10", "lo"});
   };
-  EXPECT_THAT(check("eth").message, testing::EndsWith("selects eth0, eth10."));
-  EXPECT_THAT(check("^lo,docker").message, testing::EndsWith("selects eth0, eth10."));
-  EXPECT_THAT(check("^=eth0,lo").message, testing::EndsWith("selects docker0, eth10."));
-  EXPECT_THAT(check("ib,eth0:5000").message, testing::EndsWith("selects eth0."));
+  EXPECT_THAT(check("eth").message, ::testing::EndsWith("selects eth0, eth10."));
+  EXPECT_THAT(check("^lo,docker").message, ::testing::EndsWith("selects eth0, eth10."));
+  EXPECT_THAT(check("^=eth0,lo").message, ::testing::EndsWith("selects docker0, eth10."));
+  EXPECT_THAT(check("ib,eth0:5000").message, ::testing::EndsWith("selects eth0."));
   EXPECT_EQ(check("=eth").code, Code::kIfaceNotFound);
   EXPECT_EQ(check("ens5").code, Code::kIfaceNotFound);
   EXPECT_EQ(check("lo").health, Health::kNote);
@@ -23,7 +23,7 @@ TEST(HostChecks, InterfacesAreMatchedAsNcclDoes) {
 TEST(HostChecks, AFolderThatCanHarmTheJobIsAWarning) {
   EXPECT_EQ(CheckFileSystem("/spy", TMPFS_MAGIC).health, Health::kOk);
   EXPECT_EQ(CheckFileSystem("/spy", NFS_SUPER_MAGIC).health, Health::kWarning);
-  EXPECT_THAT(CheckFileSystem("/spy", BTRFS_SUPER_MAGIC).message, testing::HasSubstr("on btrfs"));
+  EXPECT_THAT(CheckFileSystem("/spy", BTRFS_SUPER_MAGIC).message, ::testing::HasSubstr("on btrfs"));
 }
 
 TEST(HostChecks, DockersDefaultsAreTooSmall) {

@@ -8,7 +8,7 @@
 namespace ncclspy {
 namespace {
 
-using testing::ElementsAre;
+using ::testing::ElementsAre;
 
 TEST(HostList, ExpandsListsAndRanges) {
   EXPECT_THAT(*ExpandHosts("a,b c,a"), ElementsAre("a", "b", "c"));

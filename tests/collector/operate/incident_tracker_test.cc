@@ -8,8 +8,8 @@
 namespace ncclspy {
 namespace {
 
-using testing::ElementsAre;
-using testing::IsEmpty;
+using ::testing::ElementsAre;
+using ::testing::IsEmpty;
 
 constexpr Nanos kTrackerTick = kSecond / 2;
 constexpr uint64_t kCheckpointSite = 11, kLoaderSite = 22;

@@ -12,7 +12,7 @@ TEST(PaceWatch, TellsOnceWhenItHasHeld) {
   std::vector<bool> told;
   for (int look = 1; look <= 6; ++look)
     told.push_back(watch.Record(4 * kSecond * look, OfRank(1, look)));
-  EXPECT_THAT(told, testing::ElementsAre(false, false, false, true, false, false));
+  EXPECT_THAT(told, ::testing::ElementsAre(false, false, false, true, false, false));
   EXPECT_FALSE(watch.Record(100 * kSecond, std::nullopt));
   EXPECT_EQ(watch.told().value().ranks, std::vector{1});
 }

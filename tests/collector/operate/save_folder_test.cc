@@ -12,12 +12,12 @@
 namespace ncclspy {
 namespace {
 
-class SharedFolderTest : public testing::Test {
+class SharedFolderTest : public ::testing::Test {
  protected:
   SharedFolderTest() { mkdtemp(path_.data()); }
   ~SharedFolderTest() override { std::filesystem::remove_all(path_); }
 
-  std::string path_ = testing::TempDir() + "ncclspy-XXXXXX";
+  std::string path_ = ::testing::TempDir() + "ncclspy-XXXXXX";
 };
 
 const Standing kAnnouncedStanding{
@@ -112,7 +112,7 @@ TEST_F(SharedFolderTest, OnlyFilesWrittenSinceTheStartAreNew) {
     ASSERT_TRUE(folder.Write(name, "b").ok());
   }
   EXPECT_THAT(*folder.ListNew("job."),
-              testing::ElementsAre(testing::Key("job.new"), testing::Key("job.replaced")));
+              ::testing::ElementsAre(::testing::Key("job.new"), ::testing::Key("job.replaced")));
 }
 
 TEST(Posting, IsRefusedWhenCutShort) {

@@ -5,7 +5,7 @@
 namespace ncclspy {
 namespace {
 
-using testing::HasSubstr;
+using ::testing::HasSubstr;
 
 WatchView ViewOfCommunicators(int count) {
   WatchView view{Verdict{.kind = Kind::kMissing, .summary = "Rank 0 is \033[2J late."}, "job 7"};
@@ -27,13 +27,13 @@ std::string ScreenText(const WatchView& view, size_t rows, size_t scroll = 0) {
 }
 
 TEST(WatchView, FoldsEqualRanksOnlyToFit) {
-  EXPECT_THAT(ScreenText(ViewOfCommunicators(2), 24), testing::Not(HasSubstr("1-7")));
+  EXPECT_THAT(ScreenText(ViewOfCommunicators(2), 24), ::testing::Not(HasSubstr("1-7")));
   EXPECT_THAT(ScreenText(ViewOfCommunicators(3), 24), HasSubstr("1-7"));
 }
 
 TEST(WatchView, ScrollsNoFurtherThanTheEndWithTheVerdictOnTop) {
   const std::string text = ScreenText(ViewOfCommunicators(50), 24, 1000);
-  EXPECT_THAT(text, testing::StartsWith("MISSING"));
+  EXPECT_THAT(text, ::testing::StartsWith("MISSING"));
   EXPECT_THAT(text, HasSubstr("group49"));
   EXPECT_THAT(text, HasSubstr("lines 132-150 of 150"));
 }
@@ -47,13 +47,13 @@ TEST(WatchView, ASlowRankKeepsItsOwnRowAndItsShareOfWaits) {
   }
   const std::string text = ScreenText(view, 24);
   EXPECT_THAT(text, HasSubstr("\nSLOW  Rank 5 spends longer.\n"));
-  EXPECT_THAT(text, testing::ContainsRegex("\n  5 [^\n]* slow 1%"));
-  EXPECT_THAT(text, testing::ContainsRegex("\n  1-4, 6-7 [^\n]*  23%"));
+  EXPECT_THAT(text, ::testing::ContainsRegex("\n  5 [^\n]* slow 1%"));
+  EXPECT_THAT(text, ::testing::ContainsRegex("\n  1-4, 6-7 [^\n]*  23%"));
 }
 
 TEST(WatchView, TheJobCannotSteerTheTerminal) {
-  EXPECT_THAT(ScreenText(ViewOfCommunicators(1), 24), testing::Not(HasSubstr("\033")));
-  EXPECT_THAT(PlainLines(ViewOfCommunicators(1), "12:00:00"), testing::Not(HasSubstr("\033")));
+  EXPECT_THAT(ScreenText(ViewOfCommunicators(1), 24), ::testing::Not(HasSubstr("\033")));
+  EXPECT_THAT(PlainLines(ViewOfCommunicators(1), "12:00:00"), ::testing::Not(HasSubstr("\033")));
 }
 
 }  // namespace

@@ -18,7 +18,7 @@ namespace ncclspy::testing {
 namespace {
 
 constexpr int kRanksPerNode = 8;
-constexpr std::string_view kPlayed = ".played.ncclspy";
+constexpr char kPlayed[] = ".played.ncclspy";
 
 std::string FileEndingIn(const std::string& folder, std::string_view suffix) {
   for (const std::string& path : ListFolder(folder).value_or(std::vector<std::string>())) {

@@ -60,7 +60,7 @@ class SyntheticJob {
     for (const Call& call : step) AddToHistory(call, process);
 
     const size_t skipped_steps = 1000;
-    const size_t steps = kept_calls_ / step.size() + 2;
+    const size_t steps = kept_calls_ / (layers_ * 4 + 8) + 2;  // The end stages make fewer calls.
     for (const Call& call : step) SequenceOf(call, process).issued += skipped_steps;
     const auto has = [&](Fault fault) { return rank == culprit() && fault_ == fault; };
     const size_t total = steps * step.size() - (has(Fault::kMissing) ? step.size() / 2 : 0);

@@ -65,6 +65,17 @@ TEST(CallList, ReadsAlikePackedOrNotAtEveryEdgeOfAChunk) {
   }
 }
 
+TEST(CallList, NeverDeniesAPauseThatThereWas) {
+  for (const size_t paused : {0, 487, 488, 743, 744, 871, 872}) {  // At the edges of the chunks.
+    std::vector<Call> calls(1000);
+    for (size_t i = paused + 1; i < calls.size(); ++i) calls[i].entered = kSecond;
+    const CallList list = Packed(calls);
+    for (size_t position = paused + 1; position < calls.size(); ++position)
+      ASSERT_TRUE(list.MayHavePaused(position, kSecond - 1)) << paused << " " << position;
+    EXPECT_FALSE(list.MayHavePaused(calls.size() - CallList::kLatest, kSecond));
+  }
+}
+
 TEST(CallList, AScanKeepsNothingAndAnIndexOnlyItsChunk) {
   std::mt19937 random(2);
   const CallList list = Packed(RandomCalls(1000, random));
