@@ -48,7 +48,13 @@ bool WasIssued(const Call& call) {
 const Sequence* SequenceOf(const Membership& membership, SequenceKey key) {
   if (key.kind == SequenceKey::kCollectives) return &membership.collectives;
   if (key.kind != SequenceKey::kSends && key.kind != SequenceKey::kReceives) return nullptr;
-  const auto traffic = std::ranges::lower_bound(membership.peers, key.peer, {}, &PeerTraffic::peer);
+  // A peer's place is its rank less the absent ones below it, so an all-to-all needs no search.
+  const int absent = std::max(0, membership.size - static_cast<int>(membership.peers.size()));
+  const auto place = [&](int64_t at) {
+    return membership.peers.begin() + std::clamp<int64_t>(at, 0, std::ssize(membership.peers));
+  };
+  const auto traffic = std::ranges::lower_bound(place(membership.size > 0 ? key.peer - absent : 0),
+                                                place(key.peer), key.peer, {}, &PeerTraffic::peer);
   if (traffic == membership.peers.end() || traffic->peer != key.peer) return nullptr;
   return key.kind == SequenceKey::kSends ? &traffic->sends : &traffic->receives;
 }

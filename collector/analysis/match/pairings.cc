@@ -1,6 +1,7 @@
 #include "collector/analysis/match/pairings.h"
 
 #include <algorithm>
+#include <array>
 #include <limits>
 #include <map>
 #include <ranges>
@@ -18,6 +19,21 @@ namespace {
 // Each rank replays its share of this many calls, and always its unmatched ones.
 constexpr size_t kReplayBudget = 2'000'000;
 constexpr size_t kFewestCalls = CallList::kLatest;
+
+// A number for each sender and receiver of each communicator, 0 at first. An all-to-all has
+// millions, so neighbours in either direction share a cache line.
+class PairTable {
+ public:
+  int& At(int communicator, uint32_t sender, uint32_t receiver) {
+    return tiles_[{communicator, sender / kSide, receiver / kSide}]
+                 [sender % kSide * kSide + receiver % kSide];
+  }
+
+ private:
+  static constexpr size_t kSide = 4;
+
+  absl::flat_hash_map<std::tuple<int, uint32_t, uint32_t>, std::array<int, kSide * kSide>> tiles_;
+};
 
 class PairingBuilder {
  public:
@@ -55,7 +71,6 @@ class PairingBuilder {
     for (const Process& process : job_.processes) {
       for (const Membership& membership : process.memberships) sequences += membership.peers.size();
     }
-    pairs_.reserve(sequences);
     // Pages that stay unused cost nothing. Shrinks, teardowns and the store add theirs later.
     paired_.pairings.reserve(2 * sequences + 6 * job_.communicators.size());
   }
@@ -104,8 +119,9 @@ class PairingBuilder {
   }
 
   int TransferPairing(int c, int sender, int receiver) {
-    const auto [at, is_new] = pairs_.try_emplace({c, sender, receiver}, paired_.pairings.size());
-    if (!is_new) return at->second;
+    int& number = pairs_.At(c, sender, receiver);
+    if (number != 0) return number;  // Pairing 0 is of collectives.
+    number = static_cast<int>(paired_.pairings.size());
     Pairing pairing{
         .communicator = c, .kind = SequenceKey::kSends, .sender = sender, .receiver = receiver};
     if (const Member* member = job_.MemberAt(job_.communicators[c], sender)) {
@@ -117,7 +133,7 @@ class PairingBuilder {
     pairing.has_unseen = pairing.participants.size() < 2;
     pairing.is_ordered = job_.communicators[c].backend == Backend::kNccl;
     paired_.pairings.push_back(std::move(pairing));
-    return at->second;
+    return number;
   }
 
   // Whether the rank no longer waits on the communicator: it aborted it and went on, or the job has
@@ -323,7 +339,7 @@ class PairingBuilder {
   std::vector<size_t> first_needed_;
   std::vector<bool> has_only_queued_;    // Per process.
   std::vector<uint64_t> issued_by_all_;  // Per pairing.
-  absl::flat_hash_map<std::tuple<int, int, int>, int> pairs_;
+  PairTable pairs_;
 };
 
 }  // namespace

@@ -178,7 +178,7 @@ def time_round(folder, nodes):
             _, culprit, size = others.stdout.readline().split()
             flags = ["--save-dir", saved, "--stall-after", 3]
             leader = job.start([BUILD / "bin/ncclspy", "run", *flags, "--", *first_node])
-            seconds, answers, reads, opens = others.communicate(timeout=120)[0].split()
+            seconds, answers, reads, repeats, opens = others.communicate(timeout=120)[0].split()
         finally:
             others.kill()
         megabytes = peak_megabytes(leader.pid)
@@ -187,7 +187,7 @@ def time_round(folder, nodes):
     print(
         f"{nodes:>5,} nodes, {int(size) / 1e6:3.0f} MB of files: verdict after {float(seconds):.1f} s, "
         f"leader {megabytes:.0f} MB; {int(answers):,} answers, {int(reads):,} files read, "
-        f"{int(opens):,} opened unread"
+        f"{int(repeats):,} read again, {int(opens):,} opened unread"
     )
 
 

@@ -86,8 +86,8 @@ void Play(const std::string& folder, int nodes, const std::string& snapshot) {
     answer(++answers, &use);
   }
   use.Count();
-  std::printf("%.3f %d %d %d\n", ToSeconds(SteadyNow() - asked), answers * (nodes - 1), use.reads,
-              use.other_opens);
+  std::printf("%.3f %d %d %d %d\n", ToSeconds(SteadyNow() - asked), answers * (nodes - 1),
+              use.reads, use.repeated_reads, use.other_opens);
 }
 
 }  // namespace
