@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "collector/model/boxed.h"
 #include "collector/model/deferred.h"
 #include "collector/model/facet.h"
 #include "collector/model/history.h"
@@ -147,7 +148,7 @@ struct Membership {
   // Of a shrunk communicator: the ranks of its parent that it leaves out. Empty when not known.
   std::vector<int> excluded;
   Backend backend = Backend::kNccl;
-  std::optional<Transport> transport;
+  Boxed<Transport> transport;
   std::vector<TensorList> tensor_lists;  // By ascending index. Only dumps have them.
   // Sources number calls differently, so a process with several has memberships from each.
   Facets facets;

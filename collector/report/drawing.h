@@ -15,7 +15,7 @@ namespace ncclspy {
 using MatchKey = std::tuple<int, int, int, uint64_t>;
 
 struct DrawnCall {
-  const Call* call = nullptr;
+  Call call;
   int communicator = -1;  // -1 when it has none.
   MatchKey match;
   Nanos start = 0;  // Aligned across hosts. Where the source has no times, the call's position.

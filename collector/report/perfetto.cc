@@ -117,7 +117,7 @@ class TraceWriter {
   void WriteSliceFields(const Job& job, const Slice& slice) {
     const DrawnCall& drawn = slice.drawn;
     json_.Field("ph", "X");
-    json_.Field("name", absl::StrCat(Name(drawn.call->op),
+    json_.Field("name", absl::StrCat(Name(drawn.call.op),
                                      drawn.at_divergence ? " (first divergence)" : ""));
     json_.Field("cat", "nccl");
     json_.Field("pid", slice.pid);
@@ -125,7 +125,7 @@ class TraceWriter {
     json_.Field("ts", Microseconds(drawn.start - origin_));
     json_.Field("dur", Microseconds(drawn.end - drawn.start));
     json_.Object("args", [&] {
-      const CallView view = ViewOf(job, slice.rank->process, *drawn.call);
+      const CallView view = ViewOf(job, slice.rank->process, drawn.call);
       const auto [site, is_new] = sites_.try_emplace(view.stack.get());
       if (is_new) site->second = DescribeSiteOf(view.stack);
       WriteBriefCallFields(json_, view, site->second);

@@ -95,6 +95,7 @@ class PairingBuilder {
          {SequenceKey::kCollectives, SequenceKey::kSplits, SequenceKey::kCreation}) {
       Pairing& pairing = paired_.pairings.emplace_back(
           Pairing{.communicator = c, .kind = kind, .has_unseen = has_unseen});
+      pairing.participants.reserve(members.size());
       for (const Member& member : members)
         pairing.participants.push_back(ParticipantOf(member, {kind}));
     }

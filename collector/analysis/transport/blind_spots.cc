@@ -51,7 +51,7 @@ const char* BlindSpotOfGpu(const Job& job, const Network::Endpoint& endpoint) {
   const Process& process = job.ProcessOf(member);
   const Nanos gpu_moved = endpoint.transport->last_move();
   for (size_t m = 0; m < process.memberships.size(); ++m) {
-    const std::optional<Transport>& transport = process.memberships[m].transport;
+    const Boxed<Transport>& transport = process.memberships[m].transport;
     if (!transport || job.seats[member.process][m].rank != member.rank) continue;
     if (MayBeInUncountedCall(process, m, *transport, gpu_moved)) {
       return "NCCL may not have reported the steps of a recent Broadcast, so no GPU is named. "

@@ -13,10 +13,16 @@ namespace {
 constexpr size_t kMostHeatRows = 64;
 constexpr size_t kMostHeatColumns = 64;
 
+// Its times are unpacked twice and never kept, as those of a large job would not fit in memory.
 struct TimedRank {
   int rank = 0;
   const Process* process = nullptr;
-  const Times* times = nullptr;
+  TimedBy timed_by = TimedBy::kHost;
+  CountedBy counted_by = CountedBy::kTurns;
+  uint64_t first = UINT64_MAX;  // The steps of its windows.
+  uint64_t last_window = 0;
+  uint64_t last = 0;
+  uint64_t widest = 0;
 };
 
 // Columns hold a power of two of steps, as the recorded windows do, so that none is split.
@@ -24,12 +30,10 @@ struct HeatColumns {
   explicit HeatColumns(const std::vector<TimedRank>& ranks) {
     uint64_t last_window = 0;
     for (const TimedRank& rank : ranks) {
-      for (const StepTimes& window : rank.times->windows) {
-        first = std::min(first, window.first);
-        last_window = std::max(last_window, window.first);
-        last = std::max(last, window.first + window.steps - 1);
-        bits = std::max<int>(bits, std::bit_width(window.steps - 1));
-      }
+      first = std::min(first, rank.first);
+      last_window = std::max(last_window, rank.last_window);
+      last = std::max(last, rank.last);
+      bits = std::max<int>(bits, std::bit_width(rank.widest - 1));
     }
     while (Of(last_window) >= kMostHeatColumns) ++bits;
     count = Of(last_window) + 1;
@@ -52,7 +56,8 @@ using HeatRow = std::array<double, kMostHeatColumns>;
 HeatRow PerStep(const TimedRank& rank, const HeatColumns& columns, bool with_waits) {
   HeatRow time = {};
   HeatRow steps = {};
-  for (const StepTimes& window : rank.times->windows) {
+  const std::shared_ptr<const Timing> timing = rank.process->timing.Peek();
+  for (const StepTimes& window : timing->by(rank.timed_by).windows) {
     time[columns.Of(window.first)] += 1e3 * ToSeconds(with_waits ? window.duration() : window.work);
     steps[columns.Of(window.first)] += static_cast<double>(window.steps);
   }
@@ -60,19 +65,35 @@ HeatRow PerStep(const TimedRank& rank, const HeatColumns& columns, bool with_wai
   return time;
 }
 
-std::vector<TimedRank> RanksWithWaits(const Job& job, TimedBy timed_by) {
+void AddIfItShowsWaits(TimedRank rank, const Timing& timing, std::vector<TimedRank>& ranks) {
+  const Times& times = timing.by(rank.timed_by);
+  const bool shows_waits =
+      rank.timed_by == TimedBy::kGpu || std::ranges::any_of(times.windows, &StepTimes::has_waited);
+  if (!shows_waits || times.windows.empty() ||
+      (!ranks.empty() && times.counted_by != ranks.front().counted_by))
+    return;
+  rank.counted_by = times.counted_by;
+  for (const StepTimes& window : times.windows) {
+    rank.first = std::min(rank.first, window.first);
+    rank.last_window = std::max(rank.last_window, window.first);
+    rank.last = std::max(rank.last, window.first + window.steps - 1);
+    rank.widest = std::max(rank.widest, window.steps);
+  }
+  ranks.push_back(rank);
+}
+
+// By the preferred times if two ranks have them, and else by the host's.
+std::vector<TimedRank> RanksWithWaits(const Job& job, TimedBy preferred) {
   std::vector<TimedRank> ranks;
+  std::vector<TimedRank> by_host;
   for (const Rank& rank : job.ranks) {
     if (rank.process < 0) continue;
     const Process& process = job.processes[rank.process];
-    const Times& times = process.timing->by(timed_by);
-    const bool shows_waits =
-        timed_by == TimedBy::kGpu || std::ranges::any_of(times.windows, &StepTimes::has_waited);
-    if (shows_waits && !times.windows.empty() &&
-        (ranks.empty() || times.counted_by == ranks.front().times->counted_by))
-      ranks.push_back({rank.rank, &process, &times});
+    const std::shared_ptr<const Timing> timing = process.timing.Peek();
+    AddIfItShowsWaits({rank.rank, &process, preferred}, *timing, ranks);
+    AddIfItShowsWaits({rank.rank, &process, TimedBy::kHost}, *timing, by_host);
   }
-  return ranks;
+  return ranks.size() >= 2 ? ranks : by_host;
 }
 
 void WriteHeatRow(JsonWriter& json, std::span<const TimedRank> ranks, const HeatColumns& columns,
@@ -97,15 +118,14 @@ void WriteHeatRow(JsonWriter& json, std::span<const TimedRank> ranks, const Heat
 
 void WriteHeatMap(JsonWriter& json, const DiagnosedJob& diagnosed) {
   const std::optional<Slowdown>& slowdown = diagnosed.diagnosis.slowdown;
-  TimedBy timed_by = slowdown ? slowdown->timed_by : TimedBy::kGpu;
-  std::vector<TimedRank> ranks = RanksWithWaits(diagnosed.job, timed_by);
-  if (ranks.size() < 2) ranks = RanksWithWaits(diagnosed.job, timed_by = TimedBy::kHost);
+  const std::vector<TimedRank> ranks =
+      RanksWithWaits(diagnosed.job, slowdown ? slowdown->timed_by : TimedBy::kGpu);
   if (ranks.size() < 2) return;
   const HeatColumns columns(ranks);
   const HeatRow durations = PerStep(ranks.front(), columns, true);
   const size_t per_row = (ranks.size() + kMostHeatRows - 1) / kMostHeatRows;
   json.Object("heatMap", [&] {
-    json.Field("timedBy", timed_by == TimedBy::kGpu ? "GPU" : "host");
+    json.Field("timedBy", ranks.front().timed_by == TimedBy::kGpu ? "GPU" : "host");
     json.Field("ranksPerRow", per_row);
     json.Array("columns", [&] {
       for (size_t i = 0; i < columns.count; ++i) {

@@ -43,7 +43,7 @@ uint64_t HashOfLatestCalls(const DiagnosedJob& diagnosed, const Rank& rank) {
   const Process& process = diagnosed.job.processes[rank.process];
   uint64_t hash = 1 + static_cast<uint64_t>(process.liveness);
   for (const DrawnCall& drawn : CallsToDraw(diagnosed, rank, kCallsCompared)) {
-    const Call& call = *drawn.call;
+    const Call& call = drawn.call;
     const Stack* stack = process.StackOf(call);
     for (const uint64_t part : {static_cast<uint64_t>(call.op), static_cast<uint64_t>(call.dtype),
                                 call.count, call.index, stack != nullptr ? stack->site : 0}) {
@@ -126,7 +126,7 @@ class LaneWriter {
 
   // [kind, index, match, start, duration, at the divergence], with times in microseconds.
   void WriteCall(const Lane& lane, const DrawnCall& drawn) {
-    const CallView view = ViewOf(job_, lane.first->process, *drawn.call);
+    const CallView view = ViewOf(job_, lane.first->process, drawn.call);
     const auto [kind, is_new] = kind_positions_.try_emplace(
         {view.call.op, Label(view), Describe(view), drawn.communicator,
          stacks_.PositionOf(view.stack.get()), DescribeState(view.call)},
@@ -167,7 +167,7 @@ void WriteLanes(JsonWriter& json, const DiagnosedJob& diagnosed, StackTable& sta
     lane.calls = CallsToDraw(diagnosed, *lane.first, kCallsPerLane);
     for (const DrawnCall& drawn : lane.calls) {
       origin = std::min(origin, drawn.start);
-      timed = timed && drawn.call->entered != 0;
+      timed = timed && drawn.call.entered != 0;
     }
   }
   json.Object("timeline", [&] {

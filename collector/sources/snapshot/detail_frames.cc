@@ -26,7 +26,7 @@ std::shared_ptr<const std::string> FrameCache::Find(Key key) {
 }
 
 void FrameCache::Add(Key key, std::shared_ptr<const std::string> bytes) {
-  constexpr size_t kHalf = 32 << 20;
+  constexpr size_t kHalf = 8 << 20;
   const std::lock_guard lock(mutex_);
   if (recent_bytes_ >= kHalf) {
     older_ = std::exchange(recent_, {});

@@ -13,7 +13,7 @@
 
 namespace ncclspy::snapshot {
 
-// The frames that were unpacked last, up to 64 MiB. Thread-safe.
+// The frames that were unpacked last, up to 16 MiB. Thread-safe.
 class FrameCache {
  public:
   using Key = std::pair<uint64_t, uint64_t>;  // The snapshot and the frame.

@@ -194,6 +194,12 @@ class FieldWriter {
   }
 
   template <typename Value>
+  void Put(const Boxed<Value>& value) {
+    PutNumber(value.has_value());
+    if (value) Put(*value);
+  }
+
+  template <typename Value>
   void Put(const std::shared_ptr<const Value>& value) {
     PutNumber(value ? shared_.Refer(*value) : 0);
   }

@@ -180,6 +180,13 @@ class FieldReader {
   }
 
   template <typename Value>
+  void Get(Boxed<Value>& value) {
+    if (GetNumber() == 0) return;
+    context_.Spend(sizeof(Value));
+    Get(value.emplace());
+  }
+
+  template <typename Value>
   void Get(std::vector<Value>& values) {
     const size_t count = GetCount();
     if (count != 0) context_.Spend(count * sizeof(Value));

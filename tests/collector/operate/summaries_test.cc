@@ -118,11 +118,13 @@ TEST_F(Summaries, GiveTheReportOfAFullReadForAnAllToAll) {
   }
 }
 
-TEST_F(Summaries, LeaveMostHistoriesAndAllTimingPacked) {
+TEST_F(Summaries, ReportsLeaveMostHistoriesAndAllTimingPacked) {
   constexpr int kRanks = 320;
   const SyntheticJob job(kRanks, 8, 2, 400, 2, SyntheticJob::Fault::kMismatch);
   const std::vector<DiagnosedJob> jobs = DiagnoseJobs(FromDisk(AllRanksOf(job, kRanks)));
   EXPECT_THAT(jobs.at(0).diagnosis.verdict.culprits, ElementsAre(job.culprit()));
+  for (const Format format : {Format::kText, Format::kJson, Format::kHtml, Format::kPerfetto})
+    EXPECT_FALSE(Report(jobs, {.format = format}).empty());
   int unpacked = 0;
   for (const Process& process : jobs[0].job.processes) {
     EXPECT_TRUE(process.timing.is_packed());

@@ -132,7 +132,8 @@ class SampleBuilder {
                      {2, 3, Hop::kWithinHost},
                      {3, 0, Hop::kNothingToSend}};
     diagnosis_.suspect_hosts = {job_.processes[1].host};
-    job_.processes[1].memberships[0].transport = {.sends = {{.rank = 1, .peer = 2, .posted = 8}}};
+    job_.processes[1].memberships[0].transport.emplace() = {
+        .sends = {{.rank = 1, .peer = 2, .posted = 8}}};
   }
 
   // The last rank has been slow since step 512.

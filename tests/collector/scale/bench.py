@@ -119,7 +119,7 @@ def expect_verdict(run, fault, culprit):
     assert "could not be read" not in run.output, run.output
 
 
-def compare_sizes(folder, fault, sizes, heading, quick):
+def compare_sizes(folder, fault, sizes, heading, quick, formats=()):
     """Times a job against a smaller one of its kind."""
     jobs = [make_snapshots(folder, ranks, fault) for ranks in sizes]
     os.sync()
@@ -131,6 +131,9 @@ def compare_sizes(folder, fault, sizes, heading, quick):
         f"{large[0] / small[0]:.1f}x the time, {large[1] / small[1]:.1f}x the memory, {lines} lines",
         flush=True,
     )
+    for name in formats:
+        report = [COLLECT, jobs[-1][0], "--format", name, "-o", folder / "report"]
+        summarise(f"{sizes[-1]:,} ranks, as {name}", [Run(report)])
     for (path, culprit), run in zip(jobs, rounds[0]):
         expect_verdict(run, fault, culprit)
         shutil.rmtree(path)
@@ -138,14 +141,15 @@ def compare_sizes(folder, fault, sizes, heading, quick):
 
 def bench_scale(folder, quick):
     compare_sizes(folder, "missing", (1632, 16384), "Snapshots of 2,000 calls per rank", quick)
+    sizes = (13120, 131072)
+    compare_sizes(folder, "missing", sizes, "A missing rank", quick, ("json", "html", "perfetto"))
     for fault, heading in [
-        ("missing", "A missing rank"),
         ("mismatch", "A mismatch"),
         ("stall", "A stall"),
         ("old-mismatch", "A mismatch 1,000 calls before the job ended"),
         ("none", "No fault"),
     ]:
-        compare_sizes(folder, fault, (13120, 131072), heading, quick)
+        compare_sizes(folder, fault, sizes, heading, quick)
     for fault, heading in [
         ("all-to-all-missing", "An all-to-all that one rank misses"),
         ("all-to-all-sizes", "An all-to-all with one rank's sizes stale"),

@@ -49,7 +49,8 @@ TEST(Timing, ASegmentFromBeforeItHasNoneAndKeepsItsShorterLinks) {
   header->section_count = static_cast<uint32_t>(SectionKind::kLinks);
   reinterpret_cast<segment::Section*>(header + 1)[header->section_count - 1].record_size = 72;
   const Process process = SavedAndRead(bytes);
-  const LinkEnd link = process.memberships[0].transport.value().sends.at(0);
+  ASSERT_TRUE(process.memberships[0].transport);
+  const LinkEnd link = process.memberships[0].transport->sends.at(0);
   EXPECT_EQ(link.done, 5);
   EXPECT_EQ(link.in_flight, 0);
   EXPECT_TRUE(process.timing->host.latest.empty());

@@ -16,7 +16,8 @@ segment::Image StuckSenderImage() {
 Transport TransportIn(const segment::Image& image, size_t membership = 0) {
   const Process process = SegmentReader().ReadCopy(SegmentBytes(image)).value();
   const Evidence saved = DecodeSnapshots(EncodeSnapshot({{process}}), "saved");
-  return saved.processes.at(0).memberships.at(membership).transport.value_or(Transport{});
+  const Boxed<Transport>& transport = saved.processes.at(0).memberships.at(membership).transport;
+  return transport ? *transport : Transport{};
 }
 
 Nanos StillTimeOfSend(const segment::Image& image) {

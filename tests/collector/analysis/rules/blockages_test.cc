@@ -15,7 +15,7 @@ class StarvedRing : public JobScript {
   StarvedRing() : JobScript(4, 1) {
     Train(5);
     for (const int rank : everyone) {
-      at(rank).memberships[0].transport = {
+      at(rank).memberships[0].transport.emplace() = {
           .hash = 7,
           .nodes = 4,
           .sends = {{rank, (rank + 1) % 4, 0, Pattern::kRing, 54, 50, 50, 50, 48, now}},
@@ -251,7 +251,7 @@ TEST(Blockages, AGpuThatIsInAnotherCommunicatorsKernelIsNotBlamedForOneItHasNotS
   job.transport(2).kernels = {{0, Pattern::kRing, 9, 9, 9, job.now}};
   ExpectVerdict(job.After(20).verdict, Kind::kStalled, {2});
   job.Group("pair", {2, 3});
-  job.at(2).memberships[1].transport = {
+  job.at(2).memberships[1].transport.emplace() = {
       .nodes = 2, .kernels = {{0, Pattern::kReceives, 1, 0, 0, kSecond}}, .watched_until = job.now};
   ExpectNoPlace(job.After(0));
 }
