@@ -48,12 +48,17 @@ inline const char* Untagged(const char* frame, ptrdiff_t offset) {
 // Null when the thread is not Python's. These two need a supported interpreter.
 inline const char* CurrentPythonThread() {
   // Finalisation clears the flag before it frees other threads' states.
-  return interpreter.is_initialized() != 0 ? interpreter.this_thread() : nullptr;
+  if (interpreter.is_initialized() != 0) [[likely]] {
+    return interpreter.this_thread();
+  }
+  return nullptr;
 }
 
 inline const char* CurrentFrame() {
   const char* thread = CurrentPythonThread();
-  if (thread == nullptr) return nullptr;
+  if (thread == nullptr) [[unlikely]] {
+    return nullptr;
+  }
   const PythonLayout& layout = interpreter.layout;
   const auto* frame = Field<const char*>(thread, layout.thread_frame);
   if (frame == nullptr || layout.cframe_frame < 0) return frame;

@@ -1,7 +1,6 @@
 #include "interpose/stacks/python.h"
 
 #include <algorithm>
-#include <bit>
 
 #include "interpose/base/atomic.h"
 #include "interpose/base/text.h"
@@ -18,20 +17,20 @@ const void* stack_watcher = nullptr;
 
 // Stacks are cached, so none is read before the end of a code object can be seen.
 const char* InnermostFrame() {
-  return Load(interpreter.stack_support) == PythonSupport::kSupported ? CurrentFrame() : nullptr;
+  if (Load(interpreter.stack_support) == PythonSupport::kSupported) [[likely]] {
+    return CurrentFrame();
+  }
+  return nullptr;
 }
 
-// Each step is a bijection like Mix, and takes no longer than following the link to the next frame.
-template <typename Position>
-uint64_t Fingerprint(const char* frame, Position position_of) {
-  const ptrdiff_t previous = interpreter.layout.frame_previous;
-  uint64_t hash = Mix(0, CodeEpoch());
-  // Shim frames count here but not in the stack, and at most every other frame is one.
-  for (uint32_t left = 2 * kMostPythonFrames + 2; frame != nullptr && left != 0; --left) {
-    hash = std::rotl((hash ^ position_of(frame)) * 0x9e3779b97f4a7c15, 32);
-    frame = Field<const char*>(frame, previous);
-  }
-  return hash | 1;
+// Before 3.11 a frame has no pointer to its instruction.
+[[gnu::noinline]] uint64_t FingerprintByOffsets(uint64_t seed, FrameTrails& trails,
+                                                const char* frame) {
+  const PythonLayout& layout = interpreter.layout;
+  return trails.Hash(seed, frame, layout.frame_previous,
+                     [code = layout.frame_code, offset = layout.frame_position](const char* one) {
+                       return Mix(Field<uint64_t>(one, code), 0) + Field<uint32_t>(one, offset);
+                     });
 }
 
 uint8_t OwnerOf(const char* frame) {
@@ -88,21 +87,21 @@ void AttachToPython(segment::Process& process) {
 }
 
 // An instruction's address names its code and its line, for as long as the epoch stays the same.
-uint64_t PythonFingerprint() {
+uint64_t PythonFingerprint(uint64_t seed, FrameTrails& trails) {
+  // Shim frames count here but not in the stack, and at most every other frame is one.
+  static_assert(FrameTrails::kMostFrames == 2 * kMostPythonFrames + 2);
   const char* frame = InnermostFrame();
-  if (frame == nullptr) return 0;
-  const PythonLayout& layout = interpreter.layout;
-  if (layout.code_bytecode < 0) [[unlikely]] {
-    return Fingerprint(frame, [&](const char* one) {
-      return Mix(Field<uint64_t>(one, layout.frame_code), 0) +
-             Field<uint32_t>(one, layout.frame_position);
-    });
+  if (frame == nullptr) [[unlikely]] {
+    return 0;
   }
-  return Fingerprint(frame, [position = layout.frame_position](const char* one) {
-    // Callers' frames lie just below on the interpreter's stack, and the walk waits for each.
-    __builtin_prefetch(one - 720);
-    return Field<uint64_t>(one, position);
-  });
+  const PythonLayout& layout = interpreter.layout;
+  seed = Mix(seed, CodeEpoch());
+  if (layout.code_bytecode < 0) [[unlikely]] {
+    return FingerprintByOffsets(seed, trails, frame);
+  }
+  return trails.Hash(
+      seed, frame, layout.frame_previous,
+      [at = layout.frame_position](const char* one) { return Field<uint64_t>(one, at); });
 }
 
 void ReadPythonStack(PythonStack* stack) {

@@ -7,6 +7,7 @@
 #include <span>
 
 #include "interpose/segment_format.h"
+#include "interpose/stacks/frame_trails.h"
 
 namespace ncclspy::preload {
 
@@ -15,8 +16,8 @@ inline constexpr uint32_t kMostPythonFrames = 256;
 // Looks for an interpreter in the process, unless one was found before, and notes what it finds.
 void AttachToPython(segment::Process& process);
 
-// Equal values mean equal Python stacks. 0 when the thread is not Python's.
-uint64_t PythonFingerprint();
+// Equal values mean equal seeds and Python stacks. 0 when the thread is not Python's.
+uint64_t PythonFingerprint(uint64_t seed, FrameTrails& trails);
 
 struct PythonStack {
   struct Frame {

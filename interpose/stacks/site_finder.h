@@ -23,12 +23,22 @@ class SiteFinder {
     CallSite site;
   };
 
+  using Row = Remembered[kWays];  // Newest first.
+
+  Row& RowOf(uint64_t key) { return rows_[(key >> 32) % kRows]; }
+  const CallSite* Recall(uint64_t key);
+  [[gnu::hot, gnu::flatten, gnu::noinline]] CallSite FindByNativeStack(const FrameState& caller,
+                                                                       StackTable& table,
+                                                                       uint16_t backward,
+                                                                       uint64_t python_key);
   [[gnu::cold, gnu::noinline]] NativeIdentity UnwindNative(const FrameState& caller,
                                                            StackTable& table);
-  [[gnu::cold, gnu::noinline]] CallSite AddSite(uint64_t key, const NativeIdentity& native,
-                                                StackTable& table, uint16_t backward);
+  [[gnu::cold, gnu::noinline]] CallSite AddSite(uint64_t python_key, uint64_t native_key,
+                                                const NativeIdentity& native, StackTable& table,
+                                                uint16_t backward);
 
-  alignas(64) Remembered rows_[kRows][kWays];  // Newest first.
+  alignas(64) Row rows_[kRows];
+  FrameTrails trails_;
   NativeCache native_cache_;
   // Kept here because the calling thread's stack may be small.
   NativeStack native_;

@@ -16,7 +16,8 @@ target_link_libraries(other_nccl_user PRIVATE other_nccl ${CMAKE_DL_LIBS})
 add_library(rccl SHARED libraries/other_nccl.c libraries/rccl_calls.c)
 add_library(vccl SHARED libraries/other_nccl.c libraries/vccl_calls.c)
 add_library(instant_nccl SHARED libraries/instant_nccl.c)
-set_target_properties(other_nccl other_nccl_user rccl vccl instant_nccl PROPERTIES
+add_library(native_paths MODULE libraries/native_paths.c)
+set_target_properties(other_nccl other_nccl_user rccl vccl instant_nccl native_paths PROPERTIES
                       LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 add_dependencies(preload_test other_nccl_user rccl vccl instant_nccl)
 target_compile_definitions(preload_test PRIVATE OTHER_NCCL="$<TARGET_FILE:other_nccl>"

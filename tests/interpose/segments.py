@@ -17,7 +17,7 @@ SHARED = {
     "PYTHONDONTWRITEBYTECODE": 1,
 }
 PROCESS, CALLS, ERRORS, STACKS, PYTHON_FRAMES, STRINGS = 1, 6, 10, 11, 12, 15
-PYTHON_LISTS, NATIVE_LISTS = 17, 18
+NATIVE_FRAMES, MODULES, PYTHON_LISTS, NATIVE_LISTS = 13, 14, 17, 18
 ALL_REDUCE, BROADCAST, ALL_TO_ALL_V, INIT = 1, 2, 9, 15
 
 
@@ -73,6 +73,13 @@ class Segment:
             line, function, file = self.record(PYTHON_FRAMES, position, "4xiII")
             frames.append([self.text(function), self.text(file), line])
         return flags, site, frames, len(self.frame_list(NATIVE_LISTS, native))
+
+    def native_frames(self, stack):
+        """Each one's library and offset, innermost first."""
+        (native,) = self.record(STACKS, stack, "20xI")
+        positions = self.frame_list(NATIVE_LISTS, native)
+        frames = (self.record(NATIVE_FRAMES, position, "4xIQ") for position in positions)
+        return [(self.text(*self.record(MODULES, module, "I")), at) for module, at in frames]
 
     def errors(self):
         return [
