@@ -80,30 +80,22 @@ bool IsInsideActiveCall(const FrameState& caller) {
   return target;
 }
 
-// Where an export may jump at once, because its observer has no interest in this thread. Or null.
+// Whether the observer has no interest in this thread, so that an export may jump on at once.
 template <typename Observer>
-[[gnu::always_inline]] inline void* Shortcut(Hook hook, void* return_address) {
-  if constexpr (requires { Observer::Ignores(); }) {
-    if (Observer::Ignores())
-      return UsualTarget(hook, reinterpret_cast<uintptr_t>(return_address)).function;
-  }
-  return nullptr;
+[[gnu::always_inline]] inline bool IsIgnored() {
+  if constexpr (requires { Observer::Ignores(); }) return Observer::Ignores();
+  return false;
 }
 
 template <typename Observer, typename Forward>
-[[gnu::always_inline]] inline int Intercept(Hook hook, int stand_in, const FrameState& caller,
-                                            Observer observer, Forward forward) {
-  Target target = stand_in == kExport ? TargetForCaller(hook, caller.return_address)
-                                      : TargetOfStandIn(hook, stand_in);
-  if (active_call.library != nullptr) [[unlikely]] {
-    target = TargetWithinCall(hook, stand_in, target, caller);
-  }
-  if (target.library == nullptr) [[unlikely]] {
-    if (target.function != nullptr) return forward(target.function);
-    return IsNcclHook(hook) ? kInvalidUsage : kCudaNotSupported;
-  }
-
+[[gnu::always_inline]] inline int Observe(Target target, const FrameState& caller,
+                                          Observer observer, Forward forward) {
   const Invocation invocation = {caller, *target.library};
+  if constexpr (requires { Observer::kOnlyNotesResult; }) {
+    const int result = forward(target.function);
+    observer.After(invocation, result);
+    return result;
+  }
   int& error = errno;
   if constexpr (!requires { Observer::kAllowsCallsWithin; })
     active_call = {target.library, caller.stack_pointer, &caller.stack_pointer};
@@ -118,34 +110,55 @@ template <typename Observer, typename Forward>
   return result;
 }
 
+template <typename Observer, typename Forward>
+[[gnu::always_inline]] inline int Intercept(Hook hook, int stand_in, const FrameState& caller,
+                                            Observer observer, Forward forward) {
+  Target target = stand_in == kExport ? TargetForCaller(hook, caller.return_address)
+                                      : TargetOfStandIn(hook, stand_in);
+  if (active_call.library != nullptr) [[unlikely]] {
+    target = TargetWithinCall(hook, stand_in, target, caller);
+  }
+  if (target.library == nullptr) [[unlikely]] {
+    if (target.function != nullptr) return forward(target.function);
+    return IsNcclHook(hook) ? kInvalidUsage : kCudaNotSupported;
+  }
+  return Observe(target, caller, observer, forward);
+}
+
 #define NCCLSPY_AFTER_COMMA(...) __VA_OPT__(, ) __VA_ARGS__
 
 #define NCCLSPY_FORWARD(parameters, arguments) \
   [&](void* function) { return reinterpret_cast<int(*) parameters>(function) arguments; }
 
-#define NCCLSPY_DEFINE_STAND_INS(name, parameters, arguments, observer)               \
-  [[gnu::noinline]] int Observe_##name(const FrameState& caller,                      \
-                                       int stand_in NCCLSPY_AFTER_COMMA parameters) { \
-    return Intercept(Hook::name, stand_in, caller, observer,                          \
-                     NCCLSPY_FORWARD(parameters, arguments));                         \
-  }                                                                                   \
-  template <int kStandIn>                                                             \
-  int StandIn_##name parameters {                                                     \
-    const FrameState caller = NCCLSPY_CALLER();                                       \
-    return Observe_##name(caller, kStandIn NCCLSPY_AFTER_COMMA arguments);            \
+#define NCCLSPY_DEFINE_STAND_INS(name, parameters, arguments, observer)                 \
+  [[gnu::noinline]] int Intercept_##name(const FrameState& caller,                      \
+                                         int stand_in NCCLSPY_AFTER_COMMA parameters) { \
+    return Intercept(Hook::name, stand_in, caller, observer,                            \
+                     NCCLSPY_FORWARD(parameters, arguments));                           \
+  }                                                                                     \
+  template <int kStandIn>                                                               \
+  int StandIn_##name parameters {                                                       \
+    const FrameState caller = NCCLSPY_CALLER();                                         \
+    return Intercept_##name(caller, kStandIn NCCLSPY_AFTER_COMMA arguments);            \
   }
 NCCLSPY_HOOKS(NCCLSPY_DEFINE_STAND_INS)
 
 }  // namespace
 
-#define NCCLSPY_DEFINE_EXPORT(name, parameters, arguments, observer)                              \
-  extern "C" [[gnu::visibility("default")]] int name parameters {                                 \
-    if (void* function = Shortcut<decltype(observer)>(Hook::name, __builtin_return_address(0))) { \
-      return reinterpret_cast<int(*) parameters>(function) arguments;                             \
-    }                                                                                             \
-    const FrameState caller = NCCLSPY_CALLER();                                                   \
-    return Intercept(Hook::name, kExport, caller, observer,                                       \
-                     NCCLSPY_FORWARD(parameters, arguments));                                     \
+// An export holds only the usual case, so that it saves few registers and spans few cache lines.
+#define NCCLSPY_DEFINE_EXPORT(name, parameters, arguments, observer)                       \
+  extern "C" [[gnu::visibility("default")]] int name parameters {                          \
+    const Target usual =                                                                   \
+        UsualTarget(Hook::name, reinterpret_cast<uintptr_t>(__builtin_return_address(0))); \
+    if (IsIgnored<decltype(observer)>() && usual.function != nullptr) {                    \
+      return reinterpret_cast<int(*) parameters>(usual.function) arguments;                \
+    }                                                                                      \
+    if (usual.library != nullptr && active_call.library == nullptr) [[likely]] {           \
+      const FrameState caller = NCCLSPY_CALLER();                                          \
+      return Observe(usual, caller, observer, NCCLSPY_FORWARD(parameters, arguments));     \
+    }                                                                                      \
+    const FrameState caller = NCCLSPY_CALLER();                                            \
+    return Intercept_##name(caller, kExport NCCLSPY_AFTER_COMMA arguments);                \
   }
 NCCLSPY_HOOKS(NCCLSPY_DEFINE_EXPORT)
 

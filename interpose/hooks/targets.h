@@ -29,10 +29,13 @@ inline constinit UsualCaller usual_callers[kHookCount] = {};
 // Empty for any other caller.
 inline Target UsualTarget(Hook hook, uintptr_t return_address) {
   const UsualCaller& usual = usual_callers[static_cast<int>(hook)];
-  if (return_address < Load(usual.end) && return_address >= usual.begin) [[likely]] {
-    return usual.target;
+  if (return_address >= Load(usual.end)) [[unlikely]] {
+    return {};
   }
-  return {};
+  if (return_address < usual.begin) [[unlikely]] {
+    return {};
+  }
+  return {usual.target.function, usual.target.library};
 }
 
 // For a call that the loader bound to one of the preload's exports.

@@ -118,8 +118,11 @@ OpenGroup& GroupOf(const Library& library) { return open_groups[library.index]; 
 
 Communicator* FindForCall(ThreadState& thread, CommHandle handle) {
   Communicator*& communicator = thread.last_communicator;
-  if (communicator != nullptr && Load(communicator->handle) == handle && handle != nullptr)
-    return communicator;
+  if (Communicator* last = communicator; last != nullptr && handle != nullptr) [[likely]] {
+    if (Load(last->handle) == handle) [[likely]] {
+      return last;
+    }
+  }
   communicator = thread.recorder->registry.Find(handle);
   if (communicator == nullptr && handle != nullptr) [[unlikely]] {
     thread.recorder->file.CountLoss(segment::kCallsOnUnknownHandle);

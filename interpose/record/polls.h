@@ -14,6 +14,9 @@ struct AsyncErrorPoll {
 };
 
 struct EventQuery {
+  // It takes no lock and leaves errno alone, so the hook need guard neither.
+  static constexpr bool kOnlyNotesResult = true;
+
   // PyTorch queries events several times for each collective. Only a watchdog's queries matter.
   static bool Ignores() { return !thread_polls; }
 

@@ -26,6 +26,7 @@ class alignas(64) SequenceWriter {
 
   // Returns the provisional index of a call that is being entered.
   uint64_t Issue(uint64_t time) {
+#pragma GCC unroll 2
     for (const HistoryEncoder& encoder : encoders_) encoder.Prefetch();
     Store(record_->last_entered, time);
     Store(record_->issued, ++issued_);

@@ -49,9 +49,13 @@ class EventQueue {
   void Post(const TimingEvent& event, uint64_t& posted) {
     Slot& slot = slots_[posted % kCapacity];
     __builtin_prefetch(&slots_[(posted + 2) % kCapacity], 1);
-    const auto words = std::bit_cast<Words>(event);
-#pragma GCC unroll 3
-    for (int i = 0; i < 3; ++i) __atomic_store_n(&slot.event.at[i], words.at[i], __ATOMIC_RELAXED);
+    // Joined in registers: a load of fields that were stored one by one would wait for them.
+    const uint64_t rest = event.communicator | uint64_t{event.stack} << 32 |
+                          uint64_t{static_cast<uint8_t>(event.op)} << 48 |
+                          uint64_t{event.kind} << 56;
+    __atomic_store_n(&slot.event.at[0], event.time, __ATOMIC_RELAXED);
+    __atomic_store_n(&slot.event.at[1], event.value, __ATOMIC_RELAXED);
+    __atomic_store_n(&slot.event.at[2], rest, __ATOMIC_RELAXED);
     Store(slot.number, ++posted);
   }
 
