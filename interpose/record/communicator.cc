@@ -30,7 +30,7 @@ bool CommunicatorPools::Init(const SegmentFile& segment_file) {
 bool CommunicatorPools::RunningLow() const {
   for (const Pool* pool :
        std::initializer_list<const Pool*>{&calls.pool, &history.departures, &history.checkpoints,
-                                          &site_counts, &sequences, &gpu_progress}) {
+                                          &site_counts.lines(), &sequences, &gpu_progress}) {
     if (pool->available() < pool->capacity() / 2) return true;
   }
   return false;

@@ -7,6 +7,7 @@
 #include "interpose/record/cuda_driver.h"
 #include "interpose/record/nccl_abi.h"
 #include "interpose/record/sequence_writer.h"
+#include "interpose/record/site_counts.h"
 #include "interpose/segment/segment_file.h"
 
 namespace ncclspy::preload {
@@ -20,7 +21,7 @@ struct CommunicatorPools {
 
   CallBlocks calls;
   HistoryPools history;
-  SlotPool<segment::SiteCount> site_counts;
+  SiteCountPool site_counts;
   SlotPool<segment::Sequence> sequences;
   SlotPool<segment::GpuProgress> gpu_progress;
   SequenceWriter* writers;  // One for each slot of `sequences`.
@@ -81,7 +82,7 @@ struct alignas(64) Communicator {
   uint32_t peer_capacity;
 
   Chain sequences;
-  Chain counted_sites;
+  SiteCountPool::Share counted_sites;
   Chain progress_slots;
   bool progress_frozen;
   const Library* library;  // Atomic.

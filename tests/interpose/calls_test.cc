@@ -209,6 +209,21 @@ TEST(Calls, BusyTrafficEvictsNeitherQuietCommunicatorsNorCollectives) {
   EXPECT_EQ(counted, 1 + 100'000);
 }
 
+// Threads that drive them would slow each other down.
+TEST(Calls, SiteCountsOfTwoCommunicatorsShareNoCacheLine) {
+  UseFreeCalls();
+  for (ncclComm_t comm : {Solo(), Solo()}) {
+    Sum(comm);
+    Sum(comm);
+  }
+  const Recording recording;
+  const auto* slots = recording.Array<SiteCount>(SectionKind::kSiteCounts);
+  std::vector<uint32_t> owners(10);
+  for (size_t i = 0; i < owners.size(); ++i) owners[i] = slots[i].communicator;
+  // Each has the site that made it, and two more.
+  EXPECT_THAT(owners, ElementsAre(1, 1, 2, 2, 1, 0, 2, 0, 0, 0));
+}
+
 TEST(Calls, StreamsAreNumbered) {
   ncclComm_t comm = Solo();
   cudaStream_t side;
