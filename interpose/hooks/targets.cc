@@ -125,13 +125,21 @@ void* FindAsLoaderWould(Hook hook, const LoadedModule& caller) {
   return is_other_copy ? local : global;
 }
 
+// The caller is an interposer in front of the preload, and this is the function that hands calls
+// on.
+bool LeadsBack(Hook hook, void* function, const LoadedModule& caller) {
+  return caller.Contains(reinterpret_cast<uintptr_t>(function)) &&
+         function == FindOutside(RTLD_DEFAULT, NameOf(hook));
+}
+
 // For a caller that is not linked to the library: a tail call, or one through a function pointer.
 void* FindAnywhere(Hook hook, const LoadedModule& caller) {
   if (IsNcclHook(hook) && FindFromModule(caller.path, "ncclGetVersion") != nullptr) return nullptr;
   for (const Library* const& slot : libraries) {
     const Library* library = Load(slot);
     if (library == nullptr) break;
-    if (void* function = FindOutside(library->handle, NameOf(hook))) return function;
+    void* function = FindOutside(library->handle, NameOf(hook));
+    if (function != nullptr && !LeadsBack(hook, function, caller)) return function;
   }
   for (const char* name =
            "libnccl.so.2\0librccl.so.1\0libcudart.so.13\0libcudart.so.12\0"
@@ -156,7 +164,9 @@ LoadedModule CallerAt(uintptr_t address) {
   const KeepHostState keep;
   const LoadedModule caller = CallerAt(return_address);
   Target target = {FindAsLoaderWould(hook, caller)};
-  if (target.function == nullptr) target.function = FindAnywhere(hook, caller);
+  if (target.function == nullptr || LeadsBack(hook, target.function, caller)) {
+    target.function = FindAnywhere(hook, caller);
+  }
   if (target.function == nullptr) {
     Warn(Cause::kMissingFunction, "%s was called, but no loaded library has it", NameOf(hook));
     return target;

@@ -3,13 +3,14 @@
 import fcntl
 import os
 import re
+import shutil
 import subprocess
 import sys
 
 import pytest
 
 from harness import BUILD, PRELOAD, Job
-from interpose.segments import ALL_REDUCE, ALL_TO_ALL_V, BROADCAST, INIT, run_program
+from interpose.segments import ALL_REDUCE, ALL_TO_ALL_V, BROADCAST, INIT, SHARED, run_program
 
 
 def binutil(*command):
@@ -85,6 +86,18 @@ def test_a_privately_loaded_module_reaches_its_own_nccl(tmp_path):
     printed, warnings, (segment,) = run_program(tmp_path, [sys.executable, "-c", script])
     assert (printed, warnings) == ([[0, True, False]], [])
     assert segment.ops() == [INIT, BROADCAST]
+
+
+def test_two_copies_of_the_preload_do_not_hand_a_call_back_and_forth(tmp_path):
+    """To the second, the first is an interposer that has the only such function in sight."""
+    script = f"""if True:
+        import ctypes
+        nccl = ctypes.CDLL({str(SHARED["NCCL_LIBRARY"])!r})
+        print([ctypes.CDLL(None).ncclCommInitAll(ctypes.byref(ctypes.c_void_p()), 1, None)])"""
+    env = {"LD_PRELOAD": f"{PRELOAD}:{shutil.copy(PRELOAD, tmp_path / 'second.so')}"}
+    printed, warnings, segments = run_program(tmp_path / "job", [sys.executable, "-c", script], env)
+    assert (printed, warnings) == ([[0]], [])
+    assert [segment.ops() for segment in segments] == 2 * [[INIT]]
 
 
 def test_a_module_that_takes_an_unloaded_ones_place_reaches_its_own_nccl(tmp_path):
