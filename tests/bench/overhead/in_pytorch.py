@@ -23,6 +23,7 @@ import torch
 
 PYTHON_FRAMES = 35
 MODES = ("neither", "ncclspy", "flight recorder")
+PLAIN_ENV = {name: value for name, value in os.environ.items() if not name.startswith("LD_")}
 
 
 def mappings():
@@ -79,21 +80,50 @@ class PreloadSwitch:
             words[i] = hook if on else direct
 
 
-class Recorders:
-    def __init__(self, groups):
-        self.preload = PreloadSwitch()
-        self.groups = groups
-        self.hooks = getattr(dist.distributed_c10d._world, "pg_flight_recorder_hooks", {})
-        # Before PyTorch made Flight Recorder a hook, it could not be switched at run time.
-        self.modes = MODES if self.hooks else MODES[:2]
+class HookSwitch:
+    """Attaches Flight Recorder's hook to each group, or removes it."""
 
-    def select(self, mode):
-        self.preload.set(mode == "ncclspy")
+    def __init__(self, groups):
+        self.groups = groups
+        self.hooks = dist.distributed_c10d._world.pg_flight_recorder_hooks
+
+    def set(self, on):
         while self.hooks:
             self.hooks.popitem()[1].remove()
-        if mode == "flight recorder":
-            for group in self.groups:
-                self.hooks[group] = dist.distributed_c10d.FlightRecorderHook.attach(group, [0])
+        for group in self.groups if on else []:
+            self.hooks[group] = dist.distributed_c10d.FlightRecorderHook.attach(group, [0])
+
+
+class FlagSwitch:
+    """Sets the flag that PyTorch 2.10's Flight Recorder tests on each call, its first member."""
+
+    INSTANCE = "_ZZN4c10d14FlightRecorderIN2at4cuda9CUDAEventEE3getEvE8instance"
+
+    def __init__(self):
+        base, *_, path = next(one for one in mappings() if "libtorch_cuda.so" in one[-1])
+        symbols = subprocess.check_output(["nm", "--no-sort", path], env=PLAIN_ENV, text=True)
+        (offset,) = (line.split()[0] for line in symbols.splitlines() if self.INSTANCE in line)
+        instance = ctypes.c_void_p.from_address(base + int(offset, 16)).value
+        self.enabled = ctypes.c_bool.from_address(instance)
+        if not self.enabled.value:
+            raise SystemExit("Flight Recorder is off. Set TORCH_FR_BUFFER_SIZE above 0")
+
+    def set(self, on):
+        self.enabled.value = on
+
+
+class Recorders:
+    def __init__(self, groups):
+        self.switches = {"ncclspy": PreloadSwitch()}
+        if getattr(dist.distributed_c10d._world, "pg_flight_recorder_hooks", None):
+            self.switches["flight recorder"] = HookSwitch(groups)
+        elif torch.__version__.startswith("2.10.") and "TORCH_FR_BUFFER_SIZE" in os.environ:
+            self.switches["flight recorder"] = FlagSwitch()
+        self.modes = ("neither", *self.switches)
+
+    def select(self, mode):
+        for name, switch in self.switches.items():
+            switch.set(name == mode)
 
 
 def new_site(tensor, group, number):
@@ -175,9 +205,8 @@ def count_instructions(recorders, site, calls=500):
     """Under callgrind: one dump for each mode, named after it."""
 
     def control(*flags):
-        subprocess.run(["callgrind_control", *flags, str(os.getpid())], check=True, env=clean)
+        subprocess.run(["callgrind_control", *flags, str(os.getpid())], check=True, env=PLAIN_ENV)
 
-    clean = {name: value for name, value in os.environ.items() if not name.startswith("LD_")}
     control("--instr=on")
     for mode in recorders.modes:
         recorders.select(mode)
