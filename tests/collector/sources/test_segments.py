@@ -14,8 +14,8 @@ HERE = Path(__file__).parent
 FORMAT1 = HERE / "format1"
 
 
-def collect(*arguments, **options):
-    command = [COLLECT, "--format", "json", *arguments]
+def collect(*arguments, report_format="json", **options):
+    command = [COLLECT, "--format", report_format, *arguments]
     result = subprocess.run(command, capture_output=True, timeout=60, **options)
     assert result.returncode == 1, result.stderr
     return json.loads(result.stdout)
@@ -52,11 +52,23 @@ def test_evidence_outlives_the_job_and_its_segments(tmp_path):
     assert saved["verdict"] == live["verdict"]
 
 
-@pytest.mark.parametrize("pattern", ["format1/*.segment", "format1/*.ncclspy", "format2/*.segment"])
+@pytest.mark.parametrize(
+    "pattern",
+    ["format1/*.segment", "format1/*.ncclspy", "format2/*.segment", "format2/job.ncclspy"],
+)
 def test_files_of_every_format_keep_opening(pattern):
     report = collect(*HERE.glob(pattern))
     assert_whole(report)
     assert [rank["host"] for rank in report["ranks"]] == ["node1", "node1"]
+
+
+def test_the_older_calls_in_a_snapshot_of_format_2_keep_opening():
+    """Four ranks with 300 calls each, of which rank 3 changed a count 20 steps back."""
+    path = HERE / "format2/long_job.ncclspy"
+    report = collect(path)
+    assert (report["verdict"]["culprits"], report["gaps"]) == ([3], [])
+    trace = collect(path, report_format="perfetto")
+    assert sum(event["ph"] == "X" for event in trace["traceEvents"]) == 4 * 300
 
 
 def test_a_segment_comes_through_standard_input():
