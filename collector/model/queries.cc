@@ -28,23 +28,6 @@ CallList::Scan ScanToRecord(const Job& job, const Member& member, SequenceKey ke
 
 }  // namespace
 
-std::optional<SequenceKey> SequenceKeyOf(const Call& call) {
-  if (call.membership == kNoMembership) return std::nullopt;
-  if (IsCollective(call.op) || (call.op == Op::kUnknown && call.index != 0)) return SequenceKey{};
-  if (call.op == Op::kSend) return SequenceKey{SequenceKey::kSends, call.peer};
-  if (call.op == Op::kRecv) return SequenceKey{SequenceKey::kReceives, call.peer};
-  if (call.op == Op::kSplit) return SequenceKey{SequenceKey::kSplits};
-  if (call.op == Op::kInit) return SequenceKey{SequenceKey::kCreation};
-  return std::nullopt;
-}
-
-bool WasIssued(const Call& call) {
-  constexpr uint32_t kBlockedMicroseconds = 500'000;
-  return call.outcome == Outcome::kReturned || call.outcome == Outcome::kInCall ||
-         (call.outcome == Outcome::kFailed &&
-          (call.duration_us >= kBlockedMicroseconds || call.progress == Progress::kStarted));
-}
-
 const Sequence* SequenceOf(const Membership& membership, SequenceKey key) {
   if (key.kind == SequenceKey::kCollectives) return &membership.collectives;
   if (key.kind != SequenceKey::kSends && key.kind != SequenceKey::kReceives) return nullptr;

@@ -13,11 +13,24 @@
 namespace ncclspy {
 
 // Empty for a call that pairs with nothing.
-std::optional<SequenceKey> SequenceKeyOf(const Call& call);
+[[gnu::always_inline]] inline std::optional<SequenceKey> SequenceKeyOf(const Call& call) {
+  if (call.membership == kNoMembership) return std::nullopt;
+  if (IsCollective(call.op) || (call.op == Op::kUnknown && call.index != 0)) return SequenceKey{};
+  if (call.op == Op::kSend) return SequenceKey{SequenceKey::kSends, call.peer};
+  if (call.op == Op::kRecv) return SequenceKey{SequenceKey::kReceives, call.peer};
+  if (call.op == Op::kSplit) return SequenceKey{SequenceKey::kSplits};
+  if (call.op == Op::kInit) return SequenceKey{SequenceKey::kCreation};
+  return std::nullopt;
+}
 
 // Whether NCCL took the call on. One that blocked until an abort made it fail was taken on too,
 // as was one of Gloo's that broke.
-bool WasIssued(const Call& call);
+inline bool WasIssued(const Call& call) {
+  constexpr uint32_t kBlockedMicroseconds = 500'000;
+  return call.outcome == Outcome::kReturned || call.outcome == Outcome::kInCall ||
+         (call.outcome == Outcome::kFailed &&
+          (call.duration_us >= kBlockedMicroseconds || call.progress == Progress::kStarted));
+}
 
 // Null for splits, creation, and a peer without traffic.
 const Sequence* SequenceOf(const Membership& membership, SequenceKey key);

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <filesystem>
 
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
@@ -48,6 +49,22 @@ Evidence ReadThisNode(const CollectOptions& options) {
   return evidence;
 }
 
+// Whether all the evidence is in files that this command leaves as they are.
+bool CanReadAgain(const CollectOptions& options) {
+  const auto is_stream = [](const std::string& path) {
+    std::error_code ignored;
+    return path == "-" || std::filesystem::is_other(path, ignored);
+  };
+  return !options.reads_node() && !options.gather.wanted() && options.save.empty() &&
+         std::ranges::none_of(options.paths, is_stream);
+}
+
+Evidence ReadPaths(const CollectOptions& options, bool leaves_detail_on_disk) {
+  ReadingProgress progress;
+  return ReadInputs(options.paths, {.progress = std::bind_front(&ReadingProgress::Show, &progress),
+                                    .leaves_detail_on_disk = leaves_detail_on_disk});
+}
+
 absl::StatusOr<Evidence> ReadAllEvidence(const CollectOptions& options) {
   Evidence evidence;
   if (options.reads_node()) evidence = ReadThisNode(options);
@@ -58,9 +75,22 @@ absl::StatusOr<Evidence> ReadAllEvidence(const CollectOptions& options) {
     if (!gathered.ok()) return gathered.status();
     evidence.Append(*std::move(gathered));
   }
-  ReadingProgress progress;
-  evidence.Append(ReadInputs(options.paths, {std::bind_front(&ReadingProgress::Show, &progress)}));
+  evidence.Append(ReadPaths(options, CanReadAgain(options)));
   return evidence;
+}
+
+// A running job replaces its snapshots, and a verdict on what is left of one could blame the wrong
+// side. So then all are read again, into memory.
+std::vector<DiagnosedJob> DiagnoseWhole(Evidence evidence, const CollectOptions& options) {
+  const auto lost_detail = [](const DiagnosedJob& diagnosed) {
+    return std::ranges::any_of(diagnosed.job.processes, [](const Process& process) {
+      return process.packed != nullptr && !process.packed->loss().empty();
+    });
+  };
+  std::vector<DiagnosedJob> jobs = DiagnoseJobs(std::move(evidence), options.diagnosis());
+  if (!CanReadAgain(options) || std::ranges::none_of(jobs, lost_detail)) return jobs;
+  jobs.clear();
+  return DiagnoseJobs(ReadPaths(options, /*leaves_detail_on_disk=*/false), options.diagnosis());
 }
 
 absl::Status ExplainNoEvidence(const CollectOptions& options,
@@ -109,8 +139,10 @@ absl::StatusOr<int> Collect(const CollectOptions& options) {
         options.format == "prometheus" ? WriteCollectReport(options, {}) : absl::OkStatus();
     return cleared.ok() ? ExplainNoEvidence(options, evidence->gaps) : cleared;
   }
-  absl::StatusOr<ChosenJobs> chosen =
-      ChooseJobs(DiagnoseJobs(*std::move(evidence), options.diagnosis()), options.choice);
+  std::vector<DiagnosedJob> diagnosed = DiagnoseWhole(*std::move(evidence), options);
+  if (diagnosed.empty())
+    return absl::NotFoundError("the snapshots are corrupt, or were removed while they were read.");
+  absl::StatusOr<ChosenJobs> chosen = ChooseJobs(std::move(diagnosed), options.choice);
   if (!chosen.ok()) return chosen.status();
   const int exit_status = ExitStatusOf(chosen->reported);
   std::vector<DiagnosedJob>& jobs = chosen->reported;

@@ -150,7 +150,7 @@ class InputReader {
       file.problem = strerror(errno);
       return {};
     }
-    if (is_large_ && !file.is_stream) {
+    if (is_large_ && options_.leaves_detail_on_disk && !file.is_stream) {
       if (std::optional<Evidence> summary = ReadSnapshotSummary(fd.get(), file.path, pools_)) {
         file.evidence = *std::move(summary);
         file.left_to_read = InputFile::Left::kNothing;

@@ -16,8 +16,11 @@ struct InputOptions {
   std::function<void(const std::string& what, uint64_t done, uint64_t total)> progress;
   ArchiveLimits archive_limits;
   SegmentDetail segment_detail = SegmentDetail::kSymbols;
-  // From this size of all files together, snapshots' detail stays on disk until it is needed.
+  // From this size of all files together, snapshots of format 1 are packed as they are read.
   uint64_t large_from_bytes = 64 << 20;
+  // Others' detail then stays on disk until it is needed, and is lost if the file changes
+  // meanwhile.
+  bool leaves_detail_on_disk = false;
 };
 
 // Reads segments, snapshots, Flight Recorder dumps and logs, which may be compressed, folders and

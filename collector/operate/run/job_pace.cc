@@ -39,7 +39,7 @@ void AddOtherNodes(SaveFolder& folder, const LocalJob& job, Evidence& evidence) 
   for (const auto& [name, stamp] :
        folder.ListNew(job.file_prefix).value_or(SaveFolder::Listing())) {
     if (!IsOtherSnapshot(name, job)) continue;
-    const std::shared_ptr<const std::string> bytes = folder.ReadEach({name}).front();
+    const std::shared_ptr<const std::string> bytes = folder.ReadEach({name}).front().bytes;
     if (bytes == nullptr) continue;
     for (Process& process : DecodeOtherSnapshot(bytes, name, job, pools).processes) {
       DropCalls(process);

@@ -1,5 +1,7 @@
 #include "collector/operate/run/job_watch.h"
 
+#include <malloc.h>
+
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
@@ -221,8 +223,9 @@ bool JobWatch::TryFullLook(bool ended_well) {
   Decision decision = tracker_.Decide(began, Assess(job), ended_well);
   const bool begins_kill = decision.standing.kill && !tracker_.standing().kill;
   if (decision.notice == Notice::kVerdict || begins_kill) {
-    const Assessment first =
-        Assess(std::exchange(job, std::nullopt));  // Not to hold the job twice.
+    const Assessment first = Assess(job);
+    job.reset();
+    malloc_trim(0);  // Not to hold a large job twice.
     std::optional<DiagnosedJob> explained = look(Phase::kSaveInDepth, Depth::kExplanation);
     // A round takes seconds. If an unseen rank has started meanwhile, every sample is out of date.
     if (FollowNewProcesses()) {
@@ -272,7 +275,7 @@ void JobWatch::Step() {
   const Nanos now = SteadyNow();
   // Ranks that have not started wait for nobody, so their node only answers.
   const Look due = job_.has_started ? tracker_.Due(now) : Look::kNone;
-  if (due == Look::kFull) TryFullLook(false);
+  if (due == Look::kFull && TryFullLook(false)) malloc_trim(0);  // The node's memory is the job's.
   if (due == Look::kGlance) Glance();
   if (job_.has_started) FollowPace();
   if (SteadyNow() >= next_save_ && job_.has_started) {

@@ -9,6 +9,7 @@
 #include "collector/base/clock.h"
 #include "collector/base/parallel.h"
 #include "collector/operate/activity.h"
+#include "collector/sources/normalise.h"
 #include "collector/sources/snapshot/snapshot.h"
 
 namespace ncclspy {
@@ -94,7 +95,7 @@ size_t PeerSnapshots::Load(size_t most, absl::FunctionRef<bool(const File&)> is_
   std::vector<std::pair<const std::string*, File*>> loading;
   std::vector<std::string> unread;
   for (auto& [name, file] : files_) {
-    if (file.evidence || !is_wanted(file) || loading.size() == most) continue;
+    if (file.evidence || file.read_failed || !is_wanted(file) || loading.size() == most) continue;
     loading.emplace_back(&name, &file);
     if (file.bytes == nullptr) unread.push_back(name);
   }
@@ -102,14 +103,18 @@ size_t PeerSnapshots::Load(size_t most, absl::FunctionRef<bool(const File&)> is_
     const auto names =
         std::span(unread).subspan(first, std::min(kReadTogether, unread.size() - first));
     const auto contents = folder_.ReadEach({names.begin(), names.end()});
-    for (size_t i = 0; i < names.size(); ++i) files_[names[i]].bytes = contents[i];
+    for (size_t i = 0; i < names.size(); ++i) {
+      File& file = files_[names[i]];
+      file.bytes = contents[i].bytes;
+      file.read_failed = file.bytes == nullptr;
+      // The answer may have come since the folder was listed.
+      if (!file.read_failed)
+        file.answered |= std::exchange(file.stamp, contents[i].stamp) != contents[i].stamp;
+    }
   }
   ParallelFor(loading.size(), [&](size_t i) {
     File& file = *loading[i].second;
-    if (file.bytes == nullptr) {
-      file = {.evidence = Evidence()};  // Without its stamp, it is tried again at the next poll.
-      return;
-    }
+    if (file.read_failed) return;
     const auto& processes =
         file.evidence.emplace(DecodeOtherSnapshot(file.bytes, *loading[i].first, job_, pools_))
             .processes;
@@ -163,7 +168,10 @@ Evidence PeerSnapshots::Await(const Evidence& own) {
     const bool opens = SteadyNow() >= next_opening;
     if (opens) next_opening = SteadyNow() + kOpeningPeriod;
     Refresh(/*trust_inodes=*/!opens);
+    for (auto& [name, file] : files_) file.read_failed = false;
     has_news |= Load(files_.size(), [](const File& file) { return file.answered; }) > 0;
+    // A silent node may have seemed a peer only for want of the others' files.
+    if (opens && std::exchange(has_news, false)) lacks_ranks = FindPeers(own);
     // Only its old file shows whether a silent node is worth waiting for. One such node is enough.
     while (!AwaitsKnownPeer() && (Load(sample, any) > 0 || has_news)) {
       lacks_ranks = FindPeers(own);
@@ -182,9 +190,11 @@ Evidence PeerSnapshots::Await(const Evidence& own) {
   Evidence merged;
   for (auto& [name, file] : files_) {
     Evidence evidence = std::exchange(file.evidence, std::nullopt).value_or(Evidence());
-    file.given_up = !file.answered && !file.ended;
-    if (!file.given_up || file.member == 0) {
+    file.given_up = !file.is_current();
+    if (!file.given_up || !file.may_be_peer()) {
       merged.Append(std::move(evidence));
+    } else if (file.answered) {
+      merged.gaps.push_back(SkippedInput(name, "it could not be read"));
     } else {
       merged.gaps.push_back(absl::StrCat(
           "Node ", file.host, " did not save when asked, so it may be down. Its last snapshot is ",

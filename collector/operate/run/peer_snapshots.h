@@ -50,8 +50,12 @@ class PeerSnapshots {
     bool ended = false;   // All its processes have, so it stays true.
     bool answered = false;
     bool given_up = false;
+    bool read_failed = false;  // In this poll.
 
-    bool is_awaited() const { return member != 0 && !answered && !ended && !given_up; }
+    bool is_current() const { return bytes != nullptr && (answered || ended); }
+    // An answer that could not be read may be a peer's.
+    bool may_be_peer() const { return member != 0 || (answered && bytes == nullptr); }
+    bool is_awaited() const { return may_be_peer() && !is_current() && !given_up; }
   };
 
   void Refresh(bool trust_inodes);

@@ -49,18 +49,27 @@ absl::StatusOr<SaveFolder::Listing> ListNames(const std::string& folder,
   return listing;
 }
 
-// Leaves out what is gone, or is not a regular file.
+struct StampedFile {
+  UniqueFd fd;
+  std::string stamp;  // Empty if it is gone, or is not a regular file.
+};
+
+// NFS answers stat from its cache, but checks with the server on open.
+StampedFile OpenAndStamp(const Path& path) {
+  UniqueFd file(open(path.c_str(), O_RDONLY | O_NONBLOCK | O_NOFOLLOW | O_CLOEXEC));
+  struct stat about{};
+  if (fstat(file.get(), &about) != 0 || !S_ISREG(about.st_mode)) return {UniqueFd()};
+  return {std::move(file), absl::StrCat(about.st_ino, " ", about.st_size, " ", about.st_mtim.tv_sec,
+                                        " ", about.st_mtim.tv_nsec)};
+}
+
+// Leaves out those that have none.
 absl::StatusOr<SaveFolder::Listing> WithStamps(const std::string& folder,
                                                const SaveFolder::Listing& names) {
   SaveFolder::Listing listing;
   for (const auto& [name, unset] : names) {
-    // NFS answers stat from its cache, but checks with the server on open.
-    const UniqueFd file(
-        open((Path(folder) / name).c_str(), O_RDONLY | O_NONBLOCK | O_NOFOLLOW | O_CLOEXEC));
-    struct stat about{};
-    if (fstat(file.get(), &about) != 0 || !S_ISREG(about.st_mode)) continue;
-    listing[name] = absl::StrCat(about.st_ino, " ", about.st_size, " ", about.st_mtim.tv_sec, " ",
-                                 about.st_mtim.tv_nsec);
+    const StampedFile file = OpenAndStamp(Path(folder) / name);
+    if (file.fd.valid()) listing[name] = file.stamp;
   }
   return listing;
 }
@@ -93,14 +102,15 @@ absl::StatusOr<std::string> SaveFolder::Read(const std::string& name) {
   });
 }
 
-std::vector<std::shared_ptr<const std::string>> SaveFolder::ReadEach(
-    const std::vector<std::string>& names) {
-  using Contents = std::vector<std::shared_ptr<const std::string>>;
+std::vector<SaveFolder::Content> SaveFolder::ReadEach(const std::vector<std::string>& names) {
+  using Contents = std::vector<Content>;
   const auto read = [folder = path_, names]() -> absl::StatusOr<Contents> {
     Contents contents(names.size());
     ParallelFor(names.size(), [&](size_t i) {
-      const auto bytes = ReadFileStart(Path(folder) / names[i], kLargestFile);
-      if (bytes.ok()) contents[i] = std::make_shared<const std::string>(*bytes);  // Of its size.
+      const StampedFile file = OpenAndStamp(Path(folder) / names[i]);
+      std::string bytes;
+      if (ReadUpTo(file.fd.get(), kLargestFile, bytes).ok())  // The copy has no spare capacity.
+        contents[i] = {std::make_shared<const std::string>(bytes), file.stamp};
     });
     return contents;
   };

@@ -25,8 +25,12 @@ class SaveFolder {
   // Creates the folder if need be.
   absl::Status Write(const std::string& name, std::string bytes);
   absl::StatusOr<std::string> Read(const std::string& name);
-  // Several at once, for the time that a server takes to answer. Null where one cannot be read.
-  std::vector<std::shared_ptr<const std::string>> ReadEach(const std::vector<std::string>& names);
+  struct Content {
+    std::shared_ptr<const std::string> bytes;  // Null if the file cannot be read.
+    std::string stamp;                         // As in a Listing.
+  };
+  // Several at once, for the time that a server takes to answer.
+  std::vector<Content> ReadEach(const std::vector<std::string>& names);
   // AlreadyExists unless this call is the one that created the file, on any node.
   absl::Status CreateFirst(const std::string& name);
   // Also removes the default folder once it is empty.

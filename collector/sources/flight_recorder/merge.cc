@@ -6,6 +6,7 @@
 #include <span>
 
 #include "absl/strings/str_cat.h"
+#include "collector/base/parallel.h"
 #include "collector/sources/flight_recorder/mixed_groups.h"
 #include "collector/sources/group_label.h"
 #include "collector/sources/normalise.h"
@@ -77,26 +78,33 @@ class JobMerger {
     const size_t first = evidence.processes.size();
     evidence.processes.resize(first + dumps_.size());
     const std::span<Process> processes = std::span(evidence.processes).subspan(first);
-    for (size_t i = 0; i < dumps_.size(); ++i) {
+    ParallelFor(dumps_.size(), [&](size_t i) {
       processes[i] = Convert(dumps_[i], dumps_[i].coverage);
+      dumps_[i].settled = std::vector<SettledEntry>();
+    });
+    for (size_t i = 0; i < dumps_.size(); ++i) {
       NoteMixedMembers(dumps_[i], dumps_[i].coverage, processes[i]);
       dumps_[i] = {};
     }
     for (const auto& [name, parts] : shared_) {
       for (const auto& [ranks, shared] : parts) SeparateBackends(shared.mixed);
     }
-    for (Process& process : processes) {
+    ParallelFor(processes.size(), [&](size_t i) {
+      Process& process = processes[i];
       process.launch.job_id = job_id;
       // Every job has a group 0, and an id in common would join them.
       for (Membership& membership : process.memberships) {
         if (!job_id.empty()) absl::StrAppend(&membership.id, " of ", job_id);
       }
       Normalise(process);
-    }
+    });
   }
 
  private:
   SharedGroup& SharedOf(const Group& group) { return shared_[group.name][group.ranks.get()]; }
+  const SharedGroup& SharedOf(const Group& group) const {
+    return shared_.at(group.name).at(group.ranks.get());
+  }
 
   static const Counters* CountersOf(const Dump& dump, const Group& group) {
     const auto found = dump.counters.find(group.local_id);
@@ -171,7 +179,7 @@ class JobMerger {
 
   // How many collectives a rank issued and finished, as far as its counters and entries agree.
   Sequence CountCollectives(const Dump& dump, const Coverage& coverage, size_t place,
-                            bool all_counters_placed) {
+                            bool all_counters_placed) const {
     const SharedGroup& shared = SharedOf(dump.groups[place]);
     if (shared.numbering_is_skewed) return {.issued_is_minimum = true};
     const GroupUse& use = coverage.groups[place];
@@ -199,7 +207,7 @@ class JobMerger {
     return {.issued = use.collectives, .issued_is_minimum = !exact};
   }
 
-  void AddMemberships(const Dump& dump, const Coverage& coverage, Process& process) {
+  void AddMemberships(const Dump& dump, const Coverage& coverage, Process& process) const {
     const size_t placed =
         std::ranges::count_if(dump.groups, [&](auto& g) { return CountersOf(dump, g); });
     const bool all_placed = placed != 0 && placed == dump.counters.size();
@@ -213,7 +221,7 @@ class JobMerger {
       if (shared.is_gloo) membership.backend = Backend::kGloo;
       if (group.ranks != nullptr) {
         const std::vector<int>& ranks = *group.ranks;
-        const auto& parts = shared_[group.name];
+        const auto& parts = shared_.at(group.name);
         if (parts.size() - parts.count(nullptr) > 1)
           absl::StrAppend(&membership.id, "@", ranks[0], "+", ranks.size());
         membership.size = static_cast<int>(ranks.size());
@@ -237,15 +245,16 @@ class JobMerger {
     }
   }
 
-  void AddCalls(Dump& dump, const Coverage& coverage, Process& process) {
+  void AddCalls(Dump& dump, const Coverage& coverage, Process& process) const {
     std::vector<const SharedGroup*> shared;
     shared.reserve(dump.groups.size());
     for (const Group& group : dump.groups) shared.push_back(&SharedOf(group));
     std::map<std::pair<uint16_t, int>, PeerTraffic> traffic;
     std::vector<bool> seen_unfinished(dump.groups.size());
-    process.calls.Edit().reserve(dump.settled.size());
+    std::vector<Call>& calls = process.calls.Edit();
+    calls.reserve(dump.settled.size());
     for (const SettledEntry& entry : dump.settled) {
-      Call call = entry.call;
+      Call& call = calls.emplace_back(entry.call);
       call.index = 0;
       Membership& membership = process.memberships[call.membership];
       const bool unfinished =
@@ -281,7 +290,6 @@ class JobMerger {
           (entry.retired || (dump.timeout > 0 && process.sampled - call.entered >= dump.timeout))) {
         membership.timed_out = true;
       }
-      process.calls.Edit().push_back(call);
     }
     for (auto& [key, pair] : traffic) {
       pair.peer = key.second;
@@ -289,7 +297,7 @@ class JobMerger {
     }
   }
 
-  Process Convert(Dump& dump, const Coverage& coverage) {
+  Process Convert(Dump& dump, const Coverage& coverage) const {
     Process process = {.source = Source::kFlightRecorder,
                        .path = dump.path,
                        .launch = {.torch = {dump.rank, world_size_}},

@@ -67,7 +67,7 @@ std::string DetailFrames::ReadFromFile(const Frame& frame) const {
   if (pread(file.get(), bytes.data(), bytes.size(), static_cast<off_t>(frame.offset)) !=
           std::ssize(bytes) ||
       Checksum(bytes) != frame.entry.checksum)
-    throw BadInput("it is corrupt, or was replaced meanwhile; if the job still saves, read a copy");
+    throw BadInput("it is corrupt, or was replaced meanwhile");
   return bytes;
 }
 

@@ -68,7 +68,7 @@ class Summaries : public ::testing::Test {
     std::vector<std::string> paths;
     for (const auto& [host, own] : by_host)
       EXPECT_TRUE(WriteOutput(paths.emplace_back(PathOf(host)), EncodeSnapshot(own)).ok());
-    return ReadInputs(paths, {.large_from_bytes = 0});
+    return ReadInputs(paths, {.large_from_bytes = 0, .leaves_detail_on_disk = true});
   }
 
   std::string PathOf(const std::string& host) const { return Path(folder_) / (host + ".ncclspy"); }

@@ -193,6 +193,7 @@ def time_round(folder, nodes):
         f"leader {megabytes:.0f} MB; {int(answers):,} answers, {int(reads):,} files read, "
         f"{int(repeats):,} read again, {int(opens):,} opened unread"
     )
+    assert int(repeats) == 0
 
 
 def bench_round(folder, quick):

@@ -71,6 +71,17 @@ def test_the_older_calls_in_a_snapshot_of_format_2_keep_opening():
     assert sum(event["ph"] == "X" for event in trace["traceEvents"]) == 4 * 300
 
 
+def test_no_verdict_rests_on_a_large_input_whose_detail_is_lost(tmp_path):
+    sound = (HERE / "format2/long_job.ncclspy").read_bytes()
+    detail = int.from_bytes(sound[28:32], "little")
+    (tmp_path / "lost.ncclspy").write_bytes(sound[:-detail] + bytes(detail))
+    shutil.copy(HERE / "format2/job.ncclspy", tmp_path)
+    (tmp_path / "ballast").write_bytes(b"\xff\0" * (32 << 20))
+    report = collect(tmp_path, "--all")
+    assert (report["verdict"]["culprits"], report["other_jobs"]) == ([1], [])
+    assert any("lost.ncclspy: it is corrupt" in gap for gap in report["gaps"])
+
+
 def test_a_segment_comes_through_standard_input():
     first, second = sorted(FORMAT1.glob("*.segment"))
     assert_whole(collect(first, "-", input=second.read_bytes()))
