@@ -12,8 +12,10 @@ class Boxed {
   Boxed() = default;
   Boxed(const Boxed& other) : value_(other ? std::make_unique<Value>(*other) : nullptr) {}
   Boxed(Boxed&&) noexcept = default;
-  Boxed& operator=(const Boxed& other) { return *this = Boxed(other); }
-  Boxed& operator=(Boxed&&) noexcept = default;
+  Boxed& operator=(Boxed other) noexcept {
+    value_ = std::move(other.value_);
+    return *this;
+  }
   ~Boxed() = default;
 
   bool has_value() const { return value_ != nullptr; }

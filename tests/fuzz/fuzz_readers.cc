@@ -2,6 +2,7 @@
 // saved, read back and diagnosed.
 #include <sys/mman.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <cstdlib>
 #include <map>
@@ -111,7 +112,13 @@ Target ChosenTarget() {
 
 void SaveAndDiagnose(Evidence evidence) {
   if (evidence.empty()) return;
-  const Evidence saved = DecodeSnapshots(EncodeSnapshot(evidence), "saved");
+  Evidence saved = DecodeSnapshots(EncodeSnapshot(evidence), "saved");
+  // Saving unpacks all detail, and adds a gap where some is unsound.
+  const auto lost_detail = [](const Process& p) { return p.packed && !p.packed->loss().empty(); };
+  if (std::ranges::any_of(evidence.processes, lost_detail)) {
+    if (saved.gaps.size() <= evidence.gaps.size()) std::abort();
+    saved.gaps.resize(evidence.gaps.size());
+  }
   if (saved.processes.size() != evidence.processes.size() || saved.gaps != evidence.gaps)
     std::abort();
   for (const Job& job : JoinJobs(std::move(evidence))) Diagnose(job, {});

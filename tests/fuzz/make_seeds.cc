@@ -44,6 +44,17 @@ std::string UnpackedSnapshot(const Evidence& evidence) {
   return Unpacked(EncodeSnapshot(evidence));
 }
 
+// Their times would exceed the fuzzer's longest input.
+Evidence WithoutTimes(const SyntheticJob& job, int ranks) {
+  Evidence evidence;
+  for (int rank = 0; rank < ranks; ++rank) {
+    Process& process = evidence.processes.emplace_back(job.MakeProcess(rank));
+    process.timing = {};
+    process.training.Edit().passes.resize(2);
+  }
+  return evidence;
+}
+
 void WriteSeeds(const std::string& folder, const std::string& snapshot_of_format_1) {
   const auto write = [&](const std::string& name, const std::string& bytes) {
     if (!WriteOutput(Path(folder) / name, bytes).ok()) std::abort();
@@ -91,15 +102,11 @@ void WriteSeeds(const std::string& folder, const std::string& snapshot_of_format
   write("snapshot/sealed", EncodeSnapshot(pair) + EncodeSnapshot({}));
 
   const SyntheticJob job(8, /*tensor_size=*/2, /*layers=*/1, /*kept_calls=*/14, /*stack_depth=*/1);
-  Evidence mixed;
-  for (int rank = 0; rank < 8; ++rank) mixed.processes.push_back(job.MakeProcess(rank));
-  write("snapshot/mixed", UnpackedSnapshot(mixed));
+  write("snapshot/mixed", UnpackedSnapshot(WithoutTimes(job, 8)));
 
-  const SyntheticJob longer(4, /*tensor_size=*/1, /*layers=*/1, /*kept_calls=*/300,
+  const SyntheticJob longer(4, /*tensor_size=*/1, /*layers=*/1, /*kept_calls=*/260,
                             /*stack_depth=*/1, SyntheticJob::Fault::kOldMismatch);
-  Evidence chunked;
-  for (int rank = 0; rank < 4; ++rank) chunked.processes.push_back(longer.MakeProcess(rank));
-  write("snapshot/chunked", UnpackedSnapshot(chunked));
+  write("snapshot/chunked", UnpackedSnapshot(WithoutTimes(longer, 4)));
 
   const std::string format_1 = ReadFileStart(snapshot_of_format_1, 1 << 20).value();
   write("snapshot/format1", separator + Unpacked(format_1));

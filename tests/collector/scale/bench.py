@@ -128,8 +128,7 @@ def compare_sizes(folder, fault, sizes, heading, quick, formats=()):
     small, large = (summarise(f"{ranks:,} ranks", runs) for ranks, runs in zip(sizes, zip(*rounds)))
     lines = rounds[0][-1].output.count("\n")
     print(
-        f"{large[0] / small[0]:.1f}x the time, {large[1] / small[1]:.1f}x the memory, {lines} lines",
-        flush=True,
+        f"{large[0] / small[0]:.1f}x the time, {large[1] / small[1]:.1f}x the memory, {lines} lines"
     )
     for name in formats:
         report = [COLLECT, jobs[-1][0], "--format", name, "-o", folder / "report"]
@@ -189,8 +188,9 @@ def time_round(folder, nodes):
         assert re.search(rf"MISSING\s+Rank {culprit}\b", job.output()), job.output()
         assert "Not seen" not in job.output(), job.output()
     print(
-        f"{nodes:>5,} nodes, {int(size) / 1e6:3.0f} MB of files: verdict after {float(seconds):.1f} s, "
-        f"leader {megabytes:.0f} MB; {int(answers):,} answers, {int(reads):,} files read, "
+        f"{nodes:>5,} nodes, {int(size) / 1e6:3.0f} MB of files: "
+        f"verdict after {float(seconds):.1f} s, leader {megabytes:.0f} MB; "
+        f"{int(answers):,} answers, {int(reads):,} files read, "
         f"{int(repeats):,} read again, {int(opens):,} opened unread"
     )
     assert int(repeats) == 0

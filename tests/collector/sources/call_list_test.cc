@@ -13,6 +13,7 @@ constexpr int kRareMembership = 65;  // It shares its bit with membership 1.
 
 std::vector<Call> RandomCalls(size_t size, std::mt19937& random) {
   std::vector<Call> calls;
+  calls.reserve(size);
   for (size_t i = 0; i < size; ++i) {
     calls.push_back({.index = i + 1,
                      .membership = static_cast<uint16_t>(random() % 200 == 0 ? kRareMembership
@@ -80,9 +81,9 @@ TEST(CallList, AScanKeepsNothingAndAnIndexOnlyItsChunk) {
   std::mt19937 random(2);
   const CallList list = Packed(RandomCalls(1000, random));
   const auto packed = [&] {
-    std::vector<bool> chunks;
-    for (size_t number = 0; number < CallList::ChunksFor(list.size()); ++number)
-      chunks.push_back(list.CutChunk(number).calls.is_packed());
+    std::vector<bool> chunks(CallList::ChunksFor(list.size()));
+    for (size_t number = 0; number < chunks.size(); ++number)
+      chunks[number] = list.CutChunk(number).calls.is_packed();
     return chunks;
   };
   EXPECT_EQ(Scanned(list.Forwards()).size(), 1000);

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cstring>
 #include <string>
 #include <utility>
 #include <vector>
@@ -20,7 +19,7 @@ struct PlainBlock {
 template <typename Plain>
 Plain TakePlain(std::string_view& bytes) {
   Plain plain;
-  std::memcpy(&plain, bytes.data(), sizeof plain);
+  bytes.copy(reinterpret_cast<char*>(&plain), sizeof plain);
   bytes.remove_prefix(sizeof plain);
   return plain;
 }
